@@ -1,0 +1,25 @@
+"""captune's public Python API. Everything in `data`, `models` and `search` is internal.
+
+Use a trained model:
+
+    model = captune.load_model("runs/demo-demo/model")
+    model.caption_features(features)
+
+Or subclass `Captioner`, and name it in a space as `architecture: your.module:Class`.
+"""
+
+from data.errors import CaptuneError, InputError
+from models.captioner import Captioner, ModelSpec
+from models.export import Model, load_model
+from models.packing import State, Words
+
+__all__ = [
+    "Captioner",
+    "CaptuneError",
+    "InputError",
+    "Model",
+    "ModelSpec",
+    "State",
+    "Words",
+    "load_model",
+]

@@ -1,0 +1,1 @@
+"""Captions and image features in, one Arrow store out."""

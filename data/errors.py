@@ -1,0 +1,38 @@
+"""The errors that reach the user as a message, and helpers for wording them."""
+
+import difflib
+from collections.abc import Collection, Iterable
+
+from pydantic import ValidationError
+
+
+class CaptuneError(Exception):
+    """Work that could not be done. The message names the cause and the remedy."""
+
+
+class InputError(CaptuneError):
+    """A file, a flag or a value that the user has to mend."""
+
+
+def first_few(names: Iterable[object], limit: int = 3) -> str:
+    """List the first names and count the rest: 'a, b, c and 2 more'."""
+    texts = [str(name) for name in names]
+    rest = f" and {len(texts) - limit:,} more" if len(texts) > limit else ""
+    return ", ".join(texts[:limit]) + rest
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def suggest(mistake: object, known: Collection[str]) -> str:
+    """A sentence that offers the nearest known word, or all of them when none is near."""
+    nearest = difflib.get_close_matches(str(mistake).lower(), known, n=1)
+    return f"Did you mean '{nearest[0]}'?" if nearest else f"Use one of: {', '.join(known)}."
+
+
+def first_problem(error: ValidationError) -> str:
+    """The first of pydantic's complaints, on one line."""
+    problem = error.errors()[0]
+    where = ".".join(str(part) for part in problem["loc"])
+    return f"{where}: {problem['msg']}" if where else problem["msg"]

@@ -1,0 +1,142 @@
+"""Reading text as people save it, and writing so that a crash leaves no half file."""
+
+import codecs
+import hashlib
+import json
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from data.errors import InputError, first_problem
+
+Record = TypeVar("Record", bound=BaseModel)
+
+
+def read_text(path: Path) -> str:
+    """The text of a UTF-8, UTF-16 or Windows-1252 file, without its byte-order mark."""
+    try:
+        raw = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}. Check the path.") from error
+    if raw.startswith(b"version https://git-lfs"):
+        raise InputError(f"{path} is a Git LFS pointer. Fetch the real file with `git lfs pull`.")
+    for encoding in _likely_encodings(raw):
+        try:
+            text = raw.decode(encoding)
+        except UnicodeDecodeError:
+            continue
+        if "\0" not in text:
+            return text
+    raise InputError(f"{path} is not a text file that captune can read. Save it as UTF-8.")
+
+
+def _likely_encodings(raw: bytes) -> list[str]:
+    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return ["utf-16"]
+    if b"\0" in raw[:2]:
+        return ["utf-16-be" if raw[0] == 0 else "utf-16-le"]
+    return ["utf-8-sig", "cp1252"]
+
+
+def parse_json(text: str, path: Path) -> Any:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"{path}, line {error.lineno}: this is not valid JSON ({error.msg}). "
+            "Mend the line, or write the file again if it was cut short."
+        ) from error
+    except (RecursionError, ValueError) as error:
+        raise InputError(f"{path} cannot be read as JSON ({error}). Write it again.") from error
+
+
+def read_versioned(path: Path, kind: type[Record], newest: int, remedy: str) -> Record:
+    """Read one of captune's own JSON files, refusing those of a later format."""
+    try:
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path} is damaged ({error}). {remedy}") from error
+    version = content.get("format_version") if isinstance(content, dict) else None
+    if isinstance(version, int) and version > newest:
+        raise InputError(
+            f"{path} has format version {version}, but this captune reads up to {newest}. "
+            "Upgrade captune."
+        )
+    try:
+        return kind.model_validate(content)
+    except ValidationError as error:
+        raise InputError(f"{path} is damaged ({first_problem(error)}). {remedy}") from error
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def write_text(path: Path, text: str) -> None:
+    with new_file(path) as draft:
+        # A file name that is not valid Unicode must not cost the user their results.
+        draft.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
+
+
+def write_json(path: Path, content: object) -> None:
+    write_text(path, json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+@contextmanager
+def new_file(path: Path) -> Iterator[Path]:
+    """Yield a draft path that replaces `path` only if the block succeeds."""
+    draft = _hidden_beside(path, "draft")
+    try:
+        yield draft
+        _sync(draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """Yield an empty draft folder that replaces `path` only if the block succeeds."""
+    path = path.resolve()
+    draft, old = _hidden_beside(path, "draft"), _hidden_beside(path, "old")
+    draft.mkdir(parents=True)
+    try:
+        yield draft
+        for written in draft.iterdir():
+            _sync(written)
+        if path.exists():
+            path.rename(old)
+        draft.rename(path)
+    finally:
+        if old.exists() and not path.exists():
+            old.rename(path)
+        shutil.rmtree(draft, ignore_errors=True)
+        shutil.rmtree(old, ignore_errors=True)
+
+
+def contents(folder: Path) -> set[str]:
+    """The names in an output folder, less the drafts that a killed process left there."""
+    if not folder.exists():
+        return set()
+    if not folder.is_dir():
+        raise InputError(f"{folder} is a file, where a folder is needed. Choose another --out.")
+    return {entry.name for entry in folder.iterdir() if not entry.match(".*.draft-*")}
+
+
+def _hidden_beside(path: Path, role: str) -> Path:
+    return path.with_name(f".{path.name}.{role}-{secrets.token_hex(4)}")
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

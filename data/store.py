@@ -1,0 +1,158 @@
+"""Reading a store: immutable Arrow files that every process on a machine maps and shares."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+from data.errors import InputError
+from data.files import read_versioned, sha256_of
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+CAPTIONS = "captions.arrow"
+FEATURES = "features.arrow"
+TOKENS = "tokens.arrow"
+THUMBNAILS = "thumbnails.arrow"
+
+Split = Literal["train", "val", "test"]
+SPLITS: tuple[Split, ...] = get_args(Split)
+Features = NDArray[np.floating[Any]]
+
+_REMEDY = "Make the store again with `captune prepare`."
+
+
+class Encoder(BaseModel):
+    """What turned photos into features. `name` is None when nobody said."""
+
+    name: str | None
+    preprocessing: dict[str, Any] | None = None
+    feature_size: int
+
+
+class SplitCounts(BaseModel):
+    images: int
+    captions: int
+
+
+class FileRecord(BaseModel):
+    size: int
+    sha256: str
+
+
+class Manifest(BaseModel):
+    format_version: int
+    name: str
+    source: str
+    demo: bool
+    encoder: Encoder
+    counts: dict[Split, SplitCounts]
+    files: dict[str, FileRecord]
+
+
+@dataclass(frozen=True)
+class TokenTable:
+    """Every caption's words end to end, as positions in `words`.
+
+    Caption `c` is `ids[caption_starts[c]:caption_starts[c + 1]]`, and the captions of image `i`
+    are those from `image_starts[i]` up to `image_starts[i + 1]`.
+    """
+
+    words: list[str]
+    ids: NDArray[np.int32]
+    caption_starts: NDArray[np.int32]
+    image_starts: NDArray[np.int32]
+
+    def captions_of(self, row: int) -> list[list[str]]:
+        starts = self.caption_starts[self.image_starts[row] : self.image_starts[row + 1] + 1]
+        pieces = np.split(self.ids[starts[0] : starts[-1]], starts[1:-1] - starts[0])
+        return [[self.words[index] for index in piece.tolist()] for piece in pieces]
+
+
+def is_store(path: Path) -> bool:
+    return (path / MANIFEST).is_file() and any(
+        (path / name).is_file() for name in (CAPTIONS, FEATURES, TOKENS)
+    )
+
+
+class Store:
+    """A prepared data set. Opening one reads its manifest only; the rest is mapped on demand."""
+
+    def __init__(self, path: Path) -> None:
+        if not is_store(path):
+            problem = "is not a store" if path.exists() else "does not exist"
+            raise InputError(f"{path} {problem}. Give a folder that `captune prepare` wrote.")
+        self.path = path.resolve()
+        self.manifest = read_versioned(path / MANIFEST, Manifest, FORMAT_VERSION, _REMEDY)
+        for name in sorted({CAPTIONS, FEATURES, TOKENS, *self.manifest.files}):
+            file, record = path / name, self.manifest.files.get(name)
+            if record is None or not file.is_file() or file.stat().st_size != record.size:
+                raise InputError(f"{file} is missing or has the wrong size. {_REMEDY}")
+
+    def verify(self) -> None:
+        """Read every file and compare it with its recorded hash."""
+        for name, record in self.manifest.files.items():
+            if sha256_of(self.path / name) != record.sha256:
+                raise InputError(f"{self.path / name} is damaged: its hash is wrong. {_REMEDY}")
+
+    @property
+    def content_hash(self) -> str:
+        """The same for stores that hold the same data, whatever their name or place."""
+        hashes = (self.manifest.files[name].sha256 for name in (CAPTIONS, FEATURES, TOKENS))
+        return hashlib.sha256(" ".join(hashes).encode()).hexdigest()
+
+    @cached_property
+    def features(self) -> Features:
+        """One read-only row per image, backed by the file and never copied."""
+        column = self._column(FEATURES, "features")
+        flat: Features = column.values.to_numpy(zero_copy_only=True)
+        return flat.reshape(len(column), -1)
+
+    @cached_property
+    def tokens(self) -> TokenTable:
+        images = self._column(TOKENS, "tokens")
+        captions = images.values
+        return TokenTable(
+            words=captions.values.dictionary.to_pylist(),
+            ids=captions.values.indices.to_numpy(),
+            caption_starts=captions.offsets.to_numpy(),
+            image_starts=images.offsets.to_numpy(),
+        )
+
+    @cached_property
+    def training_word_counts(self) -> dict[str, int]:
+        tokens = self.tokens
+        words_per_image = np.diff(tokens.caption_starts[tokens.image_starts])
+        in_training = np.repeat(self._splits == "train", words_per_image)
+        counts = np.bincount(tokens.ids[in_training]).tolist()
+        return {tokens.words[index]: count for index, count in enumerate(counts) if count}
+
+    def rows(self, split: Split) -> NDArray[np.intp]:
+        return np.flatnonzero(self._splits == split)
+
+    def image_names(self, split: Split) -> list[str]:
+        names: list[str] = self._column(CAPTIONS, "image").take(self.rows(split)).to_pylist()
+        return names
+
+    def captions(self, split: Split) -> list[list[str]]:
+        """Each image's captions, as they were typed."""
+        column = self._column(CAPTIONS, "captions")
+        captions: list[list[str]] = column.take(self.rows(split)).to_pylist()
+        return captions
+
+    @cached_property
+    def _splits(self) -> NDArray[np.str_]:
+        return np.array(self._column(CAPTIONS, "split").to_pylist())
+
+    def _column(self, file: str, name: str) -> pa.Array:
+        try:
+            # Each file is one record batch, so that a column is one run of bytes.
+            return pa.ipc.open_file(pa.memory_map(str(self.path / file))).get_batch(0)[name]
+        except (pa.ArrowException, OSError, KeyError) as error:
+            raise InputError(f"{self.path / file} is damaged ({error}). {_REMEDY}") from error

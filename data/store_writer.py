@@ -1,0 +1,94 @@
+"""Writing a store, whole or not at all."""
+
+from array import array
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import pyarrow as pa
+
+from data import store
+from data.errors import InputError, first_few
+from data.files import contents, new_folder, sha256_of, write_json
+from data.sources.caption_set import CaptionedImage
+from data.store import Encoder, Features, FileRecord, Manifest, SplitCounts, Store
+from data.tokens import tokenize
+
+_STORE_FILES = {store.MANIFEST, store.CAPTIONS, store.FEATURES, store.TOKENS, store.THUMBNAILS}
+
+
+def check_destination(out: Path) -> None:
+    """Refuse a folder whose replacement would lose anything but an earlier store."""
+    present = contents(out)
+    foreign = present - _STORE_FILES if store.is_store(out) else present
+    if foreign:
+        raise InputError(
+            f"{out} holds files that are not a store's ({first_few(sorted(foreign))}), "
+            "so it was left as it is. Choose another --out."
+        )
+
+
+def write_store(
+    out: Path,
+    images: Sequence[CaptionedImage],
+    features: Features,
+    encoder: Encoder,
+    *,
+    source: str,
+    thumbnails: Mapping[str, bytes] | None = None,
+    demo: bool = False,
+) -> Store:
+    """Write `images`, each with its split set, and their rows of `features` to `out`."""
+    check_destination(out)
+    files = {
+        store.CAPTIONS: {
+            "image": pa.array([image.name for image in images]),
+            "split": pa.array([image.split for image in images]),
+            "captions": pa.array([image.captions for image in images]),
+        },
+        store.FEATURES: {
+            "features": pa.FixedSizeListArray.from_arrays(features.ravel(), features.shape[1])
+        },
+        store.TOKENS: {"tokens": _token_column(images)},
+    }
+    if thumbnails:
+        files[store.THUMBNAILS] = {
+            "image": pa.array(list(thumbnails)),
+            "jpeg": pa.array(list(thumbnails.values())),
+        }
+    with new_folder(out) as draft:
+        manifest = Manifest(
+            format_version=store.FORMAT_VERSION,
+            name=out.resolve().name,
+            source=source,
+            demo=demo,
+            encoder=encoder,
+            counts={split: _count(images, split) for split in store.SPLITS},
+            files={name: _write_arrow(draft / name, columns) for name, columns in files.items()},
+        )
+        write_json(draft / store.MANIFEST, manifest.model_dump())
+    return Store(out)
+
+
+def _token_column(images: Sequence[CaptionedImage]) -> pa.Array:
+    """Lists of lists of words, dictionary-encoded so that a trial reads plain integers."""
+    positions: dict[str, int] = {}
+    ids, caption_starts, image_starts = array("i"), [0], [0]
+    for image in images:
+        for caption in image.captions:
+            ids.extend(positions.setdefault(word, len(positions)) for word in tokenize(caption))
+            caption_starts.append(len(ids))
+        image_starts.append(len(caption_starts) - 1)
+    words = pa.DictionaryArray.from_arrays(pa.array(ids, pa.int32()), list(positions))
+    return pa.ListArray.from_arrays(image_starts, pa.ListArray.from_arrays(caption_starts, words))
+
+
+def _count(images: Sequence[CaptionedImage], split: store.Split) -> SplitCounts:
+    captions = [len(image.captions) for image in images if image.split == split]
+    return SplitCounts(images=len(captions), captions=sum(captions))
+
+
+def _write_arrow(path: Path, columns: Mapping[str, pa.Array]) -> FileRecord:
+    batch = pa.record_batch(columns)
+    with path.open("wb") as file, pa.ipc.new_file(file, batch.schema) as writer:
+        writer.write_batch(batch)
+    return FileRecord(size=path.stat().st_size, sha256=sha256_of(path))

@@ -1,0 +1,44 @@
+"""The words that a model can read and write."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from data.errors import InputError
+from data.store import Store
+
+# One token both starts and ends a caption, as in Tanti 2017.
+EDGE = 0
+UNKNOWN = 1
+_SPECIAL_TOKENS = ("<edge>", "<unknown>")
+
+
+class Vocabulary:
+    """Token numbers for the two special tokens and then for `words`, in order."""
+
+    def __init__(self, words: Sequence[str]) -> None:
+        self.words = list(words)
+        self._tokens = [*_SPECIAL_TOKENS, *words]
+
+    @classmethod
+    def from_store(cls, store: Store, min_token_count: int) -> "Vocabulary":
+        """The words seen often enough in the training split, most frequent first."""
+        counts = store.training_word_counts
+        words = [word for word, count in counts.items() if count >= min_token_count]
+        if not words:
+            raise InputError(
+                f"No word occurs {min_token_count} times in the training captions of "
+                f"{store.path}. Lower min_token_count to {max(counts.values())} or less."
+            )
+        return cls(sorted(words, key=lambda word: (-counts[word], word)))
+
+    def __len__(self) -> int:
+        return len(self._tokens)
+
+    def encode(self, words: Iterable[str]) -> NDArray[np.int64]:
+        numbers = {token: number for number, token in enumerate(self._tokens)}
+        return np.array([numbers.get(word, UNKNOWN) for word in words], dtype=np.int64)
+
+    def decode(self, numbers: Iterable[int]) -> list[str]:
+        return [self._tokens[number] for number in numbers]

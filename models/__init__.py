@@ -1,0 +1,1 @@
+"""One configuration and a store in, a captioner out."""

@@ -1,0 +1,14 @@
+"""The image joins every word (Tanti 2017's "inject", Lister 2022's "architecture 2")."""
+
+from torch import Tensor
+
+from models.captioner import Captioner, ModelSpec
+from models.packing import State
+
+
+class ParInject(Captioner):
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__(spec, input_context=spec.parameters.image_embedding_size)
+
+    def start(self, image: Tensor) -> State:
+        return self.recurrent.start(len(image), context=image)

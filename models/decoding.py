@@ -1,0 +1,125 @@
+"""Writing captions: greedy, sampled or by beam search, for many images at once.
+
+A caption has at least one word and at most `max_length`, and never a special token.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from data.store import Features
+from data.vocabulary import EDGE, UNKNOWN
+from models.batches import to_tensor
+from models.captioner import Captioner
+from models.packing import State, Words
+from models.settings import Decoding
+
+# Images are decoded in groups of about this many beams, which bounds the logits' memory.
+_ROWS_AT_ONCE = 768
+_LOWEST_TEMPERATURE = 1e-30  # anything lower may round to zero in 32 bits
+
+
+@torch.no_grad()
+def decode(network: Captioner, features: Features, how: Decoding, seed: int = 0) -> list[list[int]]:
+    """The token numbers of a caption for each row of `features`."""
+    network.eval()
+    # Drawn up front, so that a caption does not depend on when the others in its group end.
+    draws = torch.rand(len(features), how.max_length, generator=torch.Generator().manual_seed(seed))
+    group_size = max(1, _ROWS_AT_ONCE // how.beam_width)
+    captions = []
+    for start in range(0, len(features), group_size):
+        group = slice(start, start + group_size)
+        state = network.look(to_tensor(features[group], network.device))
+        if how.beam_width > 1:
+            tokens = _beam_search(network, state, len(features[group]), how)
+        else:
+            tokens = _word_by_word(network, state, draws[group].to(network.device), how)
+        captions += [[token for token in row if token != EDGE] for row in tokens.tolist()]
+    return captions
+
+
+def _word_by_word(network: Captioner, state: State, draws: Tensor, how: Decoding) -> Tensor:
+    tokens = torch.full(draws.shape, EDGE, device=draws.device)
+    going = torch.arange(len(draws), device=draws.device)
+    latest = torch.full_like(going, EDGE)
+    for step in range(how.max_length):
+        logits, state = network.logits(Words.one_each(latest), state)
+        _forbid_special_tokens(logits, step)
+        if how.temperature > 0:
+            latest = _sample(logits, how.temperature, draws[going, step])
+        else:
+            latest = logits.max(dim=1).indices
+        tokens[going, step] = latest
+        unfinished = (latest != EDGE).nonzero().squeeze(1)
+        if len(unfinished) == 0:
+            break
+        if len(unfinished) < len(going):
+            going, latest, state = going[unfinished], latest[unfinished], _rows(state, unfinished)
+    return tokens
+
+
+def _sample(logits: Tensor, temperature: float, draws: Tensor) -> Tensor:
+    # With the maximum taken off first, no temperature can overflow the exponential.
+    logits -= logits.amax(dim=1, keepdim=True)
+    cumulative = logits.div_(max(temperature, _LOWEST_TEMPERATURE)).exp_().cumsum_(dim=1)
+    # The mark is above zero and at most the total, so it cannot fall on a word of no weight.
+    marks = (1 - draws).unsqueeze(1) * cumulative[:, -1:]
+    return torch.searchsorted(cumulative, marks).squeeze(1)
+
+
+def _beam_search(network: Captioner, state: State, images: int, how: Decoding) -> Tensor:
+    """Beam search as in Tanti 2017: finished captions stay in the beam and compete with the rest.
+
+    The tensors below have a row per image and a column per beam. Only the `live` beams, those
+    that can still change an image's result, have a row in `state` and go through the network.
+    """
+    device, width = network.device, how.beam_width
+    choices = min(width, network.spec.vocabulary_size)
+    tokens = torch.full((images, width, how.max_length), EDGE, device=device)
+    totals = torch.full((images, width), -math.inf, device=device)
+    totals[:, 0] = 0
+    scores, live = totals.clone(), totals.isfinite()
+    latest = torch.full((images,), EDGE, device=device)
+    image = torch.arange(images, device=device).unsqueeze(1)
+    for step in range(how.max_length):
+        logits, state = network.logits(Words.one_each(latest), state)
+        log_probabilities = torch.log_softmax(logits, dim=1, out=logits)
+        _forbid_special_tokens(log_probabilities, step)
+        best = log_probabilities.topk(choices, dim=1)
+
+        # A live beam offers its best continuations; any other offers itself, unchanged.
+        offered_words = torch.full((images, width, choices), EDGE, device=device)
+        offered_words[live] = best.indices
+        offered_totals = torch.full((images, width, choices), -math.inf, device=device)
+        offered_totals[live] = totals[live].unsqueeze(1) + best.values
+        offered_scores = offered_totals / (step + 1) ** how.length_penalty
+        offered_scores[:, :, 0] = torch.where(live, offered_scores[:, :, 0], scores)
+
+        scores, picks = offered_scores.flatten(1).topk(width, dim=1)
+        parents = picks // choices
+        parent_rows = (live.flatten().cumsum(0) - 1).view_as(live).gather(1, parents)
+        totals = offered_totals.flatten(1).gather(1, picks)
+        words = offered_words.flatten(1).gather(1, picks)
+        tokens = tokens[image, parents]
+        tokens[:, :, step] = words
+
+        live = (words != EDGE) & scores.isfinite()
+        # A total only falls, so this bounds the score that a live beam can still reach.
+        hopes = (totals / how.max_length**how.length_penalty).masked_fill(~live, -math.inf)
+        settled = ~live[:, 0] & (scores[:, 0] >= hopes.amax(dim=1))
+        live &= ~settled.unsqueeze(1)
+        if not live.any():
+            break
+        latest, state = words[live], _rows(state, parent_rows[live])
+    return tokens[:, 0]
+
+
+def _forbid_special_tokens(scores: Tensor, step: int) -> None:
+    scores[:, UNKNOWN] = -math.inf
+    if step == 0:
+        scores[:, EDGE] = -math.inf
+
+
+def _rows(state: State, rows: Tensor) -> State:
+    return {name: tensor.index_select(0, rows) for name, tensor in state.items()}

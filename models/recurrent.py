@@ -1,0 +1,145 @@
+"""A stack of LSTM, GRU or vanilla RNN layers over packed captions."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import linear
+from torch.nn.utils.rnn import PackedSequence
+
+from models.fast_lstm import PackedLSTM
+from models.packing import Packing, State
+from models.settings import Cell
+
+_TORCH_CELLS: dict[Cell, type[nn.LSTM | nn.GRU | nn.RNN]] = {
+    "lstm": nn.LSTM,
+    "gru": nn.GRU,
+    "rnn": nn.RNN,
+}
+
+
+class Recurrent(nn.Module):
+    """Computes what torch's own module does on inputs with a *context* joined to each.
+
+    A context stays the same along a caption, so on a CPU its product with the first layer's
+    weights is taken once per caption. On a GPU the whole stack goes to cuDNN, which is faster
+    there than any loop of ours.
+    """
+
+    def __init__(
+        self, cell: Cell, input_size: int, hidden_size: int, layers: int, context_size: int = 0
+    ) -> None:
+        super().__init__()
+        self.cell = cell
+        self.input_size = input_size
+        self.stack = _TORCH_CELLS[cell](input_size + context_size, hidden_size, layers)
+        self._memories = ("hidden", "cell") if cell == "lstm" else ("hidden",)
+
+    @property
+    def uses_torch_module(self) -> bool:
+        return self._weight("weight_ih", 0).is_cuda
+
+    def start(
+        self, captions: int, *, hidden: Tensor | None = None, context: Tensor | None = None
+    ) -> State:
+        """The state before any input: zeros, or `hidden` as every layer's hidden state."""
+        weight = self._weight("weight_ih", 0)
+        zeros = weight.new_zeros(captions, self.stack.hidden_size)
+        state = {
+            f"{memory}{layer}": hidden if memory == "hidden" and hidden is not None else zeros
+            for memory in self._memories
+            for layer in range(self.stack.num_layers)
+        }
+        if context is None:
+            return state
+        if self.uses_torch_module:
+            return state | {"input_context": context}
+        return state | {"context_gates": linear(context, weight[:, self.input_size :])}
+
+    def feed(self, inputs: Tensor, state: State) -> State:
+        """The state after one more input for each caption."""
+        packing = Packing(torch.arange(len(inputs), device=inputs.device), [len(inputs)])
+        return self.forward(inputs, packing, state)[1]
+
+    def forward(
+        self, inputs: Tensor, packing: Packing, state: State, lookup: Tensor | None = None
+    ) -> tuple[Tensor, State]:
+        """The top layer's output at every position, and the state after each caption's last.
+
+        With `lookup`, position `p` reads `inputs[lookup[p]]`, so that an input which occurs many
+        times is multiplied once.
+        """
+        if self.uses_torch_module:
+            inputs = inputs if lookup is None else inputs.index_select(0, lookup)
+            return self._through_torch_module(inputs, packing, state)
+        state = dict(state)
+        for layer in range(self.stack.num_layers):
+            gates = self._input_gates(layer, inputs)
+            if layer == 0 and lookup is not None:
+                gates = gates.index_select(0, lookup)
+            if layer == 0 and "context_gates" in state:
+                gates = gates.add_(packing.spread(state["context_gates"]))
+            inputs = self._unroll(layer, gates, packing, state)
+        return inputs, state
+
+    def open_forget_gates(self) -> None:
+        """Set the LSTM's forget bias to 1, so that it remembers from the first update on."""
+        if self.cell == "lstm":
+            for layer in range(self.stack.num_layers):
+                self._weight("bias_ih", layer).detach().chunk(4)[1].fill_(1)
+
+    def _weight(self, name: str, layer: int) -> Tensor:
+        weight: Tensor = getattr(self.stack, f"{name}_l{layer}")
+        return weight
+
+    def _input_gates(self, layer: int, inputs: Tensor) -> Tensor:
+        weight, bias = self._weight("weight_ih", layer), self._weight("bias_ih", layer)
+        if weight.shape[1] > inputs.shape[1]:
+            weight = weight[:, : self.input_size]
+        if self.cell == "lstm":
+            bias = bias + self._weight("bias_hh", layer)
+        return linear(inputs, weight, bias)
+
+    def _unroll(self, layer: int, gates: Tensor, packing: Packing, state: State) -> Tensor:
+        """Run one layer's recurrence, and leave its final memories in `state`."""
+        weight, hidden = self._weight("weight_hh", layer), state[f"hidden{layer}"]
+        outputs: Tensor
+        if self.cell == "lstm":
+            cell = state[f"cell{layer}"]
+            outputs, cells = PackedLSTM.apply(gates, weight, hidden, cell, packing.step_sizes)
+            state[f"cell{layer}"] = packing.last(cells)
+        else:
+            step = _gru_step if self.cell == "gru" else _rnn_step
+            bias, steps = self._weight("bias_hh", layer), []
+            for from_input in gates.split(packing.step_sizes):
+                hidden = hidden[: len(from_input)]
+                hidden = step(from_input, linear(hidden, weight, bias), hidden)
+                steps.append(hidden)
+            outputs = torch.cat(steps)
+        state[f"hidden{layer}"] = packing.last(outputs)
+        return outputs
+
+    def _through_torch_module(
+        self, inputs: Tensor, packing: Packing, state: State
+    ) -> tuple[Tensor, State]:
+        if "input_context" in state:
+            inputs = torch.cat([inputs, packing.spread(state["input_context"])], dim=1)
+        names = [[f"{m}{layer}" for layer in range(self.stack.num_layers)] for m in self._memories]
+        before = tuple(torch.stack([state[name] for name in memory]) for memory in names)
+        packed = PackedSequence(inputs, torch.tensor(packing.step_sizes))
+        outputs, after = self.stack(packed, before if self.cell == "lstm" else before[0])
+        state = dict(state)
+        for memory, layers in zip(names, after if self.cell == "lstm" else [after], strict=True):
+            state.update(zip(memory, layers, strict=True))
+        return outputs.data, state
+
+
+def _gru_step(from_input: Tensor, from_hidden: Tensor, hidden: Tensor) -> Tensor:
+    sizes = [2 * hidden.shape[1], hidden.shape[1]]
+    input_gates, input_candidate = from_input.split(sizes, dim=1)
+    hidden_gates, hidden_candidate = from_hidden.split(sizes, dim=1)
+    reset, update = (input_gates + hidden_gates).sigmoid_().chunk(2, dim=1)
+    candidate = torch.addcmul(input_candidate, reset, hidden_candidate).tanh_()
+    return torch.lerp(candidate, hidden, update)
+
+
+def _rnn_step(from_input: Tensor, from_hidden: Tensor, _hidden: Tensor) -> Tensor:
+    return (from_input + from_hidden).tanh_()

@@ -1,0 +1,94 @@
+"""What can be chosen about a training and about decoding, with defaults and limits."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Count = Annotated[int, Field(ge=1)]
+NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+BelowOne = Annotated[float, Field(ge=0, lt=1)]
+Cell = Literal["lstm", "gru", "rnn"]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Parameters(Settings):
+    """One training's hyperparameters. docs/spaces.md says what each does."""
+
+    architecture: str = "merge"
+    cell: Cell = "lstm"
+    layers: Count = 1
+    hidden_size: Count = 256
+    embedding_size: Count = 256
+    image_embedding_size: Count = 256
+    optimizer: Literal["adam", "adamw", "sgd"] = "adam"
+    learning_rate: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 1e-3
+    momentum: BelowOne = 0.9
+    weight_decay: NonNegative = 0.0
+    lr_scheduler: Literal["none", "step", "cosine"] = "none"
+    step_factor: Annotated[float, Field(gt=0, le=1)] = 0.1
+    step_epochs: Count = 3
+    image_dropout: BelowOne = 0.0
+    embedding_dropout: BelowOne = 0.0
+    output_dropout: BelowOne = 0.0
+    feature_norm: Literal["l2", "none"] = "l2"
+    init: Literal["xavier", "default"] = "xavier"
+    batch_size: Count = 50
+    min_token_count: Count = 3
+    max_epochs: Count = 10
+    patience: Count | Literal["none"] = 3
+
+
+# A parameter listed here has an effect only while another one has the value given.
+NEEDS: Mapping[str, tuple[str, str]] = {
+    "momentum": ("optimizer", "sgd"),
+    "step_factor": ("lr_scheduler", "step"),
+    "step_epochs": ("lr_scheduler", "step"),
+}
+
+
+# The parameters that `identity` does not take at face value, and those that decide it.
+IN_IDENTITY_RULES = frozenset(
+    {"optimizer", "weight_decay", "lr_scheduler", "max_epochs", "patience", *NEEDS}
+)
+
+
+def identity(values: Mapping[str, Any]) -> str:
+    """Equal for any two configurations that train the same model in the same way.
+
+    `values` must already lack the parameters that have no effect. This adds the cases in which
+    one value acts as another.
+    """
+    plain = Parameters(**values)
+    same = dict(values)
+    if plain.optimizer == "adamw" and plain.weight_decay == 0:
+        same["optimizer"] = "adam"
+    never_steps = plain.step_epochs >= plain.max_epochs or plain.step_factor == 1
+    if plain.lr_scheduler == "step" and never_steps:
+        same["lr_scheduler"] = "none"
+        del same["step_factor"], same["step_epochs"]
+    if plain.patience != "none" and plain.patience >= plain.max_epochs - 1:
+        same["patience"] = "none"
+    return repr(sorted(same.items()))
+
+
+class Decoding(Settings):
+    """One way to turn a trained model's probabilities into a caption."""
+
+    temperature: NonNegative = 0.0
+    beam_width: Count = 1
+    length_penalty: NonNegative = 0.0
+    max_length: Count = 20
+
+    def __str__(self) -> str:
+        if self.temperature > 0:
+            method = f"sampling at temperature {self.temperature:g}"
+        elif self.beam_width == 1:
+            method = "greedy"
+        else:
+            penalty = f", length penalty {self.length_penalty:g}" if self.length_penalty else ""
+            method = f"beam width {self.beam_width}{penalty}"
+        return f"{method}, at most {self.max_length} words"

@@ -1,0 +1,159 @@
+"""Training one configuration, an epoch at a time."""
+
+import math
+import time
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from data.errors import CaptuneError
+from data.store import Store
+from data.tokens import detokenize
+from data.vocabulary import Vocabulary
+from models.architectures import build_network
+from models.batches import CaptionBatches
+from models.captioner import ModelSpec
+from models.evaluation import Evaluator
+from models.hardware import default_device
+from models.optimization import build_optimizer, learning_rate
+from models.scoring import Objective
+from models.settings import Decoding, Parameters, Settings
+
+# Guessing among a million words costs 14 a word. Far past that, a finite loss is as lost as NaN.
+_HOPELESS_LOSS = 100.0
+# Looking at the loss makes the host wait for a GPU, so it is not done at every step.
+_STEPS_BETWEEN_CHECKS = 100
+_SAMPLE_CAPTIONS = 3
+
+
+class DivergedError(CaptuneError):
+    def __init__(self, epoch: int, which: str, loss: float) -> None:
+        super().__init__(
+            f"Training diverged in epoch {epoch}: the {which} loss is {loss:.3g}. "
+            "Try a lower learning_rate."
+        )
+
+
+class Epoch(Settings):
+    """What one epoch achieved."""
+
+    epoch: int
+    train_loss: float
+    val_loss: float
+    objective: float
+    """On the validation split, under greedy decoding."""
+    learning_rate: float
+    """At the epoch's first step."""
+    training_seconds: float
+    validation_seconds: float
+    samples: dict[str, str]
+    """Greedy captions of the first validation images."""
+
+
+def kept_epoch(history: Sequence[Epoch]) -> Epoch:
+    """The epoch whose weights a training keeps: the first with the lowest validation loss."""
+    return min(history, key=lambda epoch: epoch.val_loss)
+
+
+def is_finished(history: Sequence[Epoch], chosen: Parameters) -> bool:
+    if len(history) >= chosen.max_epochs:
+        return True
+    if not history or chosen.patience == "none":
+        return False
+    return len(history) - kept_epoch(history).epoch >= chosen.patience
+
+
+class Training:
+    """A network on its way from initial weights to those of its best epoch.
+
+    Each epoch's randomness comes from the seed and the epoch's number alone, so a training
+    that is restored from a checkpoint goes on exactly as it would have.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        parameters: Parameters,
+        *,
+        seed: int = 0,
+        objective: Objective = "cider",
+        max_length: int = 20,
+    ) -> None:
+        self.store, self.parameters, self.seed, self.objective = store, parameters, seed, objective
+        self.vocabulary = Vocabulary.from_store(store, parameters.min_token_count)
+        torch.manual_seed(seed)
+        spec = ModelSpec(parameters, store.manifest.encoder.feature_size, len(self.vocabulary))
+        self.network = build_network(spec).to(default_device())
+        self.optimizer = build_optimizer(self.network, parameters)
+        self.validation = Evaluator(self.network, self.vocabulary, store, "val", seed)
+        self.history: list[Epoch] = []
+        self.kept_weights: dict[str, Tensor] = {}
+        self._captions = CaptionBatches(store, "train", self.vocabulary, self.network.device)
+        self._greedy = Decoding(max_length=max_length)
+
+    @property
+    def finished(self) -> bool:
+        return is_finished(self.history, self.parameters)
+
+    def run_epoch(self) -> Epoch:
+        """Train for one more epoch, validate, and keep the weights if they are the best so far."""
+        number, started = len(self.history) + 1, time.perf_counter()
+        train_loss = self._learn(number)
+        trained = time.perf_counter()
+        val_loss = self.validation.loss()
+        if not val_loss < _HOPELESS_LOSS:
+            raise DivergedError(number, "validation", val_loss)
+        captions = self.validation.caption(self._greedy)
+        if self.objective == "loss":
+            objective = val_loss
+        else:
+            objective = self.validation.score(captions, [self.objective]).corpus[self.objective]
+        samples = zip(self.validation.images[:_SAMPLE_CAPTIONS], captions, strict=False)
+        epoch = Epoch(
+            epoch=number,
+            train_loss=train_loss,
+            val_loss=val_loss,
+            objective=objective,
+            learning_rate=learning_rate(self.parameters, number - 1),
+            training_seconds=trained - started,
+            validation_seconds=time.perf_counter() - trained,
+            samples={image: detokenize(caption) for image, caption in samples},
+        )
+        self.history.append(epoch)
+        if kept_epoch(self.history) is epoch:
+            self.kept_weights = copy_weights(self.network)
+        return epoch
+
+    def return_to_kept_epoch(self) -> None:
+        self.network.load_state_dict(self.kept_weights)
+
+    def _learn(self, number: int) -> float:
+        """One pass over the training captions. Returns the mean loss per word."""
+        rng = np.random.default_rng([self.seed, number])
+        torch.manual_seed(int(rng.integers(2**62)))
+        self.network.train()
+        batch_size = self.parameters.batch_size
+        steps = math.ceil(len(self._captions) / batch_size)
+        total, words = torch.zeros((), dtype=torch.float64, device=self.network.device), 0
+        for step, batch in enumerate(self._captions.batches(batch_size, shuffle=rng)):
+            for group in self.optimizer.param_groups:
+                group["lr"] = learning_rate(self.parameters, number - 1 + step / steps)
+            loss = self.network.loss(batch.features, batch.words, batch.targets)
+            (loss / len(batch.targets)).backward()
+            self.optimizer.step()
+            self.optimizer.zero_grad()
+            total += loss.detach()
+            words += len(batch.targets)
+            if (steps - 1 - step) % _STEPS_BETWEEN_CHECKS == 0 and not total.isfinite():
+                raise DivergedError(number, "training", total.item())
+        return total.item() / words
+
+
+def copy_weights(network: torch.nn.Module) -> dict[str, Tensor]:
+    """The weights on the CPU, each in memory of its own, as safetensors needs them."""
+    return {
+        name: tensor.to("cpu", copy=True).contiguous()
+        for name, tensor in network.state_dict().items()
+    }

@@ -1,0 +1,137 @@
+"""The `captune` command: its arguments, and how errors and signals become exit statuses.
+
+Each command's module is imported only when it runs, so none waits for libraries it has no use for.
+"""
+
+import argparse
+import importlib
+import io
+import math
+import os
+import re
+import signal
+import sys
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from data.errors import CaptuneError, InputError
+from search.console import note, show_package_logs
+from search.signals import Interrupted, interrupting
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_SPAN = r"(\d+(?:\.\d+)?) *(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:ours?|rs?)?|d(?:ays?)?) *"
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv, argparse.Namespace(started=time.monotonic()))
+    show_package_logs()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        with interrupting():
+            importlib.import_module(f"search.commands.{arguments.command}").main(arguments)
+    except Interrupted as interruption:
+        note(str(interruption))
+        return 128 + interruption.signal
+    except CaptuneError as error:
+        note(f"error: {error}")
+        return 2 if isinstance(error, InputError) else 1
+    except BrokenPipeError:  # The reader left, as `| head` does.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except OSError as error:
+        note(f"error: {error}. Check the path, its permissions and the free space on its disk.")
+        return 1
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="captune", description="Hyperparameter search for image captioners."
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary, add_arguments in (
+        ("prepare", "turn captions and image features into a store", _prepare_arguments),
+        ("run", "search a space for the best captioner", _run_arguments),
+        ("train", "train and score one configuration", _train_arguments),
+        ("score", "score captions against references", _score_arguments),
+    ):
+        add_arguments(commands.add_parser(name, help=summary, description=summary))
+    return parser
+
+
+def _prepare_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("source", metavar="SOURCE", help="a caption file or its folder, or `demo`")
+    add("--out", type=Path, required=True, metavar="STORE", help="the store's folder")
+    add("--features", type=Path, metavar="FILE", help="an .npz with `names` and `features`")
+    add("--encoder", metavar="NAME", help="the encoder that made the features, for the record")
+
+
+def _run_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("space", type=Path, metavar="SPACE", help="a YAML search space")
+    _space_arguments(parser)
+    add("--out", type=Path, metavar="RUN", help="the run's folder (runs/<space>-<data>)")
+    add("--trials", type=_whole(1), metavar="N", help="trials in all, in place of the space's")
+    add("--time-budget", type=_duration, metavar="30m", help="a limit on this whole command")
+    add("--dry-run", action="store_true", help="print the resolved space, and train nothing")
+    add("--cpus-per-trial", type=_whole(1), metavar="N", help="cores, and threads, for a trial")
+    add("--gpus-per-trial", type=_gpu_share, metavar="X", help="0, 1 or a share such as 0.25")
+    add("--local", action="store_true", help="run on a private Ray on this machine")
+
+
+def _train_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("space", type=Path, metavar="CONFIG", help="a space with no parameter left to choose")
+    _space_arguments(parser)
+    add("--out", type=Path, required=True, metavar="DIR", help="the folder for model and scores")
+    add("--threads", type=_whole(1), metavar="N", help="CPU threads (every usable core)")
+
+
+def _space_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--data", metavar="STORE", help="a store's path or a data set's name")
+    add("--seed", type=_whole(0), default=0, metavar="N", help="the random seed (0)")
+    add("--set", action="append", default=[], metavar="KEY.PATH=VALUE", help="change one key")
+
+
+def _score_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("results", type=Path, metavar="RESULTS.json", help="captions in COCO's results format")
+    add("--references", type=Path, required=True, metavar="FILE", help="any caption source")
+    add("--tokenizer", choices=("words", "ptb"), default="words", help="ptb needs Java")
+    add("--vocabulary-size", type=_whole(1), metavar="N", help="also report vocabulary_used")
+    add("--json", action="store_true", help="print {metric: value}")
+
+
+def _whole(lowest: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not text.isdecimal() or not lowest <= int(text) < 2**32:
+            raise argparse.ArgumentTypeError(
+                f"{text!r} is not a whole number from {lowest} to {2**32 - 1}"
+            )
+        return int(text)
+
+    return parse
+
+
+def _gpu_share(text: str) -> float:
+    try:
+        share = float(text)
+    except ValueError:
+        share = math.nan
+    if not (share == 0 or 0.01 <= share <= 1):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not 0 or a share from 0.01 to 1; a trial trains on one GPU at most"
+        )
+    return share
+
+
+def _duration(text: str) -> float:
+    spans = re.findall(_SPAN, text.lower()) if re.fullmatch(f"(?:{_SPAN})+", text.lower()) else []
+    seconds = sum(float(amount) * _SECONDS[unit[0]] for amount, unit in spans)
+    if seconds <= 0:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a time such as 90s, 30m, 2h or 1h30m")
+    return seconds

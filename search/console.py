@@ -1,0 +1,57 @@
+"""Text for the terminal: results go to standard output, and all else to standard error."""
+
+import logging
+import re
+import sys
+from collections.abc import Mapping
+
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def printable(text: str) -> str:
+    """`text` with its control characters spelt out, so that a caption cannot steer a terminal."""
+    return _CONTROL_CHARACTERS.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
+
+
+def say(text: str = "") -> None:
+    print(printable(text), flush=True)
+
+
+def note(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+class _NoteHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        note(record.getMessage())
+
+
+def show_package_logs() -> None:
+    for package in ("data", "models", "search"):
+        logger = logging.getLogger(package)
+        logger.handlers = [_NoteHandler()]
+        logger.setLevel(logging.INFO)
+
+
+def duration(seconds: float) -> str:
+    minutes, seconds = divmod(round(max(0, seconds)), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours}h {minutes:02}m" if hours else f"{minutes}m {seconds:02}s"
+
+
+def short(value: object) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else str(value)
+
+
+def pairs(values: Mapping[str, object]) -> str:
+    return " ".join(f"{name}={short(value)}" for name, value in values.items())
+
+
+def score_table(columns: Mapping[str, Mapping[str, float]]) -> str:
+    """A row for each metric, and a column for each split."""
+    metrics = dict.fromkeys(metric for scores in columns.values() for metric in scores)
+    rows = [["", *columns]] if any(columns) else []
+    for metric in metrics:
+        cells = (f"{scores[metric]:.4f}" if metric in scores else "" for scores in columns.values())
+        rows.append([metric, *cells])
+    return "\n".join(f"  {name:<20}" + "".join(f"{c:>9}" for c in cells) for name, *cells in rows)

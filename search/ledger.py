@@ -1,0 +1,87 @@
+"""Where every trial stands, as the journal's events add up."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Literal, get_args
+
+from models.scoring import Objective, merit
+from models.training import Epoch, kept_epoch
+from search.journal import EpochEnded, Event, TrialEnded, TrialStarted
+
+TrialState = Literal["complete", "pruned", "failed", "unfinished"]
+
+
+@dataclass
+class TrialRecord:
+    start: TrialStarted
+    objective: Objective
+    reports: list[EpochEnded] = field(default_factory=list)
+    end: TrialEnded | None = None
+
+    @property
+    def number(self) -> int:
+        return self.start.trial
+
+    @property
+    def state(self) -> TrialState:
+        return self.end.state if self.end else "unfinished"
+
+    @property
+    def epochs(self) -> list[Epoch]:
+        return [report.result for report in self.reports]
+
+    @property
+    def seconds(self) -> float:
+        return sum(report.seconds for report in self.reports) + (
+            self.end.seconds if self.end else 0
+        )
+
+    @property
+    def score(self) -> float | None:
+        """The kept epoch's objective: under its best decoding if complete, and else greedy."""
+        if not self.reports or self.state == "failed":
+            return None
+        if self.end and self.end.decodings and self.objective != "loss":
+            return self.end.decodings[0].score
+        return kept_epoch(self.epochs).objective
+
+
+class Ledger:
+    def __init__(self, objective: Objective, events: Iterable[Event] = ()) -> None:
+        self.objective = objective
+        self._records: dict[int, TrialRecord] = {}
+        for event in events:
+            self.apply(event)
+
+    def __getitem__(self, number: int) -> TrialRecord:
+        return self._records[number]
+
+    def __iter__(self) -> Iterator[TrialRecord]:
+        return iter(self._records.values())
+
+    def __len__(self) -> int:
+        return len(self._records)
+
+    def apply(self, event: Event) -> None:
+        match event:
+            case TrialStarted():
+                self._records[event.trial] = TrialRecord(event, self.objective)
+            case EpochEnded():
+                # A trial that lost its checkpoint reports epochs again; the new ones count.
+                self[event.trial].reports[event.result.epoch - 1 :] = [event]
+            case TrialEnded():
+                self[event.trial].end = event
+
+    def counts(self) -> dict[TrialState, int]:
+        found = Counter(record.state for record in self)
+        return {state: found[state] for state in get_args(TrialState)}
+
+    def ranking(self) -> list[TrialRecord]:
+        """The scored trials, best first. Any complete trial ranks above every other."""
+        scored = [(record, score) for record in self if (score := record.score) is not None]
+        scored.sort(key=lambda pair: (pair[0].state != "complete", -merit(self.objective, pair[1])))
+        return [record for record, _ in scored]
+
+    def leader(self) -> TrialRecord | None:
+        return next(iter(self.ranking()), None)

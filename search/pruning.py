@@ -1,0 +1,47 @@
+"""Ray's ASHA, fed from the journal's events so that its rungs outlive the process."""
+
+from types import SimpleNamespace
+from typing import Any
+
+from ray.tune.schedulers import ASHAScheduler, FIFOScheduler, TrialScheduler
+
+from models.scoring import merit
+from search.journal import EpochEnded
+from search.space import Space
+
+
+class AshaPruner(FIFOScheduler):
+    """Passes each epoch to a stock `ASHAScheduler`, under the trial's number in the journal.
+
+    Tune gives a continued trial a new id, under which it would fill its rungs a second time.
+    """
+
+    def __init__(self, space: Space) -> None:
+        super().__init__()
+        self._objective = space.plan.objective
+        self._asha: Any = None
+        longest = max(int(epochs) for epochs in space.parameters.landmarks("max_epochs"))
+        if space.asha and space.asha.min_epochs < longest:
+            self._asha = ASHAScheduler(
+                time_attr="epoch",
+                metric="merit",
+                mode="max",
+                max_t=longest + 1,  # Reaching it is a stop, which must not cut off the last step.
+                grace_period=space.asha.min_epochs,
+                reduction_factor=space.asha.reduction_factor,
+            )
+
+    def should_prune(self, report: EpochEnded) -> bool:
+        if self._asha is None:
+            return False
+        trial, epoch = SimpleNamespace(trial_id=report.trial), report.result
+        self._asha.on_trial_add(None, trial)
+        result = {"epoch": epoch.epoch, "merit": merit(self._objective, epoch.objective)}
+        verdict = self._asha.on_trial_result(None, trial, result)
+        # After the last epoch there is no training left to save.
+        return verdict == TrialScheduler.STOP and not report.last
+
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
+        event = result.get("event")
+        prune = isinstance(event, EpochEnded) and self.should_prune(event)
+        return TrialScheduler.STOP if prune else TrialScheduler.CONTINUE

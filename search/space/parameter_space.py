@@ -1,0 +1,239 @@
+"""All the parameters of a space together: making configurations, listing and counting them."""
+
+import math
+import random
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
+from itertools import islice
+from typing import Any
+
+from models.architectures import find_architecture
+from models.settings import IN_IDENTITY_RULES, NEEDS, Parameters, identity
+from search.space.dimensions import (
+    NAMES,
+    By,
+    Choice,
+    Dimension,
+    Leaf,
+    Range,
+    SameAs,
+    When,
+    default_dimension,
+    read_dimension,
+)
+from search.space.document import BadValueError
+from search.space.values import Value, read_mapping, read_value
+
+Chooser = Callable[[str, Leaf], Value]
+"""Picks a leaf's value. The label is the parameter's name, with `/branch` inside a `by`."""
+
+_MOST_POINTS_TO_COUNT = 50_000
+_DRAWS_TO_MATCH = 200
+
+
+@dataclass(frozen=True)
+class Point:
+    """One configuration, and the choices that lead to it."""
+
+    parameters: dict[str, Value]
+    """Every parameter that has an effect."""
+    choices: dict[str, Value]
+
+    @property
+    def identity(self) -> str:
+        return identity(self.parameters)
+
+
+class ParameterSpace:
+    def __init__(self, raw: Any) -> None:
+        given = read_mapping(raw, NAMES, ("parameters",))
+        self._dimensions = {
+            name: read_dimension(name, given[name], ("parameters", name))
+            if name in given
+            else default_dimension(name)
+            for name in NAMES
+        }
+        self._references = {name: set(self._referred_to(name)) for name in NAMES}
+        self._check_for_cycles()
+        for name in NAMES:
+            self._check_references(name)
+
+    def to_plain(self) -> dict[str, Any]:
+        return {name: dimension.to_plain() for name, dimension in self._dimensions.items()}
+
+    def point(self, choose: Chooser) -> Point:
+        """The configuration that `choose` leads to. It is asked only about choices that matter."""
+        known: dict[str, Value] = {}
+        choices: dict[str, Value] = {}
+
+        def value_of(name: str) -> Value:
+            if name not in known:
+                known[name] = settle(name, self._dimensions[name], name)
+            return known[name]
+
+        def settle(name: str, dimension: Dimension, label: str) -> Value:
+            match dimension:
+                case SameAs(other):
+                    return value_of(other)
+                case By(other, branches):
+                    return settle(name, branches[value_of(other)], f"{label}/{value_of(other)}")
+                case When(conditions, then):
+                    holds = all(value_of(other) in allowed for other, allowed in conditions.items())
+                    return settle(name, then if holds else default_dimension(name), label)
+                case Choice([only]):
+                    return only
+            choices[label] = choose(label, dimension)
+            return choices[label]
+
+        unused = find_architecture(str(value_of("architecture"))).unused_parameters
+        parameters = {
+            name: value_of(name)
+            for name in NAMES
+            if name not in unused
+            and (name not in NEEDS or value_of(NEEDS[name][0]) == NEEDS[name][1])
+        }
+        return Point(parameters, choices)
+
+    def draw(self, rng: random.Random) -> Point:
+        return self.point(lambda _, leaf: leaf.draw(rng))
+
+    def draw_matching(self, wanted: Mapping[str, Value], rng: random.Random) -> Point | None:
+        """A point with the `wanted` values and the rest at random, if the space has one."""
+
+        def choose(label: str, leaf: Leaf) -> Value:
+            name = label.partition("/")[0]
+            asked = (v for n, v in wanted.items() if n == name or self._follows(n, name))
+            return next((value for value in asked if value in leaf), leaf.draw(rng))
+
+        best, most_in_effect = None, -1
+        for _ in range(_DRAWS_TO_MATCH):
+            point = self.point(choose)
+            in_effect = [name for name in wanted if name in point.parameters]
+            matches = all(point.parameters[name] == wanted[name] for name in in_effect)
+            if matches and len(in_effect) > most_in_effect:
+                best, most_in_effect = point, len(in_effect)
+            if most_in_effect == len(wanted):
+                break
+        return best
+
+    def grid(self, held: frozenset[str] = frozenset()) -> Iterator[Point]:
+        """Every combination of choices. An endless range, or a `held` label, stays at its first."""
+        odometer: list[int] = []
+        sizes: list[float] = []
+
+        def choose(label: str, leaf: Leaf) -> Value:
+            if len(sizes) == len(odometer):
+                odometer.append(0)
+            index = odometer[len(sizes)]
+            sizes.append(1 if label in held or _size(leaf) == math.inf else _size(leaf))
+            return leaf.values[index] if isinstance(leaf, Choice) else leaf.nth(index)
+
+        while True:
+            sizes.clear()
+            yield self.point(choose)
+            while odometer and odometer[-1] + 1 == sizes[len(odometer) - 1]:
+                odometer.pop()
+            if not odometer:
+                return
+            odometer[-1] += 1
+
+    def count(self) -> float:
+        """The number of distinct trainings: infinite for an endless range, or past counting."""
+        tangled = IN_IDENTITY_RULES.union({"architecture"}, *self._references.values())
+        # A parameter that nothing else bears on just multiplies the count, and need not be walked.
+        free = {
+            name: _size(dimension)
+            for name, dimension in self._dimensions.items()
+            if isinstance(dimension, Leaf) and name not in tangled and self.always_has_effect(name)
+        }
+        endless = {name for name in NAMES if math.inf in map(_size, self.leaves(name))}
+        points = list(islice(self.grid(frozenset(free)), _MOST_POINTS_TO_COUNT + 1))
+        chosen = {label.partition("/")[0] for point in points for label in point.choices}
+        if len(points) > _MOST_POINTS_TO_COUNT or endless & chosen:
+            return math.inf
+        return len({point.identity for point in points}) * math.prod(free.values())
+
+    def leaves(self, name: str) -> list[Leaf]:
+        """Every choice and range from which the parameter can get its value."""
+        found: list[Leaf] = []
+        for part in self._parts(name):
+            if isinstance(part, SameAs):
+                found += self.leaves(part.other)
+            elif isinstance(part, Leaf):
+                found.append(part)
+        return found
+
+    def landmarks(self, name: str) -> list[Value]:
+        """The parameter's listed values, and the ends of its ranges."""
+        values = (
+            leaf.values if isinstance(leaf, Choice) else (leaf.low, leaf.high)
+            for leaf in self.leaves(name)
+        )
+        return list(dict.fromkeys(value for some in values for value in some))
+
+    def varying(self) -> list[str]:
+        """The parameters in which trials can differ."""
+        return [name for name in NAMES if len(self.landmarks(name)) > 1 and any(self._effect(name))]
+
+    def always_has_effect(self, name: str) -> bool:
+        return all(self._effect(name))
+
+    def _effect(self, name: str) -> list[bool]:
+        """Whether the parameter matters, under each value of those that decide it."""
+        other, needed = NEEDS.get(name, (None, None))
+        return [
+            name not in find_architecture(str(architecture)).unused_parameters and value == needed
+            for architecture in self.landmarks("architecture")
+            for value in (self.landmarks(other) if other else [None])
+        ]
+
+    def _follows(self, name: str, leader: str) -> bool:
+        others = (part.other for part in self._parts(name) if isinstance(part, SameAs))
+        return any(other == leader or self._follows(other, leader) for other in others)
+
+    def _parts(self, name: str) -> Iterator[Dimension]:
+        """The parameter's entry and all that is nested in it."""
+        waiting = [self._dimensions[name]]
+        while waiting:
+            yield (part := waiting.pop())
+            if isinstance(part, By):
+                waiting += reversed(part.branches.values())
+            elif isinstance(part, When):
+                waiting += [default_dimension(name), part.then]
+
+    def _referred_to(self, name: str) -> Iterator[str]:
+        for part in self._parts(name):
+            if isinstance(part, SameAs | By):
+                yield part.other
+            elif isinstance(part, When):
+                yield from part.conditions
+
+    def _check_for_cycles(self) -> None:
+        try:
+            TopologicalSorter(self._references).prepare()
+        except CycleError as error:
+            cycle = error.args[1][::-1]
+            raise BadValueError(
+                ("parameters", cycle[0]),
+                f"these follow each other in a cycle: {' -> '.join(cycle)}. "
+                "Give one of them values of its own, in place of same_as, by or when.",
+            ) from error
+
+    def _check_references(self, name: str) -> None:
+        key = ("parameters", name)
+        for part in self._parts(name):
+            if isinstance(part, SameAs):
+                for value in self.landmarks(part.other):
+                    if type(read_value(Parameters, name, value, key)) is not type(value):
+                        raise BadValueError(key, f"{part.other} is another kind of number.")
+            elif isinstance(part, By):
+                if any(isinstance(leaf, Range) for leaf in self.leaves(part.other)):
+                    raise BadValueError(key, f"`by` needs {part.other} to be a list, not a range.")
+                for value in self.landmarks(part.other):
+                    if value not in part.branches:
+                        raise BadValueError(key, f"add an entry for {part.other} = {value}.")
+
+
+def _size(leaf: Leaf) -> float:
+    return len(leaf.values) if isinstance(leaf, Choice) else leaf.size

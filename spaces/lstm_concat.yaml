@@ -1,0 +1,27 @@
+# Lister, Nishimoto and Shah 2022, "architecture 2": an LSTM that sees the image at every step.
+# The grid has 288 trainings.
+data: coco2014
+objective: sentence_bleu4_only   # the paper's "BLEU-4", which is not corpus BLEU
+trials: 40
+parameters:
+  architecture: par_inject
+  cell: lstm
+  layers: 2
+  hidden_size: [512, 1024]
+  embedding_size: [150, 300]
+  image_embedding_size: [150, 300]
+  optimizer: [adam, sgd]
+  learning_rate: [5e-4, 1e-3]
+  momentum: 0.9                  # the paper gives none; this is the usual value
+  weight_decay: [0, 1e-4, 4e-4]  # 1e-4 is not in the paper's set, but is in its table 3
+  lr_scheduler: [none, step, cosine]
+  image_dropout: 0
+  max_epochs: {by: optimizer, adam: 10, sgd: 25}
+  batch_size: 64
+  min_token_count: 2
+  patience: 5
+  feature_norm: none
+  init: default
+decoding:
+  temperature: [0, 0.5, 0.1, 0.05, 0.01, 0.005, 0.001, 5e-4, 1e-4, 5e-5, 1e-5]
+  max_length: 20
