@@ -17,7 +17,7 @@ class AshaPruner(FIFOScheduler):
     """
 
     def __init__(self, space: Space) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._objective = space.plan.objective
         self._asha: Any = None
         longest = max(int(epochs) for epochs in space.parameters.landmarks("max_epochs"))

@@ -88,11 +88,13 @@ class Sampler:
 
 def _new_study(space: Space, seed: int) -> optuna.Study:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    direction = "minimize" if space.plan.objective == "loss" else "maximize"
     # Drawing without repeats until none is left walks a grid in shuffled order. Optuna's own
     # GridSampler knows no conditional parameters, and its BruteForceSampler no ask and tell.
     sampler = TPESampler if space.plan.sampler == "tpe" else RandomSampler
-    return optuna.create_study(direction=direction, sampler=sampler(seed=seed))
+    return optuna.create_study(
+        direction="minimize" if space.plan.objective == "loss" else "maximize",
+        sampler=sampler(seed=seed),
+    )
 
 
 def _suggest(trial: optuna.Trial, label: str, leaf: Leaf) -> Value:

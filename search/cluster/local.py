@@ -16,6 +16,7 @@ import search
 _OBJECT_STORE_BYTES = 100 * 2**20
 # Ray puts sockets in its folder, and a socket's whole path may have about 100 characters.
 _LONGEST_TEMP_PATH = 20
+_TOKEN = secrets.token_hex(32)  # Ray reads it once in a process, however often it starts.
 
 
 @contextmanager
@@ -29,7 +30,7 @@ def local_ray(cores: int, cards: int) -> Iterator[Path]:
         RAY_USAGE_STATS_ENABLED="0",
         # A token of its own keeps the machine's other users out, and ~/.ray untouched.
         RAY_AUTH_MODE="token",
-        RAY_AUTH_TOKEN=secrets.token_hex(32),
+        RAY_AUTH_TOKEN=_TOKEN,
         # Hide the GPUs from a trial that was given none.
         RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO="1",
         PYTHONPATH=_path_for_workers(),

@@ -63,7 +63,8 @@ def _is_number(text: str) -> bool:
 @cache
 def _adapter(owner: type[BaseModel], field: str) -> TypeAdapter[Any]:
     info = owner.model_fields[field]
-    return TypeAdapter(Annotated[info.annotation, *info.metadata, None])
+    constrained: Any = Annotated[info.annotation, *info.metadata, None]
+    return TypeAdapter(constrained)
 
 
 def _explain(owner: type[BaseModel], field: str, raw: Value, error: ValidationError) -> str:

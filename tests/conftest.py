@@ -1,0 +1,68 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+from data.catalog import open_data
+from search.cli import main
+from tests.helpers import Finished
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+REAL_PATH = os.environ["PATH"]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_environment(tmp_path_factory):
+    """A cache of the tests' own, no GPU, and no Java unless a test asks for it."""
+    programs = tmp_path_factory.mktemp("bin")
+    for name in ("bash", "sh", "cat", "sleep", "uname", "git"):
+        if found := shutil.which(name):
+            (programs / name).symlink_to(found)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CAPTUNE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("CUDA_VISIBLE_DEVICES", "")
+        patch.setenv("PATH", str(programs))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _one_thread():
+    torch.set_num_threads(1)
+
+
+@pytest.fixture
+def java(monkeypatch):
+    if not shutil.which("java", path=REAL_PATH):
+        pytest.skip("needs Java")
+    monkeypatch.setenv("PATH", REAL_PATH)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("CAPTUNE_TEST_DATA"):
+        pytest.skip("needs real data: set CAPTUNE_TEST_DATA")
+    return Path(os.environ["CAPTUNE_TEST_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def demo_store():
+    return open_data("demo")
+
+
+@pytest.fixture
+def captune(capsys):
+    """Run a command in this process. A search needs a process of its own: see `Command`."""
+
+    def run(*arguments):
+        try:
+            status = main([str(argument) for argument in arguments])
+        except SystemExit as leaving:
+            status = leaving.code
+        return Finished(status, *capsys.readouterr())
+
+    return run

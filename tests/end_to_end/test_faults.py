@@ -1,0 +1,139 @@
+"""Searches that are cut short, and trials that go wrong. Real Ray, real processes, real signals."""
+
+import os
+import re
+import shutil
+import signal
+
+import psutil
+
+from models.settings import Parameters
+from models.training import Training
+from tests.helpers import (
+    ROOT,
+    read_events,
+    read_json,
+    read_trials,
+    run_search,
+    start_search,
+    write_space,
+)
+
+LONG_TRIAL = """
+parameters: {hidden_size: 16, output_dropout: 0.1, lr_scheduler: cosine, max_epochs: 30, patience: none}
+"""
+
+
+def test_no_work_is_lost_to_signals_a_dead_worker_or_a_torn_journal(tmp_path, demo_store):
+    arguments = (
+        write_space(tmp_path, LONG_TRIAL),
+        "--out",
+        run := tmp_path / "run",
+        "--cpus-per-trial",
+        1,
+    )
+
+    def epochs():
+        return read_events(run, "epoch_ended")
+
+    def wait_for_more(command):
+        so_far = len(epochs())
+        command.wait_until(lambda: len(epochs()) >= so_far + 2)
+
+    for number, status in ((signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)):
+        with start_search(*arguments, cwd=tmp_path) as command:
+            wait_for_more(command)
+            children = command.children
+            # A terminal sends Ctrl-C to the whole group of processes.
+            (os.killpg if number == signal.SIGINT else os.kill)(command.process.pid, number)
+            result = command.finish()
+            _, alive = psutil.wait_procs(children, timeout=60)
+            assert all(process.status() == psutil.STATUS_ZOMBIE for process in alive)
+        assert result.status == status, result.err
+        assert "Traceback" not in result.err
+        assert read_trials(run)[0]["state"] == "unfinished"
+    with (run / "journal.jsonl").open("a") as journal:
+        journal.write('{"event": "epoch_en')
+    with start_search(*arguments, cwd=tmp_path) as command:
+        wait_for_more(command)
+        os.kill(epochs()[-1]["worker"], signal.SIGKILL)
+        assert "lost its worker" in command.finish().succeeded().err
+
+    undisturbed = Training(
+        demo_store, Parameters(**read_json(run / "summary.json")["best"]["parameters"])
+    )
+    expected = [undisturbed.run_epoch().val_loss for _ in range(30)]
+    assert [epoch["result"]["val_loss"] for epoch in epochs()] == expected
+
+
+def test_a_run_cut_short_by_its_budget_exports_its_best_model_so_far(tmp_path):
+    space = write_space(tmp_path, LONG_TRIAL + "decoding: {beam_width: [1, 2]}")
+    flags = ("--set", "parameters.max_epochs=100000", "--time-budget", "45s", "--out", "run")
+    result = run_search(space, *flags, cwd=tmp_path).succeeded()
+    summary = read_json(tmp_path / "run" / "summary.json")
+    assert summary["cut_short"]
+    assert summary["best"]["state"] == read_trials(tmp_path / "run")[0]["state"] == "unfinished"
+    assert summary["best"]["test"]["cider"]["mean"] > 0
+    assert (tmp_path / "run" / "model" / "weights.safetensors").exists()
+    assert "No trial is complete" in result.out
+
+
+def test_a_budget_too_short_for_one_epoch_is_a_failure(tmp_path):
+    result = run_search(write_space(tmp_path, LONG_TRIAL), "--time-budget", "1s", cwd=tmp_path)
+    assert result.status == 1
+    assert "--time-budget" in result.err.splitlines()[-1]
+
+
+OWN_ARCHITECTURES = """
+class Broken(Gated):
+    def start(self, image):
+        return 1 / 0
+
+class Huge(Gated):
+    def start(self, image):
+        return image.new_zeros(2**60)
+"""
+
+
+def write_own_architectures(folder):
+    """The example in CONTRIBUTING.md, and two faulty ones."""
+    [example] = re.findall(
+        r"```python\n(.*?)```", (ROOT / "CONTRIBUTING.md").read_text(), re.DOTALL
+    )
+    (folder / "own.py").write_text(example + OWN_ARCHITECTURES)
+
+
+def test_failed_trials_are_recorded_and_a_used_up_grid_ends_the_run(tmp_path):
+    write_own_architectures(tmp_path)
+    space = write_space(
+        tmp_path,
+        "parameters: {architecture: ['own:Gated', 'own:Broken', 'own:Huge'], hidden_size: 16, "
+        "optimizer: sgd, learning_rate: [0.5, 1e12], max_epochs: 2}",
+    )
+    result = run_search(space, "--out", run := tmp_path / "run", cwd=tmp_path).succeeded()
+    assert "grid is used up" in result.err
+    assert sorted(row["state"] for row in read_trials(run)) == ["complete"] + ["failed"] * 5
+    reasons = " ".join(end["reason"] for end in read_events(run, "trial_ended"))
+    for cause in ("diverged", "ZeroDivisionError: division by zero (own.py", "Out of memory"):
+        assert cause in reasons
+    assert read_json(run / "summary.json")["best"]["parameters"]["architecture"] == "own:Gated"
+
+
+def test_when_every_trial_fails_the_search_stops_early_with_the_cause(tmp_path):
+    write_own_architectures(tmp_path)
+    text = "parameters: {architecture: 'own:Broken', hidden_size: {low: 1, high: 99}}"
+    result = run_search(write_space(tmp_path, text), "--out", "run", "--trials", 90, cwd=tmp_path)
+    assert result.status == 1
+    assert "ZeroDivisionError" in result.err.split("error: ")[-1]
+    assert len(read_trials(tmp_path / "run")) < 90
+
+
+def test_a_checkpoint_that_cannot_be_written_stops_the_run_but_fails_no_trial(tmp_path):
+    run = tmp_path / "run"
+    with start_search(write_space(tmp_path, LONG_TRIAL), "--out", run, cwd=tmp_path) as command:
+        command.wait_until(lambda: read_events(run, "trial_started"))
+        shutil.rmtree(run / "checkpoints")
+        result = command.finish()
+    assert result.status == 1
+    assert "cannot be written" in result.err
+    assert read_trials(run)[0]["state"] == "unfinished"

@@ -1,0 +1,136 @@
+import csv
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from data.sources.caption_set import CaptionedImage
+from data.store import Encoder
+from data.store_writer import write_store
+from models.settings import Parameters
+from search.space import load_space
+
+ROOT = Path(__file__).parent.parent
+PATIENCE_SECONDS = 240
+
+
+@dataclass
+class Finished:
+    status: int
+    out: str
+    err: str
+
+    def succeeded(self):
+        assert self.status == 0, self.err
+        return self
+
+    def refused(self, *words):
+        assert self.status == 2, self.err
+        assert "Traceback" not in self.err
+        for word in words:
+            assert str(word) in self.err
+
+
+class Command:
+    """A Python process of its own, which may reach nothing but loopback."""
+
+    def __init__(self, *arguments, cwd, **environment):
+        self._logs = tempfile.TemporaryDirectory(prefix="t", dir="/tmp")
+        self._out, self._err, self._outside = (Path(self._logs.name) / n for n in "oer")
+        environment = os.environ | {"TMPDIR": self._logs.name} | environment
+        paths = [str(ROOT / "tests" / "guard"), environment.get("PYTHONPATH", "")]
+        environment |= {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
+        with self._out.open("w") as out, self._err.open("w") as err:
+            self.process = subprocess.Popen(
+                [sys.executable, *map(str, arguments)],
+                cwd=cwd,
+                env=environment | {"OUTSIDE_REQUESTS": str(self._outside)},
+                stdin=subprocess.DEVNULL,
+                stdout=out,
+                stderr=err,
+                start_new_session=True,
+            )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        with suppress(ProcessLookupError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
+        self._logs.cleanup()
+
+    @property
+    def children(self):
+        return psutil.Process(self.process.pid).children(recursive=True)
+
+    def wait_until(self, condition):
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while not condition():
+            assert self.process.poll() is None, self._err.read_text()
+            assert time.monotonic() < deadline, self._err.read_text()
+            time.sleep(0.05)
+
+    def finish(self):
+        status = self.process.wait(PATIENCE_SECONDS)
+        assert not self._outside.exists(), self._outside.read_text()
+        return Finished(status, self._out.read_text(), self._err.read_text())
+
+
+def start_search(*arguments, cwd, **environment):
+    return Command("-m", "search.run", *arguments, cwd=cwd, **environment)
+
+
+def run_search(*arguments, cwd, **environment):
+    with start_search(*arguments, cwd=cwd, **environment) as command:
+        return command.finish()
+
+
+def read_json(path):
+    return json.loads(path.read_text())
+
+
+def read_trials(run):
+    return list(csv.DictReader((run / "trials.csv").read_text().splitlines()))
+
+
+def read_events(run, kind):
+    journal = run / "journal.jsonl"
+    lines = journal.read_text().split("\n")[:-1] if journal.exists() else []
+    return [event for event in map(json.loads, lines) if event["event"] == kind]
+
+
+def write_space(folder, text):
+    path = folder / "space.yaml"
+    path.write_text(text)
+    return path
+
+
+def space_from(folder, text, *overrides):
+    return load_space(write_space(folder, text), overrides)
+
+
+def small(**changes):
+    """Parameters that train in a blink. The sizes differ, so that none can stand in for another."""
+    sizes = {"hidden_size": 24, "embedding_size": 16, "image_embedding_size": 20}
+    return Parameters(**sizes | {"learning_rate": 0.01, "batch_size": 200} | changes)
+
+
+def make_store(path, **captions_by_split):
+    """A store with random features, from a list of each image's captions for each split."""
+    images = [
+        CaptionedImage(f"{split}{number}.jpg", captions, split)
+        for split, entries in captions_by_split.items()
+        for number, captions in enumerate(entries)
+    ]
+    features = np.random.default_rng(0).normal(size=(len(images), 8)).astype(np.float32)
+    return write_store(path, images, features, Encoder(name=None, feature_size=8), source="test")

@@ -1,0 +1,167 @@
+import math
+from functools import cache
+
+import pytest
+import torch
+
+import captune
+from data.catalog import open_data
+from data.errors import InputError
+from data.tokens import detokenize
+from models.checkpoint import restore_checkpoint, save_checkpoint
+from models.export import export_model
+from models.optimization import learning_rate
+from models.settings import Decoding, Parameters, identity
+from models.training import DivergedError, Training, kept_epoch
+from tests.helpers import make_store, small
+
+
+def train(store, parameters, seed=0):
+    training = Training(store, parameters, seed=seed, objective="loss")
+    while not training.finished:
+        training.run_epoch()
+    return training
+
+
+@cache
+def losses(seed=0, **changes):
+    training = train(open_data("demo"), small(**{"max_epochs": 2} | changes), seed)
+    return [(epoch.train_loss, epoch.val_loss) for epoch in training.history]
+
+
+# For each parameter: the other settings that it needs, and a value unlike the usual one.
+CHANGES = [
+    ({}, "architecture", "par_inject"),
+    ({}, "cell", "gru"),
+    ({}, "layers", 2),
+    ({}, "hidden_size", 25),
+    ({}, "embedding_size", 17),
+    ({}, "image_embedding_size", 21),
+    ({}, "optimizer", "sgd"),
+    ({"weight_decay": 0.1}, "optimizer", "adamw"),
+    ({}, "learning_rate", 0.02),
+    ({"optimizer": "sgd"}, "momentum", 0),
+    ({}, "weight_decay", 0.1),
+    ({"optimizer": "sgd"}, "weight_decay", 0.1),
+    ({}, "lr_scheduler", "cosine"),
+    ({"lr_scheduler": "step"}, "step_epochs", 1),
+    ({"lr_scheduler": "step", "step_epochs": 1}, "step_factor", 0.5),
+    ({}, "image_dropout", 0.3),
+    ({}, "embedding_dropout", 0.3),
+    ({}, "output_dropout", 0.3),
+    ({}, "feature_norm", "none"),
+    ({}, "init", "default"),
+    ({}, "batch_size", 300),
+    ({}, "min_token_count", 401),
+    ({}, "max_epochs", 1),
+]
+
+
+@pytest.mark.parametrize(("context", "name", "value"), CHANGES)
+def test_each_parameter_has_an_effect(context, name, value):
+    assert losses(**context, **{name: value}) != losses(**context)
+
+
+def test_no_parameter_is_left_out_of_that_test():
+    assert {name for _, name, _ in CHANGES} | {"patience"} == set(Parameters.model_fields)
+
+
+@pytest.mark.parametrize(
+    "twin", [{"optimizer": "adamw"}, {"lr_scheduler": "step"}, {"patience": 1}]
+)
+def test_configurations_with_one_identity_do_train_alike(twin):
+    base = small(max_epochs=2).model_dump(exclude={"momentum", "step_factor", "step_epochs"})
+    steps = {"step_factor": 0.1, "step_epochs": 3} if "lr_scheduler" in twin else {}
+    assert identity(base | twin | steps) == identity(base)
+    assert losses(**twin) == losses()
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("architecture", ["merge", "par_inject"])
+def test_the_seed_decides_the_result(demo_store, architecture, threads):
+    torch.set_num_threads(threads)
+    parameters = small(architecture=architecture, image_dropout=0.2, max_epochs=1)
+    first, again, other = (train(demo_store, parameters, seed).kept_weights for seed in (1, 1, 2))
+    torch.testing.assert_close(first, again, rtol=0, atol=0)
+    assert not torch.equal(first["projection.weight"], other["projection.weight"])
+
+
+def test_schedules():
+    step = Parameters(learning_rate=1, lr_scheduler="step")
+    assert [learning_rate(step, at) for at in (0, 2.9, 3, 6)] == pytest.approx([1, 1, 0.1, 0.01])
+    cosine = Parameters(learning_rate=1, lr_scheduler="cosine", max_epochs=4)
+    assert [learning_rate(cosine, at) for at in (0, 2, 4)] == pytest.approx([1, 0.5, 0])
+
+
+@pytest.fixture
+def overfitting_store(tmp_path):
+    """Validation has training's words in another order, so its loss falls and then rises."""
+    held_out = [["a dog runs fast"], ["a fast dog runs"]]
+    train = [["a dog runs fast", "rare words lie here"]] + [["a dog runs fast"]] * 20
+    return make_store(tmp_path / "s", train=train, val=held_out, test=held_out)
+
+
+@pytest.mark.parametrize("patience", [1, 3, "none"])
+def test_early_stopping_keeps_the_best_epoch(overfitting_store, patience):
+    parameters = small(patience=patience, max_epochs=25, min_token_count=1, batch_size=8)
+    training = train(overfitting_store, parameters)
+    best = kept_epoch(training.history)
+    assert 1 < best.epoch < 20
+    assert len(training.history) == (25 if patience == "none" else best.epoch + patience)
+    training.return_to_kept_epoch()
+    assert training.validation.loss() == best.val_loss < training.history[-1].val_loss
+
+
+def test_the_loss_is_per_real_word_with_the_end_token(demo_store):
+    training = Training(demo_store, small())
+    for parameter in training.network.softmax.parameters():
+        parameter.data.zero_()
+    assert training.validation.loss() == pytest.approx(math.log(len(training.vocabulary)))
+
+
+def test_a_trained_model_is_worse_on_shuffled_images(demo_store):
+    training = train(demo_store, small(max_epochs=3, batch_size=50))
+    captions = training.validation.caption(Decoding())
+    own, shuffled = (
+        training.validation.score(order, ["cider"]).corpus["cider"]
+        for order in (captions, captions[1:] + captions[:1])
+    )
+    assert own > 3 * shuffled
+
+
+def test_divergence_is_an_error_that_names_the_remedy(demo_store):
+    with pytest.raises(DivergedError, match="lower learning_rate"):
+        train(demo_store, small(optimizer="sgd", learning_rate=1e12))
+
+
+@pytest.mark.parametrize(
+    "optimizer", [{}, {"optimizer": "sgd"}, {"optimizer": "sgd", "momentum": 0}]
+)
+def test_a_restored_training_goes_on_exactly_as_before(overfitting_store, tmp_path, optimizer):
+    parameters = small(
+        **optimizer, min_token_count=1, batch_size=8, max_epochs=16, patience="none",
+        output_dropout=0.1, lr_scheduler="cosine",
+    )  # fmt: skip
+    whole = train(overfitting_store, parameters)
+    pieces = Training(overfitting_store, parameters, objective="loss")
+    while not pieces.finished:
+        pieces.run_epoch()
+        save_checkpoint(pieces, tmp_path / "checkpoint")
+        pieces = Training(overfitting_store, parameters, objective="loss")
+        restore_checkpoint(pieces, tmp_path / "checkpoint")
+    assert [e.val_loss for e in pieces.history] == [e.val_loss for e in whole.history]
+    torch.testing.assert_close(pieces.kept_weights, whole.kept_weights, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("how", [Decoding(beam_width=2), Decoding(temperature=1)], ids=str)
+def test_an_exported_model_writes_the_same_captions(demo_store, tmp_path, how):
+    training = train(demo_store, small(max_epochs=1, layers=2), seed=3)
+    export_model(training, how, tmp_path / "model")
+    model = captune.load_model(tmp_path / "model")
+    expected = [detokenize(caption) for caption in training.validation.caption(how)]
+    assert model.caption_features(demo_store.features[demo_store.rows("val")]) == expected
+    with pytest.raises(InputError, match="needs 100 finite numbers"):
+        model.caption_features([[1.0, 2.0]])
+    (tmp_path / "model" / "weights.safetensors").write_bytes(b"cut")
+    with pytest.raises(InputError, match="damaged"):
+        captune.load_model(tmp_path / "model")

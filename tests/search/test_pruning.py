@@ -1,0 +1,39 @@
+from search.pruning import AshaPruner
+from tests.helpers import space_from
+from tests.search.events import epoch
+
+
+def pruner(tmp_path, *overrides):
+    return AshaPruner(space_from(tmp_path, "parameters: {max_epochs: 4}", *overrides))
+
+
+def test_the_worse_half_is_stopped_at_a_rung_and_not_between_rungs(tmp_path):
+    asha = pruner(tmp_path)
+    assert not any(asha.should_prune(epoch(1, number, 0.5)) for number in (1, 2, 3))
+    assert asha.should_prune(epoch(2, 1, 0.1))
+    assert not any(
+        asha.should_prune(epoch(3, n, s)) for n, s in enumerate([0.6, 0.6, 0.0], start=1)
+    )
+
+
+def test_a_trial_that_has_finished_training_is_never_stopped(tmp_path):
+    asha = pruner(tmp_path)
+    assert not any(asha.should_prune(epoch(1, n, 0.5, last=n == 4)) for n in (1, 2, 3, 4))
+    assert not asha.should_prune(epoch(2, 1, 0.1, last=True))
+
+
+def test_a_lower_loss_is_better(tmp_path):
+    asha = pruner(tmp_path, "objective=loss")
+    assert [asha.should_prune(epoch(n, 1, loss)) for n, loss in enumerate([3, 2, 4])] == [0, 0, 1]
+
+
+def test_an_epoch_reported_twice_is_judged_once(tmp_path):
+    asha = pruner(tmp_path)
+    reports = [epoch(1, 1, 0.1), epoch(2, 1, 0.9), epoch(1, 1, 0.1)]
+    assert not any(map(asha.should_prune, reports))
+
+
+def test_nothing_is_stopped_before_min_epochs_or_without_asha(tmp_path):
+    for override in ("asha.min_epochs=2", "asha.min_epochs=9", "asha=none"):
+        asha = pruner(tmp_path, override)
+        assert not any(asha.should_prune(epoch(n, 1, 1 / n)) for n in (1, 2, 3))
