@@ -1,26 +1,71 @@
-"""Data sets by name, and the cache in which their stores are kept."""
+"""Data sets by name: where they are published, and their stores in the cache."""
 
-import fcntl
-import os
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from data.cache import cache_folder, taking_turns
 from data.demo import write_demo_store
+from data.download import Download, fetch
 from data.errors import InputError
+from data.prepare import Request, prepare
 from data.store import Store, is_store
+from data.store_writer import check_destination
 
 DEMO = "demo"
-PUBLIC_SETS = ("flickr8k", "coco2014")
+
+
+@dataclass(frozen=True)
+class PublicSet:
+    captions: Download
+    photos: tuple[Download, ...]
+    size: str
+    vocabulary_size: int
+    """Roughly, at a threshold of 2, for sizing models before the set is here."""
+    caption_file: str | None = None
+
+
+_FLICKR8K = "https://github.com/jbrownlee/Datasets/releases/download/Flickr8k"
+_COCO = "http://images.cocodataset.org/zips"
+PUBLIC_SETS = {
+    "flickr8k": PublicSet(
+        Download(f"{_FLICKR8K}/Flickr8k_text.zip", "md5", "bf6c1abcb8e4a833b7f922104de18627"),
+        (Download(f"{_FLICKR8K}/Flickr8k_Dataset.zip", "md5", "f18a1e2920de5bd84dae7cf08ec78978"),),
+        size="about 1 GB",
+        vocabulary_size=4_500,
+    ),
+    "coco2014": PublicSet(
+        Download(
+            "https://cs.stanford.edu/people/karpathy/deepimagesent/caption_datasets.zip",
+            "sha256",
+            "4cfd70132527b80933105e5829dc9034eaab9573482e2e680abbab6130244817",
+        ),
+        (
+            Download(
+                f"{_COCO}/train2014.zip",
+                "sha256",
+                "ede4087e640bddba550e090eae701092534b554b42b05ac33f0300b984b31775",
+            ),
+            Download(
+                f"{_COCO}/val2014.zip",
+                "sha256",
+                "fe9be816052049c34717e077d9e34aa60814a55679f804cd043e3cbee3b9fde0",
+            ),
+        ),
+        size="about 20 GB",
+        vocabulary_size=15_000,
+        caption_file="dataset_coco.json",
+    ),
+}
 
 
 def cache_path(name: str) -> Path:
     """Where the store of a named data set lives."""
-    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "captune"
-    return Path(os.environ.get("CAPTUNE_CACHE") or default) / "stores" / name
+    return cache_folder() / "stores" / name
 
 
 def is_name(data: str) -> bool:
     """Whether `data` names a data set. A store of that name in the current folder comes first."""
-    return data in (DEMO, *PUBLIC_SETS) and not is_store(Path(data))
+    return data in (DEMO, *PUBLIC_SETS, "flickr30k") and not is_store(Path(data))
 
 
 def is_unprepared(data: str) -> bool:
@@ -28,29 +73,34 @@ def is_unprepared(data: str) -> bool:
 
 
 def open_data(data: str) -> Store:
-    """Open a store by its path or by a data set's name."""
+    """Open a store by its path, or by a data set's name, which downloads what is needed."""
     if not is_name(data):
         return Store(Path(data).expanduser())
-    if is_unprepared(data):
+    path = cache_path(data)
+    if not is_store(path):
+        with taking_turns(f"{data}-store"):
+            if not is_store(path):
+                return prepare_named(data, Request(Path(data), path))
+    return Store(path)
+
+
+def prepare_named(name: str, request: Request) -> Store:
+    """Carry out `request` with a named data set as its source."""
+    if name == DEMO:
+        return write_demo_store(request.out)
+    if name not in PUBLIC_SETS:
         raise InputError(
-            f"The data set {data} is not in the cache. Prepare it with "
-            f"`captune prepare CAPTIONS --features FILE.npz --out {cache_path(data)}`."
+            "Flickr30k's photos come through a request form, so captune cannot download them: "
+            "https://forms.illinois.edu/sec/229675. With the files at hand, run "
+            "`captune prepare dataset_flickr30k.json --images flickr30k-images --out STORE`."
         )
-    return _demo_store() if data == DEMO else Store(cache_path(data))
-
-
-def _demo_store() -> Store:
-    path = cache_path(DEMO)
-    if is_store(path):
-        return Store(path)
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        # Two commands may start at once; the second waits, and finds the first one's store.
-        with (path.parent / ".demo.lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            return Store(path) if is_store(path) else write_demo_store(path)
-    except OSError as error:
-        raise InputError(
-            f"The demo set cannot be written to {path}: {error.strerror}. "
-            "Set CAPTUNE_CACHE to a folder that you can write to."
-        ) from error
+    check_destination(request.out)
+    public, folder = PUBLIC_SETS[name], cache_folder() / "downloads" / name
+    needs_photos = request.images is None and request.features is None
+    with taking_turns(f"{name}-download"):
+        captions = fetch(public.captions, folder)  # First, since it is small and may be offline.
+        for download in public.photos if needs_photos else ():
+            fetch(download, folder)
+    options = replace(request.options, match=public.caption_file)
+    images = folder if needs_photos else request.images
+    return prepare(replace(request, source=captions, images=images, options=options))

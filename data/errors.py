@@ -25,10 +25,14 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def nearest(mistake: object, known: Collection[str]) -> str | None:
+    return next(iter(difflib.get_close_matches(str(mistake).lower(), known, n=1)), None)
+
+
 def suggest(mistake: object, known: Collection[str]) -> str:
     """A sentence that offers the nearest known word, or all of them when none is near."""
-    nearest = difflib.get_close_matches(str(mistake).lower(), known, n=1)
-    return f"Did you mean '{nearest[0]}'?" if nearest else f"Use one of: {', '.join(known)}."
+    close = nearest(mistake, known)
+    return f"Did you mean '{close}'?" if close else f"Use one of: {', '.join(known)}."
 
 
 def first_problem(error: ValidationError) -> str:

@@ -1,6 +1,5 @@
-"""Reading text as people save it, and writing so that a crash leaves no half file."""
+"""captune's own files: versioned JSON, and writing so that a crash leaves no half file."""
 
-import codecs
 import hashlib
 import json
 import os
@@ -9,51 +8,13 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from data.errors import InputError, first_problem
 
 Record = TypeVar("Record", bound=BaseModel)
-
-
-def read_text(path: Path) -> str:
-    """The text of a UTF-8, UTF-16 or Windows-1252 file, without its byte-order mark."""
-    try:
-        raw = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}. Check the path.") from error
-    if raw.startswith(b"version https://git-lfs"):
-        raise InputError(f"{path} is a Git LFS pointer. Fetch the real file with `git lfs pull`.")
-    for encoding in _likely_encodings(raw):
-        try:
-            text = raw.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return text
-    raise InputError(f"{path} is not a text file that captune can read. Save it as UTF-8.")
-
-
-def _likely_encodings(raw: bytes) -> list[str]:
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return ["utf-16"]
-    if b"\0" in raw[:2]:
-        return ["utf-16-be" if raw[0] == 0 else "utf-16-le"]
-    return ["utf-8-sig", "cp1252"]
-
-
-def parse_json(text: str, path: Path) -> Any:
-    try:
-        return json.loads(text)
-    except json.JSONDecodeError as error:
-        raise InputError(
-            f"{path}, line {error.lineno}: this is not valid JSON ({error.msg}). "
-            "Mend the line, or write the file again if it was cut short."
-        ) from error
-    except (RecursionError, ValueError) as error:
-        raise InputError(f"{path} cannot be read as JSON ({error}). Write it again.") from error
 
 
 def read_versioned(path: Path, kind: type[Record], newest: int, remedy: str) -> Record:
@@ -74,9 +35,9 @@ def read_versioned(path: Path, kind: type[Record], newest: int, remedy: str) -> 
         raise InputError(f"{path} is damaged ({first_problem(error)}). {remedy}") from error
 
 
-def sha256_of(path: Path) -> str:
+def digest_of(path: Path, algorithm: str = "sha256") -> str:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        return hashlib.file_digest(file, algorithm).hexdigest()
 
 
 def write_text(path: Path, text: str) -> None:

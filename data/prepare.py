@@ -1,88 +1,161 @@
-"""From a caption source and a features file to a store. Nothing is left out silently."""
+"""From captions, and photos or their features, to a store."""
 
+import hashlib
 import logging
-from dataclasses import replace
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from data.errors import InputError, counted, first_few
-from data.features import read_features
-from data.names import NameIndex
+from data.cache import cache_folder
+from data.errors import InputError
+from data.features import open_features
+from data.members import Member, is_container, list_members
+from data.names import NameIndex, has_photo_extension
+from data.photos import BrokenPhotoError, thumbnail
+from data.selection import file_names, match_names, report_skipped, usable
 from data.sources import read_captions
-from data.sources.caption_set import CaptionedImage
-from data.splits import complete_splits
-from data.store import Encoder, Store, is_store
+from data.sources.caption_set import CaptionedImage, CaptionSet, ReadOptions
+from data.splits import complete_splits, subset
+from data.store import Encoder, Features, Store, is_store
 from data.store_writer import check_destination, write_store
-from data.tokens import tokenize
 
 log = logging.getLogger(__name__)
 
-# Past this share of images without features, the file is probably for another data set.
-_MOST_MISSING = 0.2
+DEFAULT_ENCODER = "resnet50.a1_in1k"
 
 
-def prepare(source: Path, features_file: Path, out: Path, encoder: str | None = None) -> Store:
-    check_destination(out)
-    caption_set = read_captions(source)
-    images = _with_words(_in_a_split(caption_set.images))
+@dataclass(frozen=True)
+class Request:
+    """The arguments of `captune prepare`."""
+
+    source: Path
+    out: Path
+    images: Path | None = None
+    features: Path | None = None
+    feature_order: str | None = None
+    encoder: str | None = None
+    weights: Path | None = None
+    max_images: int | None = None
+    options: ReadOptions = field(default_factory=ReadOptions)
+
+
+def prepare(request: Request) -> Store:
+    check_destination(request.out)
+    found = read_captions(request.source, request.options)
+    images = usable(found.images)
     if not images:
-        raise InputError(f"{source} holds no captions with words in them. Check the source.")
-    names, features = read_features(features_file)
-    rows = _feature_rows(images, names, features_file)
-    images = sorted((image for image in images if image.name in rows), key=lambda i: i.name)
+        raise InputError(
+            f"{request.source} holds no captions with words in them. Check the source."
+        )
+    if request.features is None:
+        return _from_photos(request, found, images)
+    file = open_features(request.features, found.images, request.feature_order)
+    rows = match_names(images, file.names, str(request.features), "--features")
+    if request.images:
+        _attach_photos_for_thumbnails(images, request.images)
+    chosen = _choose(images, {name: file.names[row] for name, row in rows.items()}, request)
+    ordered = sorted(chosen, key=lambda name: chosen[name].name)
+    features = file.gather({rows[name]: row for row, name in enumerate(ordered)})
+    encoder = Encoder(name=request.encoder, feature_size=features.shape[1])
+    return _write(request, found, list(chosen.values()), features, encoder)
+
+
+def _from_photos(request: Request, found: CaptionSet, images: list[CaptionedImage]) -> Store:
+    chosen = list(_choose(images, _attach_photos(images, request), request).values())
+    # These bring in torch, which a store made from features has no need to wait for.
+    from data.encoders import PhotoEncoder
+    from data.extraction import Extraction
+
+    encoder = PhotoEncoder(request.encoder or DEFAULT_ENCODER, request.weights)
+    job = hashlib.sha256(bytes(request.out.resolve())).hexdigest()[:16]
+    extraction = Extraction(encoder, cache_folder() / "extractions" / job)
+    names = sorted(image.name for image in chosen)
+    rows = {name: row for row, name in enumerate(names)}
+    # In the source's order, since that is the quick way through a zip or a Parquet file.
+    features = extraction.run({rows[image.name]: image.photo for image in chosen if image.photo})
+    broken = extraction.broken
+    report_skipped("broken photo", "in all", [f"{names[r]} ({broken[r]})" for r in sorted(broken)])
+    intact = [row for row in range(len(names)) if row not in broken]
+    for new_row, row in enumerate(intact):  # In place: a copy would double the memory.
+        features[new_row] = features[row]
+    chosen = [image for image in chosen if rows[image.name] not in broken]
+    store = _write(request, found, chosen, features[: len(intact)], encoder.record)
+    extraction.forget()
+    return store
+
+
+def _attach_photos(images: list[CaptionedImage], request: Request) -> dict[str, str]:
+    """Give each image its photo, and return the name under which that was found."""
+    if request.images is None and any(image.photo for image in images):
+        report_skipped("image", "with no photo", [i.name for i in images if i.photo is None])
+        return {image.name: image.name for image in images if image.photo}
+    place = request.images or _usual_place(request.source)
+    photos = _photos_in(place)
+    if not photos:
+        raise InputError(
+            f"There are no photos in {place}. Say where they are with --images FOLDER_OR_ZIP, "
+            "or give their features with --features FILE."
+        )
+    positions = match_names(images, [photo.name for photo in photos], str(place), "--images")
+    for image in images:
+        image.photo = photos[positions[image.name]] if image.name in positions else None
+    return {name: photos[position].name for name, position in positions.items()}
+
+
+def _attach_photos_for_thumbnails(images: list[CaptionedImage], place: Path) -> None:
+    photos = _photos_in(place)
+    index = NameIndex(photo.name for photo in photos)
+    for image in images:
+        position = index.find(image.name)
+        image.photo = None if position is None else photos[position]
+    report_skipped("thumbnail", f"missing from {place}", [i.name for i in images if not i.photo])
+
+
+def _usual_place(source: Path) -> Path:
+    place = source if is_container(source) else source.parent
+    return place.resolve().parent if place.resolve().name == "annotations" else place
+
+
+def _photos_in(place: Path) -> list[Member]:
+    return [member for member in list_members(place) if has_photo_extension(member.name)]
+
+
+def _choose(
+    images: list[CaptionedImage], found_as: dict[str, str], request: Request
+) -> dict[str, CaptionedImage]:
+    """The images to store, under their final names, by the names that the source gave them."""
+    names = file_names(found_as)
+    renamed = {i.name: replace(i, name=names[i.name]) for i in images if i.name in names}
+    kept = subset(list(renamed.values()), request.max_images)
+    return {name: image for name, image in renamed.items() if image.name in kept}
+
+
+def _write(
+    request: Request,
+    found: CaptionSet,
+    images: list[CaptionedImage],
+    features: Features,
+    encoder: Encoder,
+) -> Store:
+    """Write `images`, whose rows of `features` are in the order of their names."""
     complete_splits(images)
+    shown = {image.name: image.photo for image in images if image.split == "test" and image.photo}
+    with ThreadPoolExecutor() as pool:
+        jpegs = dict(zip(shown, pool.map(_thumbnail_or_none, shown.values()), strict=True))
+    report_skipped("thumbnail", "of a broken photo", [name for name in jpegs if not jpegs[name]])
     return write_store(
-        out,
-        images,
-        features[[rows[image.name] for image in images]],
-        Encoder(name=encoder, feature_size=features.shape[1]),
-        source=f"{caption_set.form}: {source.resolve().name}; features: {features_file.name}",
-        demo=is_store(source) and Store(source).manifest.demo,
+        request.out,
+        sorted(images, key=lambda image: image.name),
+        features,
+        encoder,
+        source=f"{request.source.resolve().name} ({found.form})",
+        thumbnails={name: jpeg for name, jpeg in sorted(jpegs.items()) if jpeg},
+        demo=is_store(request.source) and Store(request.source).manifest.demo,
     )
 
 
-def _in_a_split(images: list[CaptionedImage]) -> list[CaptionedImage]:
-    if all(image.split is None for image in images):
-        return images
-    _report_skipped("image", "in no split list", [i.name for i in images if i.split is None])
-    return [image for image in images if image.split is not None]
-
-
-def _with_words(images: list[CaptionedImage]) -> list[CaptionedImage]:
-    cleaned, wordless = [], []
-    for image in images:
-        captions = [caption for caption in image.captions if tokenize(caption)]
-        wordless += [image.name] * (len(image.captions) - len(captions))
-        cleaned.append(replace(image, captions=captions))
-    _report_skipped("empty caption", "of", wordless)
-    _report_skipped("image", "with no caption", [i.name for i in cleaned if not i.captions])
-    return [image for image in cleaned if image.captions]
-
-
-def _feature_rows(images: list[CaptionedImage], names: list[str], file: Path) -> dict[str, int]:
-    index = NameIndex(names)
-    owners: dict[int, str] = {}
-    missing = []
-    for image in images:
-        row = index.find(image.name)
-        if row is None:
-            missing.append(image.name)
-        elif row in owners:
-            raise InputError(
-                f"The captioned images {owners[row]} and {image.name} both match {names[row]} "
-                f"in {file}. Give each photo one name, the same in both files."
-            )
-        else:
-            owners[row] = image.name
-    if len(missing) > _MOST_MISSING * len(images):
-        raise InputError(
-            f"{file} has no features for {len(missing):,} of the {len(images):,} captioned images "
-            f"({first_few(missing)}); its own names begin {first_few(names)}. "
-            "Check that --features belongs to these captions."
-        )
-    _report_skipped("image", f"absent from {file.name}", missing)
-    return {name: row for row, name in owners.items()}
-
-
-def _report_skipped(noun: str, why: str, names: list[str]) -> None:
-    if names:
-        log.warning("Skipped %s %s: %s.", counted(len(names), noun), why, first_few(names))
+def _thumbnail_or_none(photo: Member) -> bytes | None:
+    try:
+        return thumbnail(photo)
+    except BrokenPhotoError:
+        return None

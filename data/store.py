@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from data.errors import InputError
-from data.files import read_versioned, sha256_of
+from data.files import digest_of, read_versioned
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -33,6 +33,8 @@ class Encoder(BaseModel):
 
     name: str | None
     preprocessing: dict[str, Any] | None = None
+    weights: dict[str, str] | None = None
+    """The `path` and `sha256` of a local weights file, if one stood in for the published ones."""
     feature_size: int
 
 
@@ -98,7 +100,7 @@ class Store:
     def verify(self) -> None:
         """Read every file and compare it with its recorded hash."""
         for name, record in self.manifest.files.items():
-            if sha256_of(self.path / name) != record.sha256:
+            if digest_of(self.path / name) != record.sha256:
                 raise InputError(f"{self.path / name} is damaged: its hash is wrong. {_REMEDY}")
 
     @property

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from data import store
 from data.errors import InputError, first_few
-from data.files import contents, new_folder, sha256_of, write_json
+from data.files import contents, digest_of, new_folder, write_json
 from data.sources.caption_set import CaptionedImage
 from data.store import Encoder, Features, FileRecord, Manifest, SplitCounts, Store
 from data.tokens import tokenize
@@ -89,6 +89,6 @@ def _count(images: Sequence[CaptionedImage], split: store.Split) -> SplitCounts:
 
 def _write_arrow(path: Path, columns: Mapping[str, pa.Array]) -> FileRecord:
     batch = pa.record_batch(columns)
-    with path.open("wb") as file, pa.ipc.new_file(file, batch.schema) as writer:
+    with pa.OSFile(str(path), "wb") as file, pa.ipc.new_file(file, batch.schema) as writer:
         writer.write_batch(batch)
-    return FileRecord(size=path.stat().st_size, sha256=sha256_of(path))
+    return FileRecord(size=path.stat().st_size, sha256=digest_of(path))

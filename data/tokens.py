@@ -24,6 +24,10 @@ def tokenize(text: str) -> list[str]:
     return tokens
 
 
+def has_words(text: str) -> bool:
+    return _TOKEN.search(text) is not None
+
+
 def detokenize(tokens: Sequence[str]) -> str:
     """Join words into a caption that `tokenize` splits into the same words."""
     caption: str = _GAP_IN_UNSPACED_TEXT.sub("", " ".join(tokens))

@@ -33,6 +33,11 @@ class Vocabulary:
             )
         return cls(sorted(words, key=lambda word: (-counts[word], word)))
 
+    @staticmethod
+    def size_at(store: Store, min_token_count: int) -> int:
+        counts = store.training_word_counts.values()
+        return len(_SPECIAL_TOKENS) + sum(count >= min_token_count for count in counts)
+
     def __len__(self) -> int:
         return len(self._tokens)
 

@@ -52,7 +52,8 @@ def _parser() -> argparse.ArgumentParser:
     )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary, add_arguments in (
-        ("prepare", "turn captions and image features into a store", _prepare_arguments),
+        ("prepare", "turn captions, and photos or features, into a store", _prepare_arguments),
+        ("info", "describe a store or a run", _info_arguments),
         ("run", "search a space for the best captioner", _run_arguments),
         ("train", "train and score one configuration", _train_arguments),
         ("score", "score captions against references", _score_arguments),
@@ -63,10 +64,29 @@ def _parser() -> argparse.ArgumentParser:
 
 def _prepare_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("source", metavar="SOURCE", help="a caption file or its folder, or `demo`")
-    add("--out", type=Path, required=True, metavar="STORE", help="the store's folder")
-    add("--features", type=Path, metavar="FILE", help="an .npz with `names` and `features`")
-    add("--encoder", metavar="NAME", help="the encoder that made the features, for the record")
+    add("source", metavar="SOURCE", help="a caption file, folder or zip; flickr8k, coco2014, demo")
+    add("--out", type=Path, metavar="STORE", help="the store's folder (the cache, for a named set)")
+    add("--images", type=Path, metavar="DIR_OR_ZIP", help="the photos (beside the captions)")
+    add("--encoder", metavar="NAME", help="a timm model or torchvision:NAME (resnet50.a1_in1k)")
+    add("--weights", type=Path, metavar="FILE", help="local weights for the encoder")
+    add("--features", type=Path, metavar="FILE", help=".npz, .npy, .mat or a folder of .npy")
+    add("--feature-order", metavar="ORDER", help="of a bare matrix: captions, sorted or a FILE")
+    add("--max-images", type=_whole(3), metavar="N", help="keep a seeded subset")
+    _caption_arguments(parser)
+
+
+def _caption_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("where a caption source is ambiguous").add_argument
+    add("--image-column", metavar="NAME", help="the column of image names")
+    add("--caption-column", metavar="NAME", help="the column of captions")
+    add("--split-column", metavar="NAME", help="the column of splits; `none` ignores all splits")
+    add("--encoding", metavar="NAME", help="the text's encoding, such as cp1251")
+    add("--match", metavar="GLOB", help="which files of a folder or zip hold the captions")
+
+
+def _info_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("target", metavar="STORE_OR_RUN", help="a folder, or a data set's name")
+    parser.add_argument("--json", action="store_true", help="print JSON")
 
 
 def _run_arguments(parser: argparse.ArgumentParser) -> None:
@@ -104,6 +124,7 @@ def _score_arguments(parser: argparse.ArgumentParser) -> None:
     add("--tokenizer", choices=("words", "ptb"), default="words", help="ptb needs Java")
     add("--vocabulary-size", type=_whole(1), metavar="N", help="also report vocabulary_used")
     add("--json", action="store_true", help="print {metric: value}")
+    _caption_arguments(parser)
 
 
 def _whole(lowest: int) -> Callable[[str], int]:

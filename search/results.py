@@ -99,7 +99,7 @@ def print_winner(coordinator: Coordinator, winner: Winner, out: Path) -> None:
     say(f"\nResults: {out} (trials.csv, summary.json, best_config.yaml, model/)")
     say(f"Curves:  {tensorboard_command(out)}")
     if store.manifest.demo:
-        say(demo_notice())
+        say(demo_notice(coordinator.space.data))
 
 
 def tensorboard_command(out: Path) -> str:

@@ -54,6 +54,10 @@ class RunFolder:
     def checkpoints(self) -> Path:
         return self.path / "checkpoints"
 
+    def description(self) -> RunDescription:
+        remedy = "Restore the file, or start a new run with another --out."
+        return read_versioned(self.path / _DESCRIPTION, RunDescription, FORMAT_VERSION, remedy)
+
     def checkpoint(self, trial: int) -> Path:
         return self.checkpoints / f"trial-{trial}.safetensors"
 
@@ -108,8 +112,7 @@ def open_run(path: Path, space: Space, store: Store, seed: int) -> Iterator[RunF
 
 
 def _require_same_search(path: Path, now: RunDescription) -> None:
-    remedy = "Choose another --out."
-    before = read_versioned(path / _DESCRIPTION, RunDescription, FORMAT_VERSION, remedy)
+    before = RunFolder(path).description()
     old, new = _settings(before), _settings(now)
     changes = [f"{k} was {old.get(k)}, and is now {new[k]}" for k in new if old.get(k) != new[k]]
     if before.data.hash != now.data.hash:

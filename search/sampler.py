@@ -1,6 +1,5 @@
 """Choosing configurations with Optuna's ask and tell, never the same one twice."""
 
-import math
 import random
 from collections.abc import Iterable
 from functools import partial
@@ -100,7 +99,7 @@ def _new_study(space: Space, seed: int) -> optuna.Study:
 def _suggest(trial: optuna.Trial, label: str, leaf: Leaf) -> Value:
     if isinstance(leaf, Choice):
         return trial.suggest_categorical(label, leaf.values)  # type: ignore[return-value]
-    high = leaf.high if leaf.size == math.inf else leaf.nth(int(leaf.size) - 1)
+    high = leaf.snap(leaf.high)
     if isinstance(leaf.low, int):
         return trial.suggest_int(label, leaf.low, int(high), step=int(leaf.step or 1), log=leaf.log)
     return leaf.snap(trial.suggest_float(label, leaf.low, high, step=leaf.step, log=leaf.log))

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 from hypothesis import settings
+from safetensors.torch import save_file
 
 from data.catalog import open_data
 from search.cli import main
@@ -25,6 +26,7 @@ def _private_environment(tmp_path_factory):
             (programs / name).symlink_to(found)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CAPTUNE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("CAPTUNE_MIRROR", "http://127.0.0.1:9")  # No test may try a public address.
         patch.setenv("CUDA_VISIBLE_DEVICES", "")
         patch.setenv("PATH", str(programs))
         yield
@@ -66,3 +68,14 @@ def captune(capsys):
         return Finished(status, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(scope="session")
+def tiny_encoder(tmp_path_factory):
+    """The flags for a small timm encoder with local, random weights."""
+    import timm
+
+    torch.manual_seed(0)
+    weights = tmp_path_factory.mktemp("encoder") / "tiny.safetensors"
+    save_file(timm.create_model("test_resnet").state_dict(), weights)
+    return "--encoder", "test_resnet", "--weights", weights

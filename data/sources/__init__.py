@@ -2,40 +2,32 @@
 
 from pathlib import Path
 
-from data.errors import InputError
-from data.files import parse_json, read_text
-from data.sources import coco, flickr
-from data.sources.caption_set import CaptionedImage, CaptionSet
+from data.members import Member, is_container
+from data.sources.caption_set import CaptionSet, ReadOptions
+from data.sources.folder import read_folder
+from data.sources.single_file import read_file
+from data.sources.split_lists import apply_split_lists
 from data.store import SPLITS, Store, is_store
 
-_KNOWN_FORMS = (
-    "Give a Flickr token file (lines of 'photo.jpg#0<tab>caption') or its folder, "
-    "a COCO caption JSON file, or a store."
-)
 
-
-def read_captions(path: Path) -> CaptionSet:
-    """Read any source of captions that captune knows."""
-    if is_store(path):
-        return _read_store(Store(path))
-    if path.is_dir():
-        token_file = flickr.find_token_file(path)
-        if token_file is None:
-            raise InputError(f"No captions were found in the folder {path}. {_KNOWN_FORMS}")
-        path = token_file
-    text = read_text(path)
-    if flickr.recognises(text):
-        return flickr.read(text, path)
-    if text.lstrip().startswith("{") and coco.recognises(content := parse_json(text, path)):
-        return coco.read(content, path)
-    problem = "is in no form that captune knows" if text.strip() else "is empty"
-    raise InputError(f"{path} {problem}. {_KNOWN_FORMS}")
+def read_captions(source: Path, options: ReadOptions | None = None) -> CaptionSet:
+    """Read a caption file, a folder or zip that holds some, or a store."""
+    options = options or ReadOptions()
+    if is_store(source):
+        return _read_store(Store(source))
+    if is_container(source):
+        return read_folder(source, options)
+    found = read_file(Member.of_file(source), options)
+    beside = (
+        Member.of_file(path) for path in sorted(source.parent.glob("*.txt")) if path.is_file()
+    )
+    apply_split_lists(found, beside, options)
+    return found
 
 
 def _read_store(store: Store) -> CaptionSet:
-    images = [
-        CaptionedImage(name, captions, split)
-        for split in SPLITS
-        for name, captions in zip(store.image_names(split), store.captions(split), strict=True)
-    ]
-    return CaptionSet("store", images)
+    found = CaptionSet("store")
+    for split in SPLITS:
+        for name, captions in zip(store.image_names(split), store.captions(split), strict=True):
+            found.add(name, captions, str(store.path), split)
+    return found

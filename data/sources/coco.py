@@ -2,62 +2,74 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, NotRequired, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, TypeAdapter, ValidationError
+from typing_extensions import TypedDict
 
 from data.errors import InputError, first_few, first_problem
-from data.files import parse_json, read_text
-from data.sources.caption_set import CaptionedImage, CaptionSet
+from data.members import Member
+from data.sources.caption_set import CaptionSet
+from data.sources.records import image_name
+from data.text import parse_json, read_text
 
 _Parsed = TypeVar("_Parsed")
 
 
-def _id_as_text(value: object) -> object:
-    """7, 7.0 and "7" are one id: data frames and spreadsheets turn each into the others."""
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    return str(value) if type(value) is int else value
+# 7, 7.0 and "7" are one id: data frames and spreadsheets turn each into the others.
+_Id = Annotated[str, BeforeValidator(lambda value: image_name(value) or value)]
 
 
-_Id = Annotated[str, BeforeValidator(_id_as_text)]
-
-
-class _Image(BaseModel):
+class _Image(TypedDict):
     id: _Id
-    file_name: str | None = None
+    file_name: NotRequired[str | None]
 
 
-class _Caption(BaseModel):
+class _Annotation(TypedDict):
+    image_id: _Id
+    caption: str | None
+
+
+class _CaptionFile(TypedDict):
+    images: NotRequired[list[_Image]]
+    annotations: list[_Annotation]
+
+
+class _Result(BaseModel):
     image_id: _Id
     caption: str
 
 
-class _CaptionFile(BaseModel):
-    images: list[_Image] = []
-    annotations: list[_Caption]
-
-
 def recognises(content: Any) -> bool:
-    return isinstance(content, dict) and "annotations" in content
+    """COCO's files of boxes and of keypoints have the same outline, but no captions."""
+    annotations = content.get("annotations") if isinstance(content, dict) else None
+    return isinstance(annotations, list) and any(
+        isinstance(entry, dict) and {"image_id", "caption"} <= entry.keys() for entry in annotations
+    )
 
 
-def read(content: Any, path: Path) -> CaptionSet:
-    parsed = _validate(TypeAdapter(_CaptionFile), content, path, "COCO caption file")
-    names = {image.id: image.file_name for image in parsed.images}
-    images: dict[str, CaptionedImage] = {}
-    for image_id in [*names, *(caption.image_id for caption in parsed.annotations)]:
-        if image_id not in images:
-            images[image_id] = CaptionedImage(names.get(image_id) or image_id, source_id=image_id)
-    for caption in parsed.annotations:
-        images[caption.image_id].captions.append(caption.caption.strip())
-    return CaptionSet("COCO caption file", list(images.values()))
+def read(content: Any, label: str) -> CaptionSet:
+    parsed = _validate(TypeAdapter(_CaptionFile), content, label, "COCO caption file")
+    found = CaptionSet("COCO caption file")
+    names: dict[str, str] = {}
+    for image in parsed.get("images", []):
+        name = image.get("file_name") or image["id"]
+        if names.setdefault(image["id"], name) != name:
+            raise InputError(
+                f"{label}: {names[image['id']]} and {name} share the id {image['id']}. "
+                "Give each image an id of its own."
+            )
+        found.add(name, [], label).source_id = image["id"]
+    for entry in parsed["annotations"]:
+        name = names.get(entry["image_id"], entry["image_id"])
+        found.add(name, [entry["caption"] or ""], label).source_id = entry["image_id"]
+    return found
 
 
 def read_results(path: Path) -> dict[str, str]:
     """A results file's one caption for each image id."""
-    content = parse_json(read_text(path), path)
-    results = _validate(TypeAdapter(list[_Caption]), content, path, "COCO results file")
+    content = parse_json(read_text(Member.of_file(path)), str(path))
+    results = _validate(TypeAdapter(list[_Result]), content, str(path), "COCO results file")
     if not results:
         raise InputError(f"{path} holds no captions. Give a results file with at least one.")
     counts = Counter(result.image_id for result in results)
@@ -69,11 +81,11 @@ def read_results(path: Path) -> dict[str, str]:
     return {result.image_id: result.caption for result in results}
 
 
-def _validate(adapter: TypeAdapter[_Parsed], content: Any, path: Path, form: str) -> _Parsed:
+def _validate(adapter: TypeAdapter[_Parsed], content: Any, label: str, form: str) -> _Parsed:
     try:
         return adapter.validate_python(content)
     except ValidationError as error:
         raise InputError(
-            f"{path} is not a {form} ({first_problem(error)}). "
+            f"{label} is not a {form} ({first_problem(error)}). "
             'Its captions must be a list of entries like {"image_id": 1, "caption": "a dog"}.'
         ) from error

@@ -1,9 +1,7 @@
 """`captune run`: a search from start to finish."""
 
-import math
 from argparse import Namespace
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -15,16 +13,16 @@ from models.hardware import usable_cores
 from search.budget import Budget
 from search.cluster.local import local_ray
 from search.cluster.resources import Resources, share_out
-from search.console import note, say
+from search.console import note
 from search.coordinator import Coordinator
-from search.data_choice import choose_data, demo_notice
+from search.data_choice import choose_data
+from search.dry_run import dry_run
 from search.ledger import Ledger
 from search.progress import Progress, describe_counts
 from search.results import print_winner, tensorboard_command, write_results, write_trials_table
 from search.run_folder import open_run
 from search.signals import Interrupted, handling
 from search.space import Space, load_space
-from search.space.document import to_yaml
 from search.tensorboard_log import TensorBoardLog
 from search.winner import export_winner
 
@@ -33,14 +31,12 @@ def main(arguments: Namespace) -> None:
     trials = [f"trials={arguments.trials}"] if arguments.trials else []
     space = load_space(arguments.space, [*arguments.set, *trials])
     if arguments.dry_run:
-        _dry_run(space, arguments.data)
+        dry_run(space, arguments.data)
         return
     cores, cards = usable_cores(), torch.cuda.device_count()
     planned = int(min(space.plan.trials, space.parameters.count()))
     resources = share_out(cores, cards, planned, arguments.cpus_per_trial, arguments.gpus_per_trial)
     store = choose_data(arguments.data, space.data, space.path.parent)
-    if store.manifest.demo:
-        note(demo_notice())
     _check_fit(space, store)
     out = arguments.out or Path("runs") / f"{space.path.stem}-{store.manifest.name}"
     with open_run(out, space, store, arguments.seed) as folder:
@@ -62,15 +58,6 @@ def main(arguments: Namespace) -> None:
             folder.remove_drafts()
             write_trials_table(coordinator.ledger, folder.path)
         _finish(coordinator, budget, out)
-
-
-def _dry_run(space: Space, data: str | None) -> None:
-    say(to_yaml(replace(space, data=data or space.data).to_plain()).rstrip())
-    count = space.parameters.count()
-    trainings = (
-        counted(int(count), "distinct training") if count < math.inf else "No end of trainings"
-    )
-    note(f"{trainings}, each scored under {counted(len(space.decodings), 'decoding option')}.")
 
 
 def _check_fit(space: Space, store: Store) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from data.errors import InputError, counted, first_few
 from data.names import NameIndex
 from data.sources import read_captions
-from data.sources.caption_set import CaptionedImage
+from data.sources.caption_set import CaptionedImage, ReadOptions
 from data.sources.coco import read_results
 from data.tokens import tokenize
 from models.scoring import score_captions, vocabulary_used
@@ -22,7 +22,8 @@ def main(arguments: Namespace) -> None:
     if arguments.tokenizer == "ptb":
         require_ptb()
     results = read_results(arguments.results)
-    images = _images_of(results, arguments.results, arguments.references)
+    known = read_captions(arguments.references, ReadOptions.from_flags(arguments)).images
+    images = _images_of(results, known, arguments.results, arguments.references)
     texts = [*results.values(), *(caption for image in images for caption in image.captions)]
     sentences = iter(tokenize_ptb(texts) if arguments.tokenizer == "ptb" else map(tokenize, texts))
     captions = list(islice(sentences, len(results)))
@@ -41,9 +42,10 @@ def main(arguments: Namespace) -> None:
     say(json.dumps(scores) if arguments.json else score_table({"": scores}))
 
 
-def _images_of(image_ids: Iterable[str], results: Path, references: Path) -> list[CaptionedImage]:
+def _images_of(
+    image_ids: Iterable[str], images: list[CaptionedImage], results: Path, references: Path
+) -> list[CaptionedImage]:
     """The reference image for each result, found by its id or else by its file name."""
-    images = read_captions(references).images
     by_id = {image.source_id: position for position, image in enumerate(images)}
     by_name = NameIndex(image.name for image in images)
     owners: dict[int, str] = {}

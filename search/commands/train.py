@@ -22,8 +22,6 @@ def main(arguments: Namespace) -> None:
     parameters, objective = space.only_configuration(), space.plan.objective
     _check_destination(arguments.out)
     store = choose_data(arguments.data, space.data, space.path.parent)
-    if store.manifest.demo:
-        note(demo_notice())
     use_threads(threads := arguments.threads or _default_threads())
     training = Training(
         store, parameters, seed=arguments.seed, objective=objective, max_length=space.max_length
@@ -60,7 +58,7 @@ def main(arguments: Namespace) -> None:
     say(score_table(delivery.scores))
     say(f"Wrote {arguments.out}.")
     if store.manifest.demo:
-        say(demo_notice())
+        say(demo_notice(space.data))
 
 
 def _check_destination(out: Path) -> None:

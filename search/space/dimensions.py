@@ -53,7 +53,7 @@ class Range:
     def snap(self, number: float) -> float:
         if self.step is None:
             return min(max(number, self.low), self.high)
-        return self.nth(round((number - self.low) / self.step))
+        return self.nth(min(round((number - self.low) / self.step), int(self.size) - 1))
 
     def __contains__(self, value: Value) -> bool:
         if isinstance(value, str):

@@ -11,13 +11,14 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from data.errors import InputError
-from data.files import read_text
+from data.members import Member
+from data.text import read_text
 
 Key = tuple[str | int, ...]
 """The way from the top of the document to a value."""
 
 # Far above any real space. They stop a runaway file, or aliases that multiply each other.
-MOST_CHARACTERS = 200_000
+MOST_BYTES = 100_000
 MOST_VALUES = 20_000
 MOST_DEPTH = 20
 
@@ -38,7 +39,7 @@ class Document:
         self.overridden: list[Key] = []
         self._lines: dict[Key, int] = {}
         self._values_read = 0
-        text = read_text(path)
+        text = read_text(Member.of_file(path), most_bytes=MOST_BYTES)
         with self.locating_errors():
             self.content = self._parse(text, (), str(path))
         if not isinstance(self.content, dict):
@@ -81,8 +82,6 @@ class Document:
             section[last] = self._parse(text, key, f"--set {name}")
 
     def _parse(self, text: str, key: Key, origin: str) -> Any:
-        if len(text) > MOST_CHARACTERS:
-            raise InputError(f"{origin} is too long for a space: over {MOST_CHARACTERS:,} letters.")
         yaml = YAML(typ="safe", pure=True)
         try:
             root = yaml.compose(text)

@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from itertools import islice
@@ -30,6 +30,11 @@ Chooser = Callable[[str, Leaf], Value]
 
 _MOST_POINTS_TO_COUNT = 50_000
 _DRAWS_TO_MATCH = 200
+_LARGEST: dict[str, Callable[[Sequence[Any]], Value]] = {
+    **dict.fromkeys(("layers", "hidden_size", "embedding_size", "image_embedding_size"), max),
+    "batch_size": max,
+    "min_token_count": min,
+}
 
 
 @dataclass(frozen=True)
@@ -117,16 +122,16 @@ class ParameterSpace:
                 break
         return best
 
-    def grid(self, held: frozenset[str] = frozenset()) -> Iterator[Point]:
-        """Every combination of choices. An endless range, or a `held` label, stays at its first."""
+    def grid(self, narrow: Callable[[str, Leaf], Leaf] = lambda _, leaf: leaf) -> Iterator[Point]:
+        """Every combination of the choices that `narrow` leaves. An endless range stays low."""
         odometer: list[int] = []
         sizes: list[float] = []
 
         def choose(label: str, leaf: Leaf) -> Value:
             if len(sizes) == len(odometer):
                 odometer.append(0)
-            index = odometer[len(sizes)]
-            sizes.append(1 if label in held or _size(leaf) == math.inf else _size(leaf))
+            index, leaf = odometer[len(sizes)], narrow(label, leaf)
+            sizes.append(1 if _size(leaf) == math.inf else _size(leaf))
             return leaf.values[index] if isinstance(leaf, Choice) else leaf.nth(index)
 
         while True:
@@ -148,11 +153,24 @@ class ParameterSpace:
             if isinstance(dimension, Leaf) and name not in tangled and self.always_has_effect(name)
         }
         endless = {name for name in NAMES if math.inf in map(_size, self.leaves(name))}
-        points = list(islice(self.grid(frozenset(free)), _MOST_POINTS_TO_COUNT + 1))
+        walk = self.grid(lambda label, leaf: Choice(_ends(leaf)[:1]) if label in free else leaf)
+        points = list(islice(walk, _MOST_POINTS_TO_COUNT + 1))
         chosen = {label.partition("/")[0] for point in points for label in point.choices}
         if len(points) > _MOST_POINTS_TO_COUNT or endless & chosen:
             return math.inf
         return len({point.identity for point in points}) * math.prod(free.values())
+
+    def corners(self) -> Iterator[Point]:
+        """A few points, among which is the largest model of the space."""
+        steering = {"architecture", "cell", "optimizer"}.union(*self._references.values())
+
+        def narrow(label: str, leaf: Leaf) -> Leaf:
+            name, values = label.partition("/")[0], _ends(leaf)
+            if name in steering:
+                return Choice(values)
+            return Choice([_LARGEST[name](values) if name in _LARGEST else values[0]])
+
+        return islice(self.grid(narrow), _MOST_POINTS_TO_COUNT)
 
     def leaves(self, name: str) -> list[Leaf]:
         """Every choice and range from which the parameter can get its value."""
@@ -166,11 +184,7 @@ class ParameterSpace:
 
     def landmarks(self, name: str) -> list[Value]:
         """The parameter's listed values, and the ends of its ranges."""
-        values = (
-            leaf.values if isinstance(leaf, Choice) else (leaf.low, leaf.high)
-            for leaf in self.leaves(name)
-        )
-        return list(dict.fromkeys(value for some in values for value in some))
+        return list(dict.fromkeys(value for leaf in self.leaves(name) for value in _ends(leaf)))
 
     def varying(self) -> list[str]:
         """The parameters in which trials can differ."""
@@ -233,6 +247,10 @@ class ParameterSpace:
                 for value in self.landmarks(part.other):
                     if value not in part.branches:
                         raise BadValueError(key, f"add an entry for {part.other} = {value}.")
+
+
+def _ends(leaf: Leaf) -> Sequence[Value]:
+    return leaf.values if isinstance(leaf, Choice) else [leaf.low, leaf.snap(leaf.high)]
 
 
 def _size(leaf: Leaf) -> float:

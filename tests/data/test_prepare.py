@@ -61,7 +61,7 @@ def test_whatever_is_skipped_is_counted_and_named(prepare, tmp_path):
     err = prepare(lines, lists, names=NAMES[1:]).succeeded().err
     assert "1 image in no split list: stray.jpg" in err
     assert "1 empty caption of: img03.jpg" in err
-    assert "1 image absent from f.npz: img00.jpg" in err
+    assert f"1 image missing from {tmp_path}/f.npz: img00.jpg" in err
     assert "uncaptioned.jpg" in err
     assert Store(tmp_path / "s").manifest.counts["train"].images == 13
 
@@ -87,7 +87,7 @@ def test_with_no_test_split_validation_takes_its_place(prepare, tmp_path):
     [
         ({"lists": LISTS | {"test": NAMES[:1]}}, ["img00.jpg", "both"]),
         ({"names": NAMES[:10]}, ["10 of the 20", "--features"]),
-        ({"features": np.zeros((3, 4))}, ["20 names", "3 rows"]),
+        ({"features": np.zeros((3, 4))}, ["20 names", "3 images"]),
         ({"features": np.full((20, 4), np.nan)}, ["NaN", "img19.jpg"]),
         ({"features": np.array([{}] * 20)}, ["numpy.savez"]),
         ({"names": [*NAMES, NAMES[0]]}, ["img00.jpg", "more than once"]),

@@ -21,7 +21,7 @@ from tests.helpers import Finished, read_events, read_json, read_trials, run_sea
 ARGUMENTS = [
     "spaces/demo.yaml", "--trials", "12",
     "--set", "parameters.optimizer=[adam, sgd]",
-    "--set", "start_with={architecture: merge, optimizer: adam, learning_rate: 0.01, hidden_size: 64}",
+    "--set", "start_with={architecture: merge, optimizer: adam, learning_rate: 0.01}",
 ]  # fmt: skip
 
 

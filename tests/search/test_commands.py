@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from data.catalog import cache_path
-from data.errors import InputError
+from data.errors import CaptuneError
 from search.console import printable
 from search.data_choice import choose_data
 from search.run_folder import open_run
@@ -79,7 +79,7 @@ def test_a_folder_of_the_users_is_left_alone(captune, config, command):
         (["--data", "stores/absent"], ["stores/absent does not exist"]),
         (["--set", "data=stores/absent"], ["stores/absent does not exist"]),
         (["--data", "."], ["not a store"]),
-        (["--data", "flickr8k"], ["captune prepare"]),
+        (["--data", "flickr30k"], ["request form", "captune prepare"]),
         (["--time-budget", "soon"], ["30m"]),
         (["--time-budget", "30"], ["30m"]),
         (["--trials", "0"], ["--trials"]),
@@ -120,9 +120,9 @@ def test_a_terminal_user_is_asked_before_the_demo_stands_in(monkeypatch):
             return True
 
     monkeypatch.setattr(sys, "stderr", Terminal())
-    monkeypatch.setattr(sys, "stdin", Terminal("y\nn\n"))
+    monkeypatch.setattr(sys, "stdin", Terminal("y\ndemo\ndownload\n"))
     assert choose_data(None, "flickr8k", Path()).manifest.demo
-    with pytest.raises(InputError, match="captune prepare"):
+    with pytest.raises(CaptuneError, match=r"127\.0\.0\.1:9/Flickr8k_text\.zip could not be"):
         choose_data(None, "flickr8k", Path())
 
 

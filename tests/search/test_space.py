@@ -82,8 +82,8 @@ def test_only_parameters_is_required(tmp_path):
 def test_values_as_people_type_them(tmp_path):
     text = (
         "\ufeffasha: None\r\nparameters:\r\n  learning_rate: '5e-4'\r\n  weight_decay: 1E-4\r\n"
-        "  optimizer: Adam\r\n  cell: LSTM\r\n  architecture: Par-Inject\r\n  lr_scheduler: null\r\n"
-        "  feature_norm: None\r\n  layers: 2.0\r\n"
+        "  optimizer: Adam\r\n  cell: LSTM\r\n  architecture: Par-Inject\r\n"
+        "  lr_scheduler: null\r\n  feature_norm: None\r\n  layers: 2.0\r\n"
     )
     space = space_from(tmp_path, text)
     assert space.asha is None
@@ -203,25 +203,29 @@ LISTER = {
     "layers": [2], "batch_size": [64], "min_token_count": [2], "patience": [5],
     "feature_norm": ["none"], "init": ["default"],
 }  # fmt: skip
+BOTH_OPTIMIZERS = {
+    "optimizer": ["adam", "sgd"], "lr_scheduler": ["none", "step", "cosine"], "max_epochs": [10, 25]
+}  # fmt: skip
 PAPERS = {
-    "lstm": (3600, ELEVEN, LISTER | {
+    "lstm": (3600, ELEVEN, LISTER | BOTH_OPTIMIZERS | {
         "architecture": ["pre_inject"], "cell": ["lstm"], "learning_rate": [1e-2, 5e-3, 5e-4, 5e-5],
         "weight_decay": [0, 1e-3, 1e-4], "hidden_size": [256, 512, 1024, 2048, 4096],
-        "embedding_size": [150, 300, 512, 600, 1200], "optimizer": ["adam", "sgd"],
-        "lr_scheduler": ["none", "step", "cosine"], "image_dropout": [0, 0.5], "max_epochs": [10, 25],
+        "embedding_size": [150, 300, 512, 600, 1200], "image_dropout": [0, 0.5],
     }),
     "rnn": (24, [1e-4, 1e-3, 0.01, 0.1, 0.5], LISTER | {
         "architecture": ["pre_inject"], "cell": ["rnn"], "learning_rate": [1e-3, 5e-4, 5e-5],
-        "hidden_size": [512, 1024], "embedding_size": [300, 600], "lr_scheduler": ["none", "cosine"],
+        "hidden_size": [512, 1024], "embedding_size": [300, 600],
+        "lr_scheduler": ["none", "cosine"],
     }),
-    "lstm_concat": (288, ELEVEN, LISTER | {
-        "architecture": ["par_inject"], "learning_rate": [5e-4, 1e-3], "weight_decay": [0, 1e-4, 4e-4],
-        "hidden_size": [512, 1024], "embedding_size": [150, 300], "image_embedding_size": [150, 300],
-        "optimizer": ["adam", "sgd"], "lr_scheduler": ["none", "step", "cosine"], "max_epochs": [10, 25],
+    "lstm_concat": (288, ELEVEN, LISTER | BOTH_OPTIMIZERS | {
+        "architecture": ["par_inject"], "learning_rate": [5e-4, 1e-3],
+        "weight_decay": [0, 1e-4, 4e-4], "hidden_size": [512, 1024], "embedding_size": [150, 300],
+        "image_embedding_size": [150, 300],
     }),
     "inject_vs_merge": (18, [0], {
         "architecture": ["par_inject", "merge"], "hidden_size": [128, 256, 512], "patience": [1],
-        "min_token_count": [3, 4, 5], "feature_norm": ["l2"], "init": ["xavier"], "batch_size": [50],
+        "min_token_count": [3, 4, 5], "feature_norm": ["l2"], "init": ["xavier"],
+        "batch_size": [50],
     }),
 }  # fmt: skip
 

@@ -1,0 +1,31 @@
+"""The folder in which captune keeps downloads, named stores and unfinished extractions."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from data.errors import InputError
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("CAPTUNE_CACHE"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "captune"
+
+
+@contextmanager
+def taking_turns(name: str) -> Iterator[None]:
+    """Of two commands that need the same thing, the second waits and then finds it made."""
+    try:
+        cache_folder().mkdir(parents=True, exist_ok=True)
+        lock = (cache_folder() / f".{name}.lock").open("w")
+    except OSError as error:
+        raise InputError(
+            f"The cache {cache_folder()} cannot be written to: {error.strerror}. "
+            "Set CAPTUNE_CACHE to a folder that can."
+        ) from error
+    with lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield

@@ -1,0 +1,133 @@
+"""The files in a folder or a zip, seen alike. A zip is read in place and never unpacked."""
+
+import logging
+import lzma
+import os
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+from data.errors import InputError
+
+log = logging.getLogger(__name__)
+
+# zipfile raises RuntimeError for a password, and its subclass for a compression that it lacks.
+_READ_ERRORS = (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    name: str
+    """The path from the top of the folder or zip, with forward slashes."""
+    label: str
+    """How to name the file to the user."""
+    size: int
+    version: str
+    """Changes when the content does."""
+    opener: Callable[[], IO[bytes]]
+
+    @classmethod
+    def of_file(cls, path: Path, name: str | None = None) -> "Member":
+        try:
+            status = path.stat()
+        except OSError as error:
+            raise InputError(f"{path} cannot be read: {error.strerror}. Check the path.") from error
+        version = f"{status.st_size}@{status.st_mtime_ns}"
+        return cls(name or path.name, str(path), status.st_size, version, lambda: path.open("rb"))
+
+    @property
+    def path(self) -> PurePosixPath:
+        return PurePosixPath(self.name)
+
+    @property
+    def suffix(self) -> str:
+        return os.path.splitext(self.name)[1].lower()  # noqa: PTH122 (five times as fast)
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        try:
+            with self.opener() as file:
+                yield file
+        except _READ_ERRORS as error:
+            raise InputError(
+                f"{self.label} cannot be read ({error}). Check it, or copy it again."
+            ) from error
+
+    def read(self, most_bytes: int) -> bytes:
+        if self.size <= most_bytes:
+            with self.open() as file:
+                # A pipe or a device has no size to go by, so the reading has a limit as well.
+                content = file.read(self.size or most_bytes + 1)
+            if len(content) <= most_bytes:
+                return content
+        raise InputError(
+            f"{self.label} is over the limit of {most_bytes:,} bytes for such a file. "
+            "Check that it is the right one, or split it."
+        )
+
+
+def is_container(path: Path) -> bool:
+    if path.is_dir() or path.suffix.lower() == ".zip":
+        return True
+    if not path.is_file():
+        return False
+    with Member.of_file(path).open() as file:
+        return file.read(4) == b"PK\x03\x04"
+
+
+def list_members(container: Path) -> list[Member]:
+    """Every visible file under a folder or in a zip. A folder's own zips are looked into too."""
+    if not container.is_dir():
+        return _zip_members(container)
+    loose = list(_folder_members(container))
+    # A zip often lies beside its own unpacked copy.
+    unpacked = {(member.path.name, member.size) for member in loose}
+    zipped = []
+    for archive in (member for member in loose if member.suffix == ".zip"):
+        try:
+            inside = _zip_members(Path(archive.label))
+        except InputError as error:
+            log.warning("Passed over a zip: %s", error)
+            continue
+        zipped += [member for member in inside if (member.path.name, member.size) not in unpacked]
+    return loose + zipped
+
+
+def _folder_members(folder: Path) -> Iterator[Member]:
+    visited = set()
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        visited.add(Path(parent).resolve())
+        folders[:] = sorted(
+            name
+            for name in folders
+            if _is_visible(name) and Path(parent, name).resolve() not in visited
+        )
+        prefix = "".join(f"{part}/" for part in Path(parent).relative_to(folder).parts)
+        for name in sorted(filter(_is_visible, files)):
+            if (path := Path(parent, name)).is_file():
+                yield Member.of_file(path, prefix + name)
+
+
+def _zip_members(path: Path) -> list[Member]:
+    try:
+        archive = zipfile.ZipFile(path)  # It stays open for as long as its members are in use.
+    except (*_READ_ERRORS, ValueError) as error:
+        raise InputError(
+            f"{path} cannot be opened as a zip ({error}). Check the path, or download it again."
+        ) from error
+    members = []
+    for entry in sorted(archive.infolist(), key=lambda entry: entry.filename):
+        parts = [p for p in entry.filename.replace("\\", "/").split("/") if p not in ("", ".")]
+        if parts and not entry.is_dir() and all(map(_is_visible, parts)):
+            name, opener = "/".join(parts), partial(archive.open, entry)
+            members.append(Member(name, f"{path}:{name}", entry.file_size, str(entry.CRC), opener))
+    return members
+
+
+def _is_visible(name: str) -> bool:
+    return not name.startswith(".") and name != "__MACOSX"

@@ -1,0 +1,98 @@
+"""`captune info`: describe a store or a run."""
+
+import json
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from data.catalog import is_unprepared, open_data
+from data.errors import InputError
+from data.store import Store
+from data.vocabulary import Vocabulary
+from search.console import pairs, say
+from search.data_choice import demo_notice
+
+_THRESHOLDS = (1, 2, 3, 4, 5, 10)
+
+
+def main(arguments: Namespace) -> None:
+    target = arguments.target
+    if (Path(target) / "run.json").is_file():
+        facts, describe = _run_facts(Path(target)), _describe_run
+    elif is_unprepared(target):
+        raise InputError(f"{target} is not in the cache. Get it with `captune prepare {target}`.")
+    else:
+        facts, describe = _store_facts(open_data(target)), _describe_store
+    if arguments.json:
+        say(json.dumps(facts, indent=2))
+        return
+    say("\n".join(describe(facts)))
+    if facts["demo"]:
+        say(demo_notice())
+
+
+def _store_facts(store: Store) -> dict[str, Any]:
+    store.verify()
+    manifest, lengths = store.manifest, np.diff(store.tokens.caption_starts)
+    return {
+        **manifest.model_dump(include={"format_version", "name", "source", "demo", "encoder"}),
+        "hash": store.content_hash,
+        "splits": {split: counts.model_dump() for split, counts in manifest.counts.items()},
+        "caption_length": {
+            "min": int(lengths.min()),
+            "median": float(np.median(lengths)),
+            "mean": round(float(lengths.mean()), 1),
+            "p95": float(np.percentile(lengths, 95, method="higher")),
+            "max": int(lengths.max()),
+        },
+        "vocabulary_size": {str(count): Vocabulary.size_at(store, count) for count in _THRESHOLDS},
+    }
+
+
+def _describe_store(facts: dict[str, Any]) -> list[str]:
+    encoder, sizes = facts["encoder"], facts["vocabulary_size"]
+    return [
+        f"Store {facts['name']}, from {facts['source']}",
+        f"Encoder: {encoder['name'] or 'not recorded'}, {encoder['feature_size']:,} features",
+        *(
+            f"  {split:<6}{counts['images']:>8,} images{counts['captions']:>9,} captions"
+            for split, counts in facts["splits"].items()
+        ),
+        f"Words per caption: {', '.join(f'{k} {v:g}' for k, v in facts['caption_length'].items())}",
+        "min_token_count" + "".join(f"{count:>8}" for count in sizes),
+        "vocabulary size" + "".join(f"{size:>8,}" for size in sizes.values()),
+    ]
+
+
+def _run_facts(path: Path) -> dict[str, Any]:
+    # These bring in torch, which a store's description has no need to wait for.
+    from search.journal import read_journal
+    from search.ledger import Ledger
+    from search.run_folder import RunFolder
+
+    folder = RunFolder(path)
+    run = folder.description()
+    ledger = Ledger(run.space["objective"], read_journal(folder.journal))
+    leader = ledger.leader()
+    return {
+        "format_version": run.format_version,
+        "data": run.data.name,
+        "demo": run.data.demo,
+        "objective": ledger.objective,
+        "trials": ledger.counts(),
+        "best": leader
+        and {"trial": leader.number, "score": leader.score, "parameters": leader.start.parameters},
+    }
+
+
+def _describe_run(facts: dict[str, Any]) -> list[str]:
+    counts = ", ".join(f"{count} {state}" for state, count in facts["trials"].items())
+    lines = [f"Run on {facts['data']}: {counts}"]
+    if best := facts["best"]:
+        lines += [
+            f"Best: trial {best['trial']}, validation {facts['objective']} {best['score']:.4f}"
+        ]
+        lines += [f"  {pairs(best['parameters'])}"]
+    return lines

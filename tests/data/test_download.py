@@ -1,0 +1,153 @@
+"""Named data sets, from a server on loopback that stands in for the public addresses."""
+
+import hashlib
+import io
+import json
+import threading
+import zipfile
+from dataclasses import replace
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from data import catalog, download
+from data.store import SPLITS, Store
+from tests.data.photos import encoded, picture
+from tests.helpers import write_space
+
+NAMES = [f"{number}.jpg" for number in range(20)]
+SPLIT_OF = dict(zip(NAMES, ["train"] * 12 + ["val"] * 4 + ["test"] * 4, strict=True))
+
+
+def zipped(files):
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+        for name, data in files.items():
+            archive.writestr(name, data)
+    return content.getvalue()
+
+
+def photos(folder, names):
+    return zipped({f"{folder}/{name}": encoded(picture(NAMES.index(name))) for name in names})
+
+
+def karpathy(names):
+    entries = [
+        {"filepath": "train2014" if SPLIT_OF[name] == "train" else "val2014", "filename": name}
+        | {"split": SPLIT_OF[name], "sentences": [{"raw": "A dog runs"}]}
+        for name in names
+    ]
+    return json.dumps({"images": entries})
+
+
+FILES = {
+    "Flickr8k_text.zip": zipped({
+        "Flickr8k.token.txt": "".join(f"{name}#0\tA dog runs .\n" for name in NAMES),
+        "Flickr_8k.trainImages.txt": "\n".join(NAMES[:12]),
+        "Flickr_8k.devImages.txt": "\n".join(NAMES[12:16]),
+        "Flickr_8k.testImages.txt": "\n".join(NAMES[16:]),
+    }),
+    "Flickr8k_Dataset.zip": photos("Flicker8k_Dataset", NAMES),
+    "caption_datasets.zip": zipped(
+        {"dataset_coco.json": karpathy(NAMES), "dataset_flickr8k.json": karpathy(NAMES[:3])}
+    ),
+    "train2014.zip": photos("train2014", NAMES[:12]),
+    "val2014.zip": photos("val2014", NAMES[12:]),
+}  # fmt: skip
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        server, asked = self.server, self.headers.get("Range")
+        start = int(asked[6:-1]) if asked and server.resumes else 0
+        server.requests.append((self.path[1:], start))
+        if (content := server.files.get(self.path[1:])) is None:
+            return self.send_error(404)
+        self.send_response(206 if start else 200)
+        self.send_header("Content-Length", str(len(content) - start))
+        self.end_headers()
+        return self.wfile.write(content[start : server.cuts.pop(0) if server.cuts else None])
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def server(monkeypatch, tmp_path):
+    def served(published):
+        checksum = hashlib.new(published.algorithm, FILES[published.name]).hexdigest()
+        return replace(published, checksum=checksum)
+
+    for name, public in catalog.PUBLIC_SETS.items():
+        ours = replace(
+            public, captions=served(public.captions), photos=[*map(served, public.photos)]
+        )
+        monkeypatch.setitem(catalog.PUBLIC_SETS, name, ours)
+    monkeypatch.setattr(download, "_PAUSE_SECONDS", 0)
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.files, server.requests, server.cuts, server.resumes = dict(FILES), [], [], True
+        monkeypatch.setenv("CAPTUNE_MIRROR", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("CAPTUNE_CACHE", str(tmp_path / "cache"))
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def prepare(captune, server, tiny_encoder, tmp_path):
+    return lambda *given: captune("prepare", *given, *tiny_encoder, "--out", tmp_path / "s")
+
+
+@pytest.mark.parametrize("name", ["flickr8k", "coco2014"])
+def test_a_named_set_is_downloaded_once_and_keeps_its_splits(name, prepare, server, tmp_path):
+    prepare(name).succeeded()
+    assert [len(Store(tmp_path / "s").rows(split)) for split in SPLITS] == [12, 4, 4]
+    server.requests.clear()
+    prepare(name, "--max-images", 10).succeeded()
+    subset = Store(tmp_path / "s")
+    assert [len(subset.rows(split)) for split in SPLITS] == [6, 2, 2]
+    assert all(SPLIT_OF[image] == split for split in SPLITS for image in subset.image_names(split))
+    assert server.requests == []
+
+
+@pytest.mark.parametrize(("resumes", "starts"), [(True, [0, 100, 300]), (False, [0, 0, 0])])
+def test_a_cut_connection_is_taken_up_again(prepare, server, resumes, starts):
+    server.cuts, server.resumes = [100, 300], resumes
+    prepare("flickr8k").succeeded()
+    assert server.requests[:3] == [("Flickr8k_text.zip", start) for start in starts]
+
+
+def test_the_next_command_continues_a_download_that_gave_up(prepare, server):
+    server.cuts = [100] * 4
+    assert "The same command continues" in prepare("flickr8k").err
+    server.requests.clear()
+    prepare("flickr8k").succeeded()
+    assert server.requests[0] == ("Flickr8k_text.zip", 100)
+
+
+def test_a_wrong_checksum_is_refused_and_not_kept(prepare, server, tmp_path):
+    server.files["Flickr8k_Dataset.zip"] += b"!"
+    result = prepare("flickr8k")
+    assert (result.status, "checksum" in result.err) == (1, True)
+    assert [file.name for file in tmp_path.rglob("*.zip*")] == ["Flickr8k_text.zip"]
+
+
+def test_a_dead_address_says_which_file_to_put_where(prepare, server, tmp_path):
+    del server.files["caption_datasets.zip"]
+    place = tmp_path / "cache" / "downloads" / "coco2014" / "caption_datasets.zip"
+    assert f"put it at {place}" in prepare("coco2014").err
+    place.write_bytes(FILES[place.name])
+    prepare("coco2014").succeeded()
+
+
+def test_only_the_data_flag_starts_a_download(captune, server, tiny_encoder, tmp_path, monkeypatch):
+    from data import encoders
+
+    local = encoders.PhotoEncoder(tiny_encoder[1], tiny_encoder[3])
+    monkeypatch.setattr(encoders, "PhotoEncoder", lambda *_: local)
+    config = write_space(tmp_path, "data: flickr8k\nparameters: {hidden_size: 8, max_epochs: 1}")
+    train = ("train", config, "--out", tmp_path / "out")
+    assert captune(*train).succeeded().err.startswith("DEMO DATA")
+    assert server.requests == []
+    captune(*train, "--data", "flickr8k").succeeded()
+    assert "on flickr8k" in captune(*train).succeeded().err
+    assert len(server.requests) == 2

@@ -1,0 +1,172 @@
+"""From photos to features. The encoders have local, random weights, so nothing is downloaded."""
+
+import os
+import re
+import shutil
+import signal
+import struct
+import zlib
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import timm
+import torch
+import torchvision
+from PIL import Image
+
+from data.encoders import PhotoEncoder
+from data.members import Member
+from data.photos import BrokenPhotoError, open_photo
+from data.store import Store
+from tests.data.photos import encoded, picture, write_photos
+from tests.helpers import ROOT, Command
+
+
+@pytest.fixture
+def prepare(captune, tmp_path, tiny_encoder):
+    return lambda source, *flags, out="s": captune(
+        "prepare", source, *tiny_encoder, "--out", tmp_path / out, *flags
+    )
+
+
+def opened(tmp_path, content):
+    (tmp_path / "photo.jpg").write_bytes(content)
+    return open_photo(Member.of_file(tmp_path / "photo.jpg"))
+
+
+def turned():
+    exif = Image.Exif()
+    exif[274] = 6
+    return encoded(picture(0).rotate(90, expand=True), exif=exif, quality=100, subsampling=0)
+
+
+GREY = picture(0).convert("L")
+KINDS = {
+    "grey": (encoded(GREY, quality=100), GREY),
+    "16-bit grey": (encoded(Image.fromarray(np.asarray(GREY).astype("u2") << 8), "PNG"), GREY),
+    "CMYK": (encoded(picture(0).convert("CMYK"), quality=100), picture(0)),
+    "RGBA PNG": (encoded(picture(0).convert("RGBA"), "PNG"), picture(0)),
+    "clear PNG": (encoded(Image.new("RGBA", (48, 32)), "PNG"), Image.new("L", (48, 32), 255)),
+    "WebP": (encoded(picture(0), "WEBP", lossless=True), picture(0)),
+    "EXIF-rotated": (turned(), picture(0)),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_kind_of_photo_opens_upright_and_in_rgb(kind, tmp_path):
+    content, expected = KINDS[kind]
+    difference = np.asarray(opened(tmp_path, content), int) - np.asarray(expected.convert("RGB"))
+    assert np.abs(difference).max() <= 4
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+def test_a_photo_with_too_many_pixels_is_refused_unread(tmp_path):
+    content = bytearray(encoded(picture(0), "PNG"))
+    content[16:24] = struct.pack(">II", 20_000, 20_000)
+    content[29:33] = struct.pack(">I", zlib.crc32(content[12:29]))
+    with pytest.raises(BrokenPhotoError, match="250,000,000 pixels"):
+        opened(tmp_path, content)
+
+
+def test_features_are_the_encoders_own_on_its_own_preprocessing(prepare, tiny_encoder, tmp_path):
+    names = write_photos(tmp_path / "photos")
+    prepare(tmp_path / "photos").succeeded()
+    network = timm.create_model(tiny_encoder[1], checkpoint_path=tiny_encoder[3]).eval()
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
+    batch = torch.stack([transform(Image.open(tmp_path / "photos" / name)) for name in names])
+    expected = network.forward_head(network.forward_features(batch), pre_logits=True)
+    store = Store(tmp_path / "s")
+    assert np.allclose(store.features, expected.detach(), atol=1e-5)
+    assert store.manifest.encoder.preprocessing["crop_pct"] == network.pretrained_cfg["crop_pct"]
+    thumbnails = pa.ipc.open_file(store.path / "thumbnails.arrow").read_all()
+    assert thumbnails["image"].to_pylist() == store.image_names("test")
+
+
+def test_a_folder_a_zip_and_parquet_give_the_same_store(prepare, tmp_path):
+    names = write_photos(folder := tmp_path / "photos")
+    archive = shutil.make_archive(tmp_path / "photos", "zip", tmp_path, "photos")
+    photos = [{"bytes": (folder / name).read_bytes(), "path": name} for name in names]
+    texts = [f"A photo called {name[:-4]}" for name in names]
+    pq.write_table(pa.table({"image": photos, "text": texts}), tmp_path / "p.parquet", 5)
+    hashes = set()
+    for source in ([folder], [archive], [folder / "captions.csv", "--images", archive]):
+        prepare(*source).succeeded()
+        hashes.add(Store(tmp_path / "s").content_hash)
+    prepare(tmp_path / "p.parquet").succeeded()
+    assert hashes == {Store(tmp_path / "s").content_hash}
+
+
+def test_broken_and_missing_photos_are_named_and_skipped(prepare, tmp_path):
+    write_photos(folder := tmp_path / "photos")
+    prepare(folder, out="whole").succeeded()
+    (folder / "img02.jpg").write_bytes((folder / "img02.jpg").read_bytes()[:700])
+    (folder / "img05.jpg").write_text("<html>Not found</html>")
+    (folder / "img07.jpg").unlink()
+    err = prepare(folder).succeeded().err
+    assert re.search(r"2 broken photos.*img02\.jpg.*img05\.jpg \(not an image\)", err)
+    assert re.search(r"1 image missing .*img07\.jpg", err)
+    intact = np.delete(Store(tmp_path / "whole").features, [1, 4, 6], axis=0)
+    assert np.allclose(Store(tmp_path / "s").features, intact, atol=1e-5)
+
+
+def test_a_folder_that_lacks_over_a_fifth_of_the_photos_is_refused(prepare, tmp_path):
+    write_photos(tmp_path / "all")
+    write_photos(tmp_path / "some", count=9)
+    prepare(tmp_path / "all", "--images", tmp_path / "some").refused("3 of the 12", "--images")
+
+
+def test_a_killed_extraction_continues_where_it_stopped(prepare, tiny_encoder, tmp_path):
+    write_photos(folder := tmp_path / "photos", count=40)
+    # The third batch kills the process, when the first two have been saved.
+    program = """
+import itertools, os, sys
+from data import extraction
+from search.cli import main
+extraction._SECONDS_BETWEEN_SAVES, encode, calls = 0, extraction.Extraction._encode, itertools.count()
+extraction.Extraction._encode = lambda *a: encode(*a) if next(calls) < 2 else os.kill(os.getpid(), 9)
+main(sys.argv[1:])
+"""  # noqa: E501
+    arguments = ("prepare", folder, *tiny_encoder, "--out", "s")
+    with Command("-c", program, *arguments, cwd=tmp_path, PYTHONPATH=str(ROOT)) as command:
+        assert command.finish().status == -signal.SIGKILL
+    assert not (tmp_path / "s").exists()
+    os.replace(folder / "img40.jpg", folder / "img01.jpg")  # noqa: PTH105
+    assert "which did 15 photos" in prepare(folder).succeeded().err
+    assert "earlier extraction" not in prepare(folder, out="fresh").succeeded().err
+    assert np.allclose(*(Store(tmp_path / name).features for name in ("s", "fresh")), atol=1e-5)
+
+
+def test_a_torchvision_encoder_with_local_weights(tmp_path):
+    network = torchvision.models.resnet18().eval()
+    torch.save(network.state_dict(), tmp_path / "weights.pth")
+    encoder = PhotoEncoder("torchvision:resnet18", tmp_path / "weights.pth")
+    network.fc = torch.nn.Identity()
+    own = torchvision.models.ResNet18_Weights.DEFAULT.transforms()(picture(0))
+    features = encoder.encode([encoder.transform(picture(0))])
+    assert np.allclose(features, network(own[None]).detach(), atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["vgg16", "torchvision:vgg16"])
+def test_vgg16_gives_its_second_fully_connected_layer(name, tmp_path):
+    with torch.device("meta"):
+        shapes = timm.create_model(name) if name == "vgg16" else torchvision.models.vgg16()
+    # One number stands for each whole tensor, which spares writing 500 MB.
+    weights = {key: torch.tensor(1e-3).expand(t.shape) for key, t in shapes.state_dict().items()}
+    torch.save(weights, tmp_path / "weights.pth")
+    assert PhotoEncoder(name, tmp_path / "weights.pth").record.feature_size == 4096
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--encoder", "resnet50.a1_in1"], ["Did you mean 'resnet50.a1_in1k'"]),
+        (["--encoder", "torchvision:resnet51"], ["Did you mean 'torchvision:resnet"]),
+        (["--encoder", "resnet18"], ["resnet18", "tiny.safetensors"]),
+        (["--weights", "absent.pth"], ["absent.pth", "--weights"]),
+    ],
+)
+def test_a_wrong_encoder_or_weights_file_is_refused(prepare, tmp_path, flags, words):
+    write_photos(tmp_path / "photos")
+    prepare(tmp_path / "photos", *flags).refused(*words)
