@@ -3,13 +3,16 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: demo test lint format lock
+.PHONY: demo test test-faults test-browser test-cluster lint format lock
 
 demo: $(READY)
 	$(BIN)/python -m search.run spaces/demo.yaml
 
 test: $(READY)
-	$(BIN)/pytest
+	$(BIN)/pytest $(addprefix --ignore=tests/,faults browser cluster)
+
+test-faults test-browser test-cluster: test-%: $(READY)
+	$(BIN)/pytest tests/$*
 
 lint: $(READY)
 	$(BIN)/ruff check

@@ -2,15 +2,15 @@
 
 Use a trained model:
 
-    model = captune.load_model("runs/demo-demo/model")
-    model.caption_features(features)
+    model = captune.load_model("runs/NAME/model")
+    model.caption("photo.jpg")
 
 Or subclass `Captioner`, and name it in a space as `architecture: your.module:Class`.
 """
 
 from data.errors import CaptuneError, InputError
 from models.captioner import Captioner, ModelSpec
-from models.export import Model, load_model
+from models.model import Model, load_model
 from models.packing import State, Words
 
 __all__ = [

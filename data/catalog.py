@@ -4,14 +4,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from data.cache import cache_folder, taking_turns
-from data.demo import write_demo_store
+from data.demo import DEMO, write_demo_store
 from data.download import Download, fetch
 from data.errors import InputError
 from data.prepare import Request, prepare
 from data.store import Store, is_store
 from data.store_writer import check_destination
-
-DEMO = "demo"
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,11 @@ from data.sources.caption_set import CaptionedImage
 from data.store import Encoder, Split, Store
 from data.store_writer import write_store
 
+DEMO = "demo"
+"""The name of the set, and of its encoder."""
+
 _SIDE = 96
+_CONTRAST = 60  # Every colour differs from every background by more, in some channel.
 _SPLIT_SIZES: dict[Split, int] = {"train": 400, "val": 100, "test": 100}
 
 RADII = {"small": 9, "large": 17}
@@ -74,8 +78,10 @@ class Scene:
 
 def encode(picture: Image.Image) -> NDArray[np.float32]:
     """Features from pixels, with no weights: the figure's place, outline, area and colours."""
-    pixels = np.asarray(picture)
-    figure = (pixels != pixels[0, 0]).any(axis=2)
+    pixels = np.asarray(picture.resize((_SIDE, _SIDE)))
+    figure = np.abs(pixels - pixels[0, 0].astype(int)).max(axis=2) > _CONTRAST
+    if not figure.any():
+        figure[_SIDE // 2, _SIDE // 2] = True
     mask = Image.fromarray(figure.astype(np.float32))
     rows, columns = np.nonzero(figure)
     outline = mask.crop((columns.min(), rows.min(), columns.max() + 1, rows.max() + 1))
@@ -122,7 +128,7 @@ def write_demo_store(out: Path) -> Store:
         out,
         images,
         np.stack(features),
-        Encoder(name="demo", feature_size=len(features[0])),
+        Encoder(name=DEMO, feature_size=len(features[0])),
         source="captune's built-in demo: drawn shapes with generated captions",
         thumbnails=thumbnails,
         demo=True,

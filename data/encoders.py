@@ -20,13 +20,15 @@ from data.store import Encoder, Features
 
 _TORCHVISION = "torchvision:"
 
+Preprocessing = dict[str, Any]
+
 
 @dataclass(frozen=True)
 class _Backbone:
     network: nn.Module
     """Without its classifier."""
     transform: Callable[[Image.Image], Tensor]
-    preprocessing: dict[str, Any]
+    preprocessing: Preprocessing
     classifier: tuple[str, ...]
     """How the names of the removed layers begin, in a weights file."""
 
@@ -34,11 +36,14 @@ class _Backbone:
 class PhotoEncoder:
     """Turns photos into the features that go into the last layer of a classifier."""
 
-    def __init__(self, name: str, weights: Path | None = None) -> None:
+    def __init__(
+        self, name: str, weights: Path | None = None, preprocessing: Preprocessing | None = None
+    ) -> None:
+        """`preprocessing` is an earlier encoder's, which outranks what the library says today."""
         if weights is not None and not weights.is_file():
             raise InputError(f"There is no weights file at {weights}. Check --weights.")
         build = _from_torchvision if name.startswith(_TORCHVISION) else _from_timm
-        backbone = build(name, weights)
+        backbone = build(name, weights, preprocessing or {})
         if weights is not None:
             _load_weights(backbone, name, weights)
         self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -60,7 +65,7 @@ class PhotoEncoder:
         return features
 
 
-def _from_timm(name: str, weights: Path | None) -> _Backbone:
+def _from_timm(name: str, weights: Path | None, recorded: Preprocessing) -> _Backbone:
     model = name.removeprefix("timm/").removeprefix("timm:")
     known = timm.list_pretrained()
     if not timm.is_model(model) or ("." in model and model not in known):
@@ -69,14 +74,14 @@ def _from_timm(name: str, weights: Path | None) -> _Backbone:
         network: Any = timm.create_model(model, pretrained=weights is None, num_classes=0)
     except Exception as error:  # Each HTTP client has errors of its own.
         raise _not_fetched(name, error) from error
-    settings = resolve_model_data_config(network)
+    settings = resolve_model_data_config(network) | recorded
     head = network.pretrained_cfg["classifier"] or ()
     return _Backbone(
         network, create_transform(**settings), settings, (head,) if isinstance(head, str) else head
     )
 
 
-def _from_torchvision(name: str, weights: Path | None) -> _Backbone:
+def _from_torchvision(name: str, weights: Path | None, recorded: Preprocessing) -> _Backbone:
     model, _, tag = name.removeprefix(_TORCHVISION).partition(".")
     known = torchvision_models.list_models(module=torchvision_models)
     if model not in known:
@@ -84,7 +89,7 @@ def _from_torchvision(name: str, weights: Path | None) -> _Backbone:
     published = torchvision_models.get_model_weights(model).__members__
     # A file that has kept its published name says which recipe's preprocessing it needs.
     named = (t for t, w in published.items() if weights and w.url.endswith(f"/{weights.name}"))
-    if (tag := tag.upper() or next(named, "DEFAULT")) not in published:
+    if (tag := tag.upper() or recorded.get("recipe") or next(named, "DEFAULT")) not in published:
         raise _unknown(name, [f"{_TORCHVISION}{model}.{tag}" for tag in published])
     try:
         network = torchvision_models.get_model(model, weights=None if weights else published[tag])

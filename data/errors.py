@@ -14,6 +14,10 @@ class InputError(CaptuneError):
     """A file, a flag or a value that the user has to mend."""
 
 
+class MachineError(CaptuneError):
+    """A disk or an installation is at fault, and not the configuration that was being trained."""
+
+
 def first_few(names: Iterable[object], limit: int = 3) -> str:
     """List the first names and count the rest: 'a, b, c and 2 more'."""
     texts = [str(name) for name in names]

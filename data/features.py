@@ -61,10 +61,16 @@ class FeatureFile:
         return matrix
 
 
-def open_features(path: Path, images: Sequence[CaptionedImage], order: str | None) -> FeatureFile:
+def open_features(
+    path: Path, images: Sequence[CaptionedImage] | None, order: str | None
+) -> FeatureFile:
     """Open a features file. A bare matrix takes its names from `images`, as `order` says."""
-    file = _open_arrays(path) if is_container(path) else _open_one(Member.of_file(path), images)
-    if not file.names:
+    file = (
+        _open_arrays(path) if is_container(path) else _open_one(Member.of_file(path), images or [])
+    )
+    if not file.names and images is None:
+        file = replace(file, names=[str(row) for row in range(file.count)])
+    elif not file.names and images is not None:
         file = replace(file, names=_row_names(file, images, order))
     if len(file.names) != file.count:
         raise InputError(
@@ -162,6 +168,7 @@ def _open_matlab(file: Member, image_count: int) -> FeatureFile:
 
 def _matrix(file: Member, names: list[str]) -> FeatureFile:
     shape, by_column, kind = _header(file)
+    shape = (1, *shape) if len(shape) == 1 else shape
     width = _width(file, shape, kind)
 
     def blocks() -> Iterator[NDArray[Any]]:

@@ -37,13 +37,17 @@ def open_photo(photo: Member, at_least: int | None = None) -> Image.Image:
         if at_least:
             image.draft("RGB", (at_least, at_least))
         image.load()
-        return _without_long_ends(_as_rgb(_upright(image)))
+        return tidied(image)
     except Image.DecompressionBombError as error:
         raise BrokenPhotoError(f"over the limit of {MOST_PIXELS:,} pixels") from error
     except UnidentifiedImageError as error:
         raise BrokenPhotoError("not an image") from error
     except Exception as error:  # Pillow's decoders raise many kinds on damaged data.
         raise BrokenPhotoError(str(error.__cause__ or error)) from error
+
+
+def tidied(image: Image.Image) -> Image.Image:
+    return _without_long_ends(_as_rgb(_upright(image)))
 
 
 def thumbnail(photo: Member) -> bytes:

@@ -16,20 +16,25 @@ _SECONDS_BETWEEN_LINES = 15
 
 
 @contextmanager
-def progress(title: str, total: int | None, done: int = 0) -> Iterator[Callable[[int], None]]:
+def progress(
+    title: str, total: int | None, done: int = 0, *, shown: bool = True
+) -> Iterator[Callable[[int], None]]:
     """Yield a function to call with each further amount of work done."""
+    if not shown:
+        yield lambda _: None
+        return
     if sys.stderr.isatty():
         with Progress(console=Console(stderr=True), redirect_stdout=False) as bar:
             task = bar.add_task(escape(title), total=total, completed=done)
             yield lambda amount: bar.advance(task, amount)
         return
-    shown = time.monotonic()
+    printed = time.monotonic()
 
     def advance(amount: int) -> None:
-        nonlocal done, shown
+        nonlocal done, printed
         done += amount
-        if done == total or time.monotonic() - shown > _SECONDS_BETWEEN_LINES:
-            shown = time.monotonic()
+        if done == total or time.monotonic() - printed > _SECONDS_BETWEEN_LINES:
+            printed = time.monotonic()
             log.info("%s: %s", title, f"{done:,} of {total:,}" if total else f"{done:,}")
 
     yield advance

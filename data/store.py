@@ -148,6 +148,13 @@ class Store:
         captions: list[list[str]] = column.take(self.rows(split)).to_pylist()
         return captions
 
+    def thumbnails(self) -> dict[str, bytes]:
+        """Small JPEGs of the test images, where photos were given."""
+        if THUMBNAILS not in self.manifest.files:
+            return {}
+        names, jpegs = (self._column(THUMBNAILS, name).to_pylist() for name in ("image", "jpeg"))
+        return dict(zip(names, jpegs, strict=True))
+
     @cached_property
     def _splits(self) -> NDArray[np.str_]:
         return np.array(self._column(CAPTIONS, "split").to_pylist())

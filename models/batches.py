@@ -15,6 +15,8 @@ from models.packing import Words
 
 @dataclass(frozen=True)
 class Batch:
+    images: NDArray[np.int64]
+    """The store's row for each caption."""
     features: Tensor
     words: Words
     """The start token, then each caption's words."""
@@ -59,8 +61,10 @@ class CaptionBatches:
         positions = self._starts[captions][rows] + steps
         inputs = self._tokens_at(positions - 1, is_word=steps > 0)
         words = Words(torch.tensor(rows, device=self._device), going.sum(axis=1).tolist(), inputs)
+        images = self._image_rows[captions]
         return Batch(
-            to_tensor(self._store.features[self._image_rows[captions]], self._device),
+            images,
+            to_tensor(self._store.features[images], self._device),
             words,
             self._tokens_at(positions, is_word=steps < lengths[rows]),
         )

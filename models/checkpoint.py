@@ -8,15 +8,12 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from data.errors import CaptuneError
+from data.errors import MachineError
 from data.files import new_file
-from models.training import Epoch, Training, copy_weights, kept_epoch
+from models.history import Epoch, kept_epoch
+from models.training import Training, copy_weights
 
 _HISTORY = TypeAdapter(list[Epoch])
-
-
-class CheckpointError(CaptuneError):
-    """A checkpoint could not be written or read. The configuration is not to blame."""
 
 
 def save_checkpoint(training: Training, path: Path) -> None:
@@ -30,7 +27,16 @@ def save_checkpoint(training: Training, path: Path) -> None:
         with new_file(path) as draft:
             save_file(tensors, draft, {"history": _HISTORY.dump_json(training.history).decode()})
     except (OSError, SafetensorError) as error:
-        raise CheckpointError(f"{path} cannot be written ({error}).") from error
+        raise MachineError(f"{path} cannot be written ({error}).") from error
+
+
+def saved_epochs(path: Path) -> int:
+    """How far a checkpoint got: 0 if it is missing or damaged."""
+    try:
+        with safe_open(path, framework="pt") as file:
+            return len(_HISTORY.validate_json(file.metadata()["history"]))
+    except (OSError, SafetensorError, ValueError):
+        return 0
 
 
 def restore_checkpoint(training: Training, path: Path) -> None:
@@ -43,7 +49,7 @@ def restore_checkpoint(training: Training, path: Path) -> None:
                 group, _, name = key.partition("/")
                 groups[group][name] = file.get_tensor(key).clone()
     except (OSError, SafetensorError, ValueError) as error:
-        raise CheckpointError(f"{path} cannot be read ({error}).") from error
+        raise MachineError(f"{path} cannot be read ({error}).") from error
     training.history = history
     training.kept_weights = groups.pop("kept")
     training.network.load_state_dict(groups.pop("latest", training.kept_weights))

@@ -5,6 +5,7 @@ A caption has at least one word and at most `max_length`, and never a special to
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,14 +19,13 @@ from models.settings import Decoding
 # Images are decoded in groups of about this many beams, which bounds the logits' memory.
 _ROWS_AT_ONCE = 768
 _LOWEST_TEMPERATURE = 1e-30  # anything lower may round to zero in 32 bits
+_SIGNS = 64
 
 
 @torch.no_grad()
 def decode(network: Captioner, features: Features, how: Decoding, seed: int = 0) -> list[list[int]]:
     """The token numbers of a caption for each row of `features`."""
     network.eval()
-    # Drawn up front, so that a caption does not depend on when the others in its group end.
-    draws = torch.rand(len(features), how.max_length, generator=torch.Generator().manual_seed(seed))
     group_size = max(1, _ROWS_AT_ONCE // how.beam_width)
     captions = []
     for start in range(0, len(features), group_size):
@@ -34,9 +34,23 @@ def decode(network: Captioner, features: Features, how: Decoding, seed: int = 0)
         if how.beam_width > 1:
             tokens = _beam_search(network, state, len(features[group]), how)
         else:
-            tokens = _word_by_word(network, state, draws[group].to(network.device), how)
+            draws = _draws(features[group], how, seed).to(network.device)
+            tokens = _word_by_word(network, state, draws, how)
         captions += [[token for token in row if token != EDGE] for row in tokens.tolist()]
     return captions
+
+
+def _draws(features: Features, how: Decoding, seed: int) -> Tensor:
+    """Each image's random numbers, which are its own whatever images it is captioned with.
+
+    They are seeded by the signs of a few projections, which rounding errors leave as they are.
+    """
+    draws = np.zeros((len(features), how.max_length), np.float32)
+    if how.temperature > 0:
+        planes = np.random.default_rng(0).normal(size=(features.shape[1], _SIGNS))
+        for row, signs in enumerate(np.packbits(features @ planes > 0, axis=1)):
+            np.random.default_rng([seed, *signs.tolist()]).random(dtype=np.float32, out=draws[row])
+    return torch.from_numpy(draws)
 
 
 def _word_by_word(network: Captioner, state: State, draws: Tensor, how: Decoding) -> Tensor:

@@ -2,10 +2,13 @@
 
 import math
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
+import numpy as np
 import torch
+from torch.nn.functional import cross_entropy
 
 from data.store import Split, Store
 from data.tokens import detokenize
@@ -13,17 +16,15 @@ from data.vocabulary import Vocabulary
 from models.batches import CaptionBatches
 from models.captioner import Captioner
 from models.decoding import decode
-from models.scoring import CAPTION_METRICS, Objective, score_captions, vocabulary_used
+from models.history import DecodingScore
+from models.scoring import Objective, score_captions, vocabulary_used
+from models.scoring.cached_cider import CachedCider
 from models.scoring.meteor import Meteor
-from models.scoring.scores import References, Scores, Sentence
-from models.settings import Decoding, Settings
+from models.scoring.scores import References, Scores, Sentence, pseudo_values
+from models.settings import Decoding
 
 _CAPTIONS_AT_ONCE = 256
-
-
-class DecodingScore(Settings):
-    decoding: Decoding
-    score: float
+_CAPTIONS_WITH_LOGITS_KEPT = 50
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class Evaluator:
         self._network, self._vocabulary, self._seed = network, vocabulary, seed
         self._store, self._rows = store, store.rows(split)
         self._captions = CaptionBatches(store, split, vocabulary, network.device)
-        self._references = [store.tokens.captions_of(row) for row in self._rows.tolist()]
+        self._split, self._references = split, _references(store, split)
 
     @torch.no_grad()
     def loss(self) -> float:
@@ -77,8 +78,10 @@ class Evaluator:
         numbers = decode(self._network, self._store.features[self._rows], how, self._seed)
         return [self._vocabulary.decode(caption) for caption in numbers]
 
-    def score(self, captions: Sequence[Sentence], metrics: Collection[str]) -> Scores:
-        return score_captions(captions, self._references, metrics)
+    def score(self, captions: Sequence[Sentence], metric: str) -> float:
+        if metric == "cider":
+            return _cider(self._store, self._split)(captions)
+        return score_captions(captions, self._references, [metric]).corpus[metric]
 
     def rank_decodings(
         self, options: Sequence[Decoding], objective: Objective, deadline: float = math.inf
@@ -91,7 +94,7 @@ class Evaluator:
         metric = "cider" if objective == "loss" else objective
         tried = []
         for option in options:
-            score = self.score(self.caption(option), [metric]).corpus[metric]
+            score = self.score(self.caption(option), metric)
             tried.append(DecodingScore(decoding=option, score=score))
             if time.monotonic() > deadline:
                 break
@@ -99,7 +102,33 @@ class Evaluator:
 
     def evaluate(self, how: Decoding) -> Evaluation:
         captions = self.caption(how)
-        scores = self.score(captions, CAPTION_METRICS)
-        used = vocabulary_used(captions, len(self._vocabulary))
-        scores |= Scores({"vocabulary_used": used, "loss": self.loss()}, {})
+        scores = score_captions(captions, self._references)
+        scores |= vocabulary_used(captions, len(self._vocabulary)) | self._loss_by_image()
         return Evaluation(self.images, captions, self._references, scores)
+
+    @torch.no_grad()
+    def _loss_by_image(self) -> Scores:
+        network = self._network.eval()
+        totals, words = np.zeros((2, len(self._store.features)))
+        for batch in self._captions.batches(_CAPTIONS_WITH_LOGITS_KEPT):
+            logits, _ = network.logits(batch.words, network.look(batch.features))
+            losses = cross_entropy(logits, batch.targets, reduction="none")
+            images = batch.images[batch.words.rows.cpu().numpy()]
+            np.add.at(totals, images, losses.cpu().numpy())
+            np.add.at(words, images, 1)
+        totals, words = totals[self._rows], words[self._rows]
+        loss = float(totals.sum() / words.sum())
+        without = (totals.sum() - totals) / np.maximum(words.sum() - words, 1)
+        per_image = {"loss": (totals / words).tolist()}
+        return Scores({"loss": loss}, per_image, {"loss": pseudo_values(loss, without)})
+
+
+# A reused worker keeps these from one trial to the next.
+@lru_cache(maxsize=2)
+def _references(store: Store, split: Split) -> References:
+    return [store.tokens.captions_of(row) for row in store.rows(split).tolist()]
+
+
+@lru_cache(maxsize=1)
+def _cider(store: Store, split: Split) -> CachedCider:
+    return CachedCider(_references(store, split))

@@ -1,7 +1,11 @@
 """The cores and the device that this process may use."""
 
 import os
+import platform
+import re
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import torch
@@ -49,3 +53,14 @@ def _quota(folder: Path) -> float | None:
             continue
         return quota / period if quota > 0 else None
     return None
+
+
+@cache
+def device_name() -> str:
+    """The model of the GPU that trains, or else of the CPU."""
+    if torch.cuda.is_available():
+        return torch.cuda.get_device_name()
+    with suppress(OSError):
+        if model := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
+            return model[1]
+    return platform.processor() or platform.machine()

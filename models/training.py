@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -17,9 +16,10 @@ from models.batches import CaptionBatches
 from models.captioner import ModelSpec
 from models.evaluation import Evaluator
 from models.hardware import default_device
+from models.history import Epoch, is_finished, kept_epoch
 from models.optimization import build_optimizer, learning_rate
 from models.scoring import Objective
-from models.settings import Decoding, Parameters, Settings
+from models.settings import Decoding, Parameters
 
 # Guessing among a million words costs 14 a word. Far past that, a finite loss is as lost as NaN.
 _HOPELESS_LOSS = 100.0
@@ -34,35 +34,6 @@ class DivergedError(CaptuneError):
             f"Training diverged in epoch {epoch}: the {which} loss is {loss:.3g}. "
             "Try a lower learning_rate."
         )
-
-
-class Epoch(Settings):
-    """What one epoch achieved."""
-
-    epoch: int
-    train_loss: float
-    val_loss: float
-    objective: float
-    """On the validation split, under greedy decoding."""
-    learning_rate: float
-    """At the epoch's first step."""
-    training_seconds: float
-    validation_seconds: float
-    samples: dict[str, str]
-    """Greedy captions of the first validation images."""
-
-
-def kept_epoch(history: Sequence[Epoch]) -> Epoch:
-    """The epoch whose weights a training keeps: the first with the lowest validation loss."""
-    return min(history, key=lambda epoch: epoch.val_loss)
-
-
-def is_finished(history: Sequence[Epoch], chosen: Parameters) -> bool:
-    if len(history) >= chosen.max_epochs:
-        return True
-    if not history or chosen.patience == "none":
-        return False
-    return len(history) - kept_epoch(history).epoch >= chosen.patience
 
 
 class Training:
@@ -109,7 +80,7 @@ class Training:
         if self.objective == "loss":
             objective = val_loss
         else:
-            objective = self.validation.score(captions, [self.objective]).corpus[self.objective]
+            objective = self.validation.score(captions, self.objective)
         samples = zip(self.validation.images[:_SAMPLE_CAPTIONS], captions, strict=False)
         epoch = Epoch(
             epoch=number,

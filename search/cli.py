@@ -25,12 +25,17 @@ _SPAN = r"(\d+(?:\.\d+)?) *(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:ours?|rs?)
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv, argparse.Namespace(started=time.monotonic()))
+    module = f"search.commands.{arguments.command}"
+    return exit_status(lambda: importlib.import_module(module).main(arguments))
+
+
+def exit_status(command: Callable[[], int | None]) -> int:
     show_package_logs()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with interrupting():
-            importlib.import_module(f"search.commands.{arguments.command}").main(arguments)
+            return command() or 0
     except Interrupted as interruption:
         note(str(interruption))
         return 128 + interruption.signal
@@ -43,7 +48,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     except OSError as error:
         note(f"error: {error}. Check the path, its permissions and the free space on its disk.")
         return 1
-    return 0
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -57,6 +61,10 @@ def _parser() -> argparse.ArgumentParser:
         ("run", "search a space for the best captioner", _run_arguments),
         ("train", "train and score one configuration", _train_arguments),
         ("score", "score captions against references", _score_arguments),
+        ("caption", "caption photos with a trained model", _caption_arguments),
+        ("report", "write a run's report, at any time", _one_run_argument),
+        ("compare", "set runs side by side", _compare_arguments),
+        ("stop", "stop a run, here or on its cluster", _one_run_argument),
     ):
         add_arguments(commands.add_parser(name, help=summary, description=summary))
     return parser
@@ -72,10 +80,10 @@ def _prepare_arguments(parser: argparse.ArgumentParser) -> None:
     add("--features", type=Path, metavar="FILE", help=".npz, .npy, .mat or a folder of .npy")
     add("--feature-order", metavar="ORDER", help="of a bare matrix: captions, sorted or a FILE")
     add("--max-images", type=_whole(3), metavar="N", help="keep a seeded subset")
-    _caption_arguments(parser)
+    _source_arguments(parser)
 
 
-def _caption_arguments(parser: argparse.ArgumentParser) -> None:
+def _source_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("where a caption source is ambiguous").add_argument
     add("--image-column", metavar="NAME", help="the column of image names")
     add("--caption-column", metavar="NAME", help="the column of captions")
@@ -99,7 +107,10 @@ def _run_arguments(parser: argparse.ArgumentParser) -> None:
     add("--dry-run", action="store_true", help="print the resolved space, and train nothing")
     add("--cpus-per-trial", type=_whole(1), metavar="N", help="cores, and threads, for a trial")
     add("--gpus-per-trial", type=_gpu_share, metavar="X", help="0, 1 or a share such as 0.25")
-    add("--local", action="store_true", help="run on a private Ray on this machine")
+    where = parser.add_mutually_exclusive_group().add_argument
+    where("--local", action="store_true", help="run on a private Ray on this machine")
+    where("--cluster", type=Path, metavar="FILE", help="send the run to this `ray up` cluster")
+    where("--address", metavar="HOST:PORT", help="join a cluster of which this machine is a node")
 
 
 def _train_arguments(parser: argparse.ArgumentParser) -> None:
@@ -124,7 +135,33 @@ def _score_arguments(parser: argparse.ArgumentParser) -> None:
     add("--tokenizer", choices=("words", "ptb"), default="words", help="ptb needs Java")
     add("--vocabulary-size", type=_whole(1), metavar="N", help="also report vocabulary_used")
     add("--json", action="store_true", help="print {metric: value}")
-    _caption_arguments(parser)
+    _source_arguments(parser)
+
+
+def _caption_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", type=Path, metavar="MODEL", help="the model/ folder of a run or a training")
+    add("photos", type=Path, nargs="*", metavar="IMAGE", help="photos, or folders or zips of them")
+    add("--data", metavar="STORE", help="caption a split of this store, in COCO's results format")
+    add("--split", choices=("train", "val", "test"), default="test", help="with --data (test)")
+    add("--features", type=Path, metavar="FILE", help="caption features from the model's encoder")
+    add("--json", action="store_true", help="print COCO's results format")
+    add = parser.add_argument_group("in place of the model's own decoding").add_argument
+    add("--temperature", type=float, metavar="T", help="0 is deterministic; above 0 samples")
+    add("--beam-width", type=_whole(1), metavar="N")
+    add("--length-penalty", type=float, metavar="X")
+    add("--max-length", type=_whole(1), metavar="N")
+    add("--seed", type=_whole(0), metavar="N", help="for sampling")
+
+
+def _one_run_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", type=Path, metavar="RUN", help="a run's folder")
+
+
+def _compare_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("runs", type=Path, nargs="+", metavar="RUN", help="each is measured against the first")
+    add("--out", type=Path, metavar="DIR", help="also write compare.md, .tex and .json here")
 
 
 def _whole(lowest: int) -> Callable[[str], int]:

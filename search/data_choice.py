@@ -1,9 +1,11 @@
 """Which store a command works on, and the notice that goes with demo data."""
 
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 
-from data.catalog import DEMO, PUBLIC_SETS, is_name, is_unprepared, open_data
+from data.catalog import PUBLIC_SETS, is_name, is_unprepared, open_data
+from data.demo import DEMO
 from data.errors import InputError
 from data.store import Store
 from search.console import note
@@ -28,17 +30,35 @@ def named_data(flag: str | None, in_space: str | None, space_folder: Path) -> st
     return in_space if elsewhere else str(beside)
 
 
-def choose_data(flag: str | None, in_space: str | None, space_folder: Path) -> Store:
-    """Open and verify the data. A space alone never starts a download."""
-    data = named_data(flag, in_space, space_folder)
-    stands_in = flag is None and is_unprepared(data) and not _user_wants_download(data)
-    store = open_data(DEMO if stands_in else data)
-    store.verify()
-    if store.manifest.demo:
-        note(demo_notice(in_space))
-    if stands_in:
-        note(f"It stands in for {data}, which the space asks for and the cache lacks.")
-    return store
+@dataclass(frozen=True)
+class DataChoice:
+    """The data that a command will use. Nothing is downloaded until it is opened."""
+
+    source: str
+    name: str
+    demo: bool
+    in_space: str | None
+    stands_in: bool
+
+    def open(self) -> Store:
+        if self.demo:
+            note(demo_notice(self.in_space))
+        if self.stands_in:
+            note(f"It stands in for {self.in_space}, which the space asks for and the cache lacks.")
+        store = open_data(self.source)
+        store.verify()
+        return store
+
+
+def choose_data(flag: str | None, in_space: str | None, space_folder: Path) -> DataChoice:
+    """A space alone never starts a download."""
+    source = named_data(flag, in_space, space_folder)
+    stands_in = flag is None and is_unprepared(source) and not _user_wants_download(source)
+    source = DEMO if stands_in else source
+    if is_name(source):
+        return DataChoice(source, source, source == DEMO, in_space, stands_in)
+    manifest = open_data(source).manifest
+    return DataChoice(source, manifest.name, manifest.demo, in_space, stands_in)
 
 
 def _user_wants_download(name: str) -> bool:

@@ -1,15 +1,14 @@
 """Handing over a chosen model: its folder, its captions and its scores.
 
-This is the one place that reads the test split, and it runs after every choice has been made.
+This is the one place that scores the test split, and it runs after every choice has been made.
 """
 
-import math
 from dataclasses import dataclass
 from pathlib import Path
 
 from data.files import write_json
 from models.evaluation import Evaluation, Evaluator
-from models.export import export_model
+from models.model_folder import export_model
 from models.scoring.meteor import Meteor
 from models.settings import Decoding
 from models.training import Training
@@ -27,16 +26,17 @@ class Delivery:
         return {"val": self.val.scores.corpus, "test": self.test.scores.corpus}
 
 
-def deliver(
-    training: Training, decoding: Decoding, folder: Path, deadline: float = math.inf
-) -> Delivery:
-    """Export the network as it stands, and score it. METEOR alone gives way to `deadline`."""
+def score_both_splits(training: Training, decoding: Decoding, meteor: Meteor) -> Delivery:
+    test = Evaluator(training.network, training.vocabulary, training.store, "test", training.seed)
+    evaluations = [training.validation.evaluate(decoding), test.evaluate(decoding)]
+    return Delivery(*(evaluation.with_meteor(meteor) for evaluation in evaluations))
+
+
+def deliver(training: Training, decoding: Decoding, meteor: Meteor, folder: Path) -> Delivery:
+    """Export the network as it stands, and score it."""
     model, val_file, test_file = (folder / name for name in DELIVERED_FILES)
     export_model(training, decoding, model)
-    test = Evaluator(training.network, training.vocabulary, training.store, "test", training.seed)
-    with Meteor(deadline) as meteor:
-        evaluations = [training.validation.evaluate(decoding), test.evaluate(decoding)]
-        delivery = Delivery(*(evaluation.with_meteor(meteor) for evaluation in evaluations))
+    delivery = score_both_splits(training, decoding, meteor)
     write_json(val_file, delivery.val.as_coco_results())
     write_json(test_file, delivery.test.as_coco_results())
     return delivery

@@ -3,23 +3,44 @@
 import os
 import time
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from data.errors import InputError, first_problem
-from models.evaluation import DecodingScore
-from models.training import Epoch
-from search.space.values import Value
+from models.history import DecodingScore, Epoch
+from models.settings import Value
+
+
+class Key(NamedTuple):
+    """Names one training: a trial of the search, or a finalist's retraining."""
+
+    trial: int
+    repeat: int = 0
+    """0 in the search, and from 1 for the retrainings of that trial's configuration."""
+
+    def __str__(self) -> str:
+        return f"trial {self.trial}" + (f" retraining {self.repeat}" if self.repeat else "")
+
+    @property
+    def file_name(self) -> str:
+        return f"trial-{self.trial:04}" + (f"-retraining-{self.repeat}" if self.repeat else "")
 
 
 class _Event(BaseModel):
     event: str
     time: float = Field(default_factory=time.time)
     trial: int
+    repeat: int = 0
+
+    @property
+    def key(self) -> Key:
+        return Key(self.trial, self.repeat)
 
 
 class TrialStarted(_Event):
+    """A second one for the same training starts it over, since its weights were lost."""
+
     event: Literal["trial_started"] = "trial_started"
     parameters: dict[str, Value]
     choices: dict[str, Value]
@@ -33,6 +54,7 @@ class EpochEnded(_Event):
     """Whether training is over, by `max_epochs` or by early stopping."""
     seconds: float
     node: str
+    device: str
     worker: int
     """The process id."""
     threads: int
@@ -53,20 +75,40 @@ _EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="e
 
 
 def read_journal(path: Path) -> list[Event]:
-    """The events so far. A last line that a crash or a live writer left open is passed over."""
-    events: list[Event] = []
-    started: set[int] = set()
-    for number, line in enumerate(_whole_lines(path).splitlines(), start=1):
+    return JournalReader(path).news()
+
+
+class JournalReader:
+    """Follows a journal. A last line that a crash or a live writer left open is passed over."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._bytes_read = self._lines_read = 0
+        self._started: set[Key] = set()
+
+    def news(self) -> list[Event]:
+        """The events since the last call."""
+        content = _whole_lines(self._path)[self._bytes_read :]
+        self._bytes_read += len(content)
+        return [self._parse(line) for line in content.splitlines()]
+
+    def _parse(self, line: bytes) -> Event:
+        self._lines_read += 1
         try:
             event = _EVENT.validate_json(line)
         except ValidationError as error:
-            raise _damaged(path, number, first_problem(error)) from error
+            raise self._damaged(first_problem(error)) from error
         if isinstance(event, TrialStarted):
-            started.add(event.trial)
-        elif event.trial not in started:
-            raise _damaged(path, number, f"trial {event.trial} never started")
-        events.append(event)
-    return events
+            self._started.add(event.key)
+        elif event.key not in self._started:
+            raise self._damaged(f"{event.key} never started")
+        return event
+
+    def _damaged(self, cause: str) -> InputError:
+        return InputError(
+            f"{self._path}, line {self._lines_read} is damaged ({cause}). "
+            "Restore the file, or delete that line and all after it to continue from there."
+        )
 
 
 class JournalWriter:
@@ -87,10 +129,3 @@ class JournalWriter:
 def _whole_lines(path: Path) -> bytes:
     content = path.read_bytes() if path.exists() else b""
     return content[: content.rfind(b"\n") + 1]
-
-
-def _damaged(path: Path, number: int, cause: str) -> InputError:
-    return InputError(
-        f"{path}, line {number} is damaged ({cause}). "
-        "Restore the file, or delete that line and all after it to continue from there."
-    )

@@ -1,13 +1,13 @@
 """Where every trial stands, as the journal's events add up."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
+from models.history import Epoch, kept_epoch
 from models.scoring import Objective, merit
-from models.training import Epoch, kept_epoch
-from search.journal import EpochEnded, Event, TrialEnded, TrialStarted
+from search.journal import EpochEnded, Event, Key, TrialEnded, TrialStarted
 
 TrialState = Literal["complete", "pruned", "failed", "unfinished"]
 
@@ -24,6 +24,10 @@ class TrialRecord:
         return self.start.trial
 
     @property
+    def key(self) -> Key:
+        return self.start.key
+
+    @property
     def state(self) -> TrialState:
         return self.end.state if self.end else "unfinished"
 
@@ -38,6 +42,10 @@ class TrialRecord:
         )
 
     @property
+    def core_seconds(self) -> float:
+        return self.seconds * (self.reports[-1].threads if self.reports else 1)
+
+    @property
     def score(self) -> float | None:
         """The kept epoch's objective: under its best decoding if complete, and else greedy."""
         if not self.reports or self.state == "failed":
@@ -48,30 +56,39 @@ class TrialRecord:
 
 
 class Ledger:
+    """Its length, and iterating over it, are of the search's trials alone."""
+
     def __init__(self, objective: Objective, events: Iterable[Event] = ()) -> None:
         self.objective = objective
-        self._records: dict[int, TrialRecord] = {}
+        self.retrainings: dict[Key, TrialRecord] = {}
+        self._trials: dict[Key, TrialRecord] = {}
         for event in events:
             self.apply(event)
 
-    def __getitem__(self, number: int) -> TrialRecord:
-        return self._records[number]
+    def __getitem__(self, key: Key | int) -> TrialRecord:
+        key = Key(key) if isinstance(key, int) else key
+        return (self.retrainings if key.repeat else self._trials)[key]
 
     def __iter__(self) -> Iterator[TrialRecord]:
-        return iter(self._records.values())
+        return iter(self._trials.values())
 
     def __len__(self) -> int:
-        return len(self._records)
+        return len(self._trials)
+
+    @property
+    def trainings(self) -> list[TrialRecord]:
+        return [*self, *self.retrainings.values()]
 
     def apply(self, event: Event) -> None:
         match event:
             case TrialStarted():
-                self._records[event.trial] = TrialRecord(event, self.objective)
+                records = self.retrainings if event.repeat else self._trials
+                records[event.key] = TrialRecord(event, self.objective)
             case EpochEnded():
-                # A trial that lost its checkpoint reports epochs again; the new ones count.
-                self[event.trial].reports[event.result.epoch - 1 :] = [event]
+                # A trial that goes on from an earlier checkpoint reports epochs again.
+                self[event.key].reports[event.result.epoch - 1 :] = [event]
             case TrialEnded():
-                self[event.trial].end = event
+                self[event.key].end = event
 
     def counts(self) -> dict[TrialState, int]:
         found = Counter(record.state for record in self)
@@ -85,3 +102,7 @@ class Ledger:
 
     def leader(self) -> TrialRecord | None:
         return next(iter(self.ranking()), None)
+
+
+def describe_counts(counts: Mapping[TrialState, int]) -> str:
+    return ", ".join(f"{count} {state}" for state, count in counts.items())

@@ -3,21 +3,20 @@
 from types import SimpleNamespace
 from typing import Any
 
-from ray.tune.schedulers import ASHAScheduler, FIFOScheduler, TrialScheduler
+from ray.tune.schedulers import ASHAScheduler, TrialScheduler
 
 from models.scoring import merit
 from search.journal import EpochEnded
 from search.space import Space
 
 
-class AshaPruner(FIFOScheduler):
+class AshaPruner:
     """Passes each epoch to a stock `ASHAScheduler`, under the trial's number in the journal.
 
     Tune gives a continued trial a new id, under which it would fill its rungs a second time.
     """
 
     def __init__(self, space: Space) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
         self._objective = space.plan.objective
         self._asha: Any = None
         longest = max(int(epochs) for epochs in space.parameters.landmarks("max_epochs"))
@@ -32,7 +31,7 @@ class AshaPruner(FIFOScheduler):
             )
 
     def should_prune(self, report: EpochEnded) -> bool:
-        if self._asha is None:
+        if self._asha is None or report.repeat:
             return False
         trial, epoch = SimpleNamespace(trial_id=report.trial), report.result
         self._asha.on_trial_add(None, trial)
@@ -40,8 +39,3 @@ class AshaPruner(FIFOScheduler):
         verdict = self._asha.on_trial_result(None, trial, result)
         # After the last epoch there is no training left to save.
         return verdict == TrialScheduler.STOP and not report.last
-
-    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
-        event = result.get("event")
-        prune = isinstance(event, EpochEnded) and self.should_prune(event)
-        return TrialScheduler.STOP if prune else TrialScheduler.CONTINUE

@@ -1,119 +1,136 @@
-"""A run's results: trials.csv, summary.json, best_config.yaml and the closing words."""
+"""A run's answer: summary.json, scores.json and best_config.yaml."""
 
-import csv
-import io
-import shlex
+import hashlib
+import json
 import textwrap
-from pathlib import Path
-from typing import Any
 
-from data.catalog import cache_path
-from data.errors import counted
-from data.files import write_json, write_text
-from data.store import Store
-from search.console import pairs, say, score_table
+from data.errors import counted, first_few
+from data.files import write_text
+from data.store import SPLITS, Store
+from search.budget import Budget
 from search.coordinator import Coordinator
 from search.data_choice import demo_notice
-from search.ledger import Ledger
-from search.progress import describe_counts
-from search.run_folder import FORMAT_VERSION
-from search.space.dimensions import NAMES
+from search.finalists import Contender
+from search.intervals import difference, figure
+from search.measurement import Measured, measure, samples
 from search.space.document import to_yaml
-from search.winner import Winner
-
-_SAMPLE_CAPTIONS = 4
+from search.summary import Best, Finalist, Fingerprint, Result, Summary, WinnerScores
 
 
-def write_trials_table(ledger: Ledger, folder: Path) -> None:
-    table = csv.writer(text := io.StringIO(), lineterminator="\n")
-    table.writerow(["trial", "state", "epochs", "seconds", "node", "score", *NAMES])
-    for record in ledger:
-        node = record.reports[-1].node if record.reports else None
-        row = [record.number, record.state, len(record.reports), round(record.seconds, 2), node]
-        row += [record.score, *map(record.start.parameters.get, NAMES)]
-        table.writerow(map(_never_a_formula, row))
-    write_text(folder / "trials.csv", text.getvalue())
-
-
-def write_results(coordinator: Coordinator, winner: Winner, cut_short: bool) -> None:
-    store, record, folder = coordinator.store, winner.record, coordinator.folder.path
-    decoding, scores = winner.decodings[0].decoding.model_dump(), winner.delivery.scores
-    config = {
-        "data": _data_argument(store),
-        "objective": record.objective,
-        "parameters": record.start.parameters,
-        "decoding": decoding,
-    }
-    heading = f"# Trial {record.number}, which was trained with --seed {record.start.seed}.\n"
-    notice = textwrap.wrap(demo_notice(), 98) if store.manifest.demo else []
-    heading += "".join(f"# {line}\n" for line in notice)
-    write_text(folder / "best_config.yaml", heading + to_yaml(config))
-    best: dict[str, Any] = {
-        "trial": record.number,
-        "state": record.state,
-        "confirmed": False,
-        "score": scores["val"][record.objective],
-        "seed": record.start.seed,
-        "threads": record.reports[-1].threads,
-        "kept_epoch": winner.epoch,
-        "parameter_count": winner.parameter_count,
-        "vocabulary_size": winner.vocabulary_size,
-        "parameters": record.start.parameters,
-        "decoding": decoding,
-        "decodings": [entry.model_dump() for entry in winner.decodings],
-    }
-    for split, metrics in scores.items():
-        best[split] = {metric: {"mean": value} for metric, value in metrics.items()}
-    summary = {
-        "format_version": FORMAT_VERSION,
-        "data": store.manifest.name,
-        "demo": store.manifest.demo,
-        "objective": record.objective,
-        "cut_short": cut_short,
-        "trials": coordinator.ledger.counts(),
-        "best": best,
-    }
-    write_json(folder / "summary.json", summary)
-
-
-def print_winner(coordinator: Coordinator, winner: Winner, out: Path) -> None:
-    record, store, ledger = winner.record, coordinator.store, coordinator.ledger
-    scores = winner.delivery.scores
-    say(f"\n{counted(len(ledger), 'trial')}: {describe_counts(ledger)}.")
-    say(
-        f"Winner: trial {record.number}, with validation {record.objective} "
-        f"{scores['val'][record.objective]:.4f} at epoch {winner.epoch}."
+def write_results(coordinator: Coordinator, contenders: list[Contender], budget: Budget) -> None:
+    ledger, folder = coordinator.ledger, coordinator.folder.path
+    data = coordinator.folder.description().data
+    winner, *_ = measured = measure(coordinator, contenders, budget)
+    exported = winner.best_record
+    retrained = exported.key.repeat > 0 and exported.state == "complete"
+    finalists = [_finalist(coordinator, entry, winner) for entry in measured if retrained]
+    [seed] = (seed for seed in winner.seeds if seed.seed == exported.start.seed)
+    best = Best(
+        **dict(_result(coordinator, winner)),
+        state=exported.state,
+        confirmed=retrained
+        and coordinator.finals_are_over
+        and len(winner.seeds) == coordinator.seeds,
+        **seed.model_dump(include={"seed", "threads", "kept_epoch"}),
     )
-    if record.state != "complete":
-        say(f"No trial is complete, so this is the best one so far; it is {record.state}.")
-    say(textwrap.indent(textwrap.fill(pairs(record.start.parameters), 96), "  "))
-    say(f"  decoding: {winner.decodings[0].decoding}\n")
-    say(score_table(scores))
-    say(
-        "\nThe winner is unconfirmed: it was trained with one seed, and no finalists were "
-        "retrained.\nIt was picked for its validation score, so that score flatters it.\n"
+    WinnerScores(
+        fingerprints=_fingerprints(coordinator.store),
+        val=samples(winner.val),
+        test=samples(winner.test),
+    ).write(folder)
+    config = {"data": data.path, "objective": ledger.objective, "parameters": best.parameters}
+    seeds = ", ".join(str(entry.seed) for entry in best.seeds)
+    comments = [f"Trial {best.trial}, with seeds {seeds}. model/ is that of --seed {best.seed}."]
+    comments += textwrap.wrap(demo_notice(), 98) if data.demo else []
+    text = to_yaml(config | {"decoding": best.decoding.model_dump()})
+    write_text(folder / "best_config.yaml", "".join(f"# {line}\n" for line in comments) + text)
+    Summary(
+        data=data.name,
+        demo=data.demo,
+        objective=ledger.objective,
+        cut_short=not (coordinator.search_is_over and coordinator.finals_are_over),
+        journal_events=len(coordinator.events),
+        trials=ledger.counts(),
+        core_seconds=sum(record.core_seconds for record in ledger.trainings),
+        certainty=_certainty(coordinator, best, finalists),
+        best=best,
+        finalists=finalists,
+    ).write(folder)
+
+
+def _result(coordinator: Coordinator, measured: Measured) -> Result:
+    val, test = (
+        {metric: figure(sample, metric) for metric, sample in samples(split).items()}
+        for split in (measured.val, measured.test)
     )
-    samples = winner.delivery.test.as_coco_results()[:_SAMPLE_CAPTIONS]
-    for sample, references in zip(samples, store.captions("test"), strict=False):
-        say(f"{sample['image_id']}\n  model:     {sample['caption']}\n  reference: {references[0]}")
-    say(f"\nResults: {out} (trials.csv, summary.json, best_config.yaml, model/)")
-    say(f"Curves:  {tensorboard_command(out)}")
-    if store.manifest.demo:
-        say(demo_notice(coordinator.space.data))
-
-
-def tensorboard_command(out: Path) -> str:
-    return shlex.join(["tensorboard", "--logdir", str(out / "tensorboard")])
-
-
-def _data_argument(store: Store) -> str:
-    """A cached set goes by its name, which holds on other machines too."""
-    name = store.manifest.name
-    return name if store.path == cache_path(name).resolve() else str(store.path)
-
-
-def _never_a_formula(cell: object) -> object:
-    runs_in_spreadsheet = isinstance(cell, str) and cell.startswith(
-        ("=", "+", "-", "@", "\t", "\r")
+    return Result(
+        trial=measured.contender.trial,
+        score=val[coordinator.ledger.objective].mean,
+        parameters=measured.contender.records[0].start.parameters,
+        decoding=measured.decoding,
+        decodings=measured.decodings,
+        parameter_count=measured.parameter_count,
+        vocabulary_size=measured.vocabulary_size,
+        val=val,
+        test=test,
+        seeds=measured.seeds,
     )
-    return f"'{cell}" if runs_in_spreadsheet else cell
+
+
+def _finalist(coordinator: Coordinator, measured: Measured, winner: Measured) -> Finalist:
+    ledger = coordinator.ledger
+    gap = difference(*(samples(entry.val)[ledger.objective] for entry in (measured, winner)))
+    won = measured is winner
+    return Finalist(
+        **dict(_result(coordinator, measured)),
+        search_score=ledger[measured.contender.trial].score if len(ledger) else None,
+        against_winner=None if won else gap,
+        verdict="winner" if won else "worse" if gap.is_clear else "cannot be told apart",
+    )
+
+
+def _certainty(coordinator: Coordinator, best: Best, finalists: list[Finalist]) -> str:
+    """How sure the choice is, in a few plain sentences."""
+    failed = {key.trial for key, r in coordinator.ledger.retrainings.items() if r.state == "failed"}
+    out = f" A retraining of trial {first_few(sorted(failed))} failed, which rules that out."
+    one_seed = " With one seed, intervals cover the choice of images but not the training's luck."
+    caveats = out * bool(failed) + one_seed * (len(best.seeds) == 1)
+    if not best.confirmed:
+        if best.state != "complete":
+            why = f"no trial is complete, so this is the best so far, and it is {best.state}"
+        elif not coordinator.seeds:
+            why = "the space asks for no finalists"
+        elif not coordinator.finals_are_over:
+            why = "the finalists' retrainings did not fit the time budget"
+        else:
+            why = "no finalist came through its retrainings"
+        flatters = "It was picked for its validation score, so that score flatters it."
+        return f"The winner is unconfirmed: {why}. {flatters}{caveats}"
+    close = [entry.trial for entry in finalists if entry.verdict == "cannot be told apart"]
+    beaten = [entry.trial for entry in finalists if entry.verdict == "worse"]
+    seeds = counted(len(best.seeds), "fresh seed")
+    if len(finalists) == 1:
+        return f"The winner was the only finalist, and was retrained with {seeds}.{caveats}"
+    verdicts = [f"cannot be told apart from {_trials(close)}"] * bool(close)
+    verdicts += [f"is clearly ahead of {_trials(beaten)}"] * bool(beaten)
+    return (
+        f"Of {len(finalists)} finalists with {seeds} each, the winner has the best mean on "
+        f"validation. It {', and '.join(verdicts)}.{caveats}"
+    )
+
+
+def _trials(numbers: list[int]) -> str:
+    return f"trial{'s' * (len(numbers) > 1)} {first_few(numbers, 6)}"
+
+
+def _fingerprints(store: Store) -> dict[str, Fingerprint]:
+    def digest(content: object) -> str:
+        return hashlib.sha256(json.dumps(content).encode()).hexdigest()
+
+    return {
+        split: Fingerprint(
+            images=digest(store.image_names(split)),
+            references=digest([sorted(captions) for captions in store.captions(split)]),
+        )
+        for split in SPLITS
+    }

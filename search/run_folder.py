@@ -1,24 +1,30 @@
 """A run's folder: its identity, its lock, and the checkpoints in it."""
 
 import fcntl
-import platform
+import os
+import secrets
+import socket
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
-from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import IO, TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
+from data.catalog import cache_path
 from data.errors import InputError, first_few
 from data.files import contents, read_versioned, write_json
 from data.store import Store
-from search.space import Space
+from search.cluster.versions import installed_versions
+from search.journal import Key
+
+if TYPE_CHECKING:
+    from search.space import Space
 
 FORMAT_VERSION = 1
-_DESCRIPTION, _LOCK = "run.json", ".lock"
-_LIBRARIES = ("captune", "ray", "optuna", "torch", "pyarrow", "numpy", "pycocoevalcap")
+DESCRIPTION, LOCK = "run.json", ".lock"
+REMEDY = "Restore the file, or start a new run with another --out."
 # These may change when a run continues, since they alter no trial that is already recorded.
 _MAY_CHANGE = ("data", "trials", "finalists")
 
@@ -26,8 +32,24 @@ _MAY_CHANGE = ("data", "trials", "finalists")
 class DataRecord(BaseModel):
     name: str
     path: str
+    """What `--data` takes on the user's machine: a path, or the name of a cached set."""
     hash: str
     demo: bool
+    encoder: str | None
+    images: dict[str, int]
+
+    @classmethod
+    def of(cls, store: Store) -> "DataRecord":
+        about = store.manifest
+        cached = store.path == cache_path(about.name).resolve()
+        return cls(
+            name=about.name,
+            path=about.name if cached else str(store.path),
+            hash=store.content_hash,
+            demo=about.demo,
+            encoder=about.encoder.name,
+            images={split: counts.images for split, counts in about.counts.items()},
+        )
 
 
 class RunDescription(BaseModel):
@@ -55,16 +77,25 @@ class RunFolder:
         return self.path / "checkpoints"
 
     def description(self) -> RunDescription:
-        remedy = "Restore the file, or start a new run with another --out."
-        return read_versioned(self.path / _DESCRIPTION, RunDescription, FORMAT_VERSION, remedy)
+        if not (self.path / DESCRIPTION).is_file():
+            raise InputError(f"{self.path} is not a run: it has no {DESCRIPTION}. Check the path.")
+        return read_versioned(self.path / DESCRIPTION, RunDescription, FORMAT_VERSION, REMEDY)
 
-    def checkpoint(self, trial: int) -> Path:
-        return self.checkpoints / f"trial-{trial}.safetensors"
+    def checkpoint(self, key: Key) -> Path:
+        return self.checkpoints / f"{key.file_name}.safetensors"
 
-    def keep_checkpoints(self, trials: Collection[int]) -> None:
-        kept = {self.checkpoint(trial) for trial in trials}
-        for file in set(self.checkpoints.glob("trial-*.safetensors")) - kept:
-            file.unlink()
+    def keep_checkpoints(self, keys: Collection[Key]) -> None:
+        for file in set(self.checkpoints.glob("trial-*")) - set(map(self.checkpoint, keys)):
+            file.unlink(missing_ok=True)
+
+    def holder(self) -> tuple[str, int] | None:
+        """The host and the id of the process that has the run open, if any has."""
+        with (self.path / LOCK).open("a+") as lock:
+            if _take(lock):
+                return None
+            lock.seek(0)
+            host, process, *_ = [*lock.read().split(), "", "0"]
+            return host, int(process or 0)
 
     def remove_drafts(self) -> None:
         """Delete what workers were writing when they were stopped. None may be running."""
@@ -73,10 +104,10 @@ class RunFolder:
 
 
 @contextmanager
-def open_run(path: Path, space: Space, store: Store, seed: int) -> Iterator[RunFolder]:
+def open_run(path: Path, space: "Space", data: DataRecord, seed: int) -> Iterator[RunFolder]:
     """Lock a new run, or an earlier one of the same search."""
-    present = contents(path) - {_LOCK}
-    if present and _DESCRIPTION not in present:
+    present = contents(path) - {LOCK}
+    if present and DESCRIPTION not in present:
         raise InputError(
             f"{path} is not a run, and holds other files ({first_few(sorted(present))}), "
             "so it was left as it is. Choose another --out."
@@ -85,30 +116,35 @@ def open_run(path: Path, space: Space, store: Store, seed: int) -> Iterator[RunF
         format_version=FORMAT_VERSION,
         space=space.to_plain(),
         seed=seed,
-        data=DataRecord(
-            name=store.manifest.name,
-            path=str(store.path),
-            hash=store.content_hash,
-            demo=store.manifest.demo,
-        ),
-        versions=_versions(),
+        data=data,
+        versions=installed_versions(),
     )
     path.mkdir(parents=True, exist_ok=True)
-    with (path / _LOCK).open("w") as lock:
-        try:
-            # The system drops this lock when its holder dies, so it never goes stale.
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError as error:
+    with (path / LOCK).open("a") as lock:
+        if not _take(lock):
             raise InputError(
-                f"Another process is running {path}. Wait for it, or choose another --out."
-            ) from error
-        if (path / _DESCRIPTION).exists():
+                f"Another process is running {path}. Wait for it, end it with `captune stop "
+                f"{path}`, or choose another --out."
+            )
+        # The random part lets a worker tell this very folder from one of the same path.
+        lock.truncate(0)
+        print(socket.gethostname(), os.getpid(), secrets.token_hex(8), file=lock, flush=True)
+        if (path / DESCRIPTION).exists():
             _require_same_search(path, description)
-        write_json(path / _DESCRIPTION, description.model_dump())
+        write_json(path / DESCRIPTION, description.model_dump())
         folder = RunFolder(path.resolve())
         folder.checkpoints.mkdir(exist_ok=True)
         folder.remove_drafts()
         yield folder
+
+
+def _take(lock: IO[str]) -> bool:
+    """The system drops this lock when its holder dies, so it never goes stale."""
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 def _require_same_search(path: Path, now: RunDescription) -> None:
@@ -126,17 +162,13 @@ def _require_same_search(path: Path, now: RunDescription) -> None:
 
 def _settings(description: RunDescription) -> dict[str, Any]:
     flat: dict[str, Any] = {"--seed": description.seed}
+    finalists = description.space["finalists"]
+    flat["`finalists.top: all`"] = (
+        "on" if finalists != "none" and finalists["top"] == "all" else "off"
+    )
     for key, value in description.space.items():
         if key in ("parameters", "decoding"):
             flat |= {f"{key}.{name}": entry for name, entry in value.items()}
         elif key not in _MAY_CHANGE:
             flat[key] = value
     return flat
-
-
-def _versions() -> dict[str, str]:
-    versions = {"python": platform.python_version()}
-    for library in _LIBRARIES:
-        with suppress(metadata.PackageNotFoundError):
-            versions[library] = metadata.version(library)
-    return versions

@@ -9,11 +9,11 @@ import optuna
 from optuna.samplers import RandomSampler, TPESampler
 from optuna.trial import TrialState
 
+from models.settings import Value
 from search.ledger import TrialRecord
 from search.space import Space
 from search.space.dimensions import Choice, Leaf
 from search.space.parameter_space import Point
-from search.space.values import Value
 
 # TPE soon repeats its favourites, and no sampler of Optuna's notices that a grid is used up.
 # So a proposal gets a few asks, then random draws, and then a walk over the whole grid.

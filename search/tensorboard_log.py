@@ -47,17 +47,19 @@ class TensorBoardLog:
 
     def observe(self, event: Event) -> None:
         self._ledger.apply(event)
-        record = self._ledger[event.trial]
+        record = self._ledger[event.key]
+        # Retrainings would repeat rows of the HParams table, unless they are all that there is.
+        in_table = not event.repeat or not len(self._ledger)
         match event:
             case TrialStarted():
-                summaries = [self._session_start(event)]
+                summaries = [self._session_start(event)] if in_table else []
             case EpochEnded():
                 summaries = self._epoch(event)
             case TrialEnded():
-                summaries = [_session_end(event)]
+                summaries = [_session_end(event)] if in_table else []
         if record.score is not None:
             summaries.append(scalar_pb("score", record.score))
-        self._write(self._folder / _name(event), summaries, event.time, len(record.reports))
+        self._write(self._folder / event.key.file_name, summaries, event.time, len(record.reports))
 
     def _schema(self, space: Space) -> Summary:
         varying = space.parameters.varying()
@@ -79,7 +81,7 @@ class TensorBoardLog:
     def _session_start(self, start: TrialStarted) -> Summary:
         values = {name: start.parameters.get(name, _NO_EFFECT) for name in NAMES}
         row = {name: v if name in self._numeric else str(v) for name, v in values.items()}
-        return hparams.hparams_pb(row, trial_id=_name(start), start_time_secs=start.time)
+        return hparams.hparams_pb(row, trial_id=start.key.file_name, start_time_secs=start.time)
 
     def _epoch(self, report: EpochEnded) -> list[Summary]:
         epoch = report.result
@@ -104,10 +106,6 @@ class TensorBoardLog:
             records += [Record(wall_time=at, step=step, summary=summary) for summary in summaries]
             for record in records:
                 RecordWriter(file).write(record.SerializeToString())
-
-
-def _name(event: Event) -> str:
-    return f"trial-{event.trial:04}"
 
 
 def _session_end(end: TrialEnded) -> Summary:

@@ -12,22 +12,27 @@ from pathlib import Path
 
 import torch
 
-from data.errors import CaptuneError
+from data.errors import CaptuneError, MachineError
 from data.store import Store
 from models.architectures import look_for_architectures_in
-from models.checkpoint import CheckpointError, restore_checkpoint, save_checkpoint
-from models.hardware import use_threads
+from models.checkpoint import restore_checkpoint, save_checkpoint
+from models.hardware import device_name, use_threads
+from models.history import is_finished
 from models.scoring import Objective
 from models.settings import Decoding, Parameters
-from models.training import Training, is_finished
-from search.journal import EpochEnded, TrialEnded
+from models.training import Training
+from search.journal import EpochEnded, Key, TrialEnded
+
+# Saving is put off while it would take over this share of the time, but never for long.
+_MOST_TIME_FOR_SAVING = 0.1
+_MOST_UNSAVED_EPOCHS = 5
 
 
 @dataclass(frozen=True)
 class Order:
-    """All that a worker needs for a trial. Paths are absolute, since workers run elsewhere."""
+    """All that a worker needs for a trial. Paths are absolute, on the driver's machine."""
 
-    trial: int
+    key: Key
     parameters: Parameters
     seed: int
     objective: Objective
@@ -39,25 +44,40 @@ class Order:
     import_folders: list[Path]
 
 
-def run_trial(order: Order) -> Iterator[EpochEnded | TrialEnded]:
+class Storage:
+    """The store and the checkpoints, for a worker that sees the driver's disk."""
+
+    def store(self, path: Path) -> Store:
+        return _open_store(path)
+
+    def restore(self, training: Training, checkpoint: Path) -> None:
+        with suppress(MachineError):  # With none, or a damaged one, the trial starts over.
+            restore_checkpoint(training, checkpoint)
+
+    def save(self, training: Training, checkpoint: Path) -> None:
+        save_checkpoint(training, checkpoint)
+
+
+def run_trial(order: Order, storage: Storage) -> Iterator[EpochEnded | TrialEnded]:
     """An event for each epoch, then one for the end. Each is computed only when asked for.
 
     Raises:
-        CheckpointError: The disk is at fault, so the trial must stay open.
+        MachineError: The configuration is not at fault, so the trial must stay open.
     """
     try:
-        yield from _train(order)
-    except CheckpointError:
+        yield from _train(order, storage)
+    except MachineError:
         raise
     except Exception as error:  # Whatever sinks one configuration, the search goes on.
-        yield TrialEnded(trial=order.trial, state="failed", reason=_reason(error))
+        yield TrialEnded(**order.key._asdict(), state="failed", reason=_reason(error))
 
 
-def new_training(order: Order) -> Training:
+def new_training(order: Order, store: Store) -> Training:
+    use_threads(order.threads)
     for folder in order.import_folders:
         look_for_architectures_in(folder)
     return Training(
-        _open_store(order.store),
+        store,
         order.parameters,
         seed=order.seed,
         objective=order.objective,
@@ -65,34 +85,46 @@ def new_training(order: Order) -> Training:
     )
 
 
-def _train(order: Order) -> Iterator[EpochEnded | TrialEnded]:
+def _train(order: Order, storage: Storage) -> Iterator[EpochEnded | TrialEnded]:
+    store = storage.store(order.store)
     started = time.perf_counter()
-    use_threads(order.threads)
-    training = new_training(order)
-    with suppress(CheckpointError):  # With none, or a damaged one, the trial starts over.
-        restore_checkpoint(training, order.checkpoint)
+    training = new_training(order, store)
+    storage.restore(training, order.checkpoint)
     # The checkpoint is written first, so a crash can leave it ahead of the journal.
     for epoch in training.history[order.reported_epochs :]:
         seconds = epoch.training_seconds + epoch.validation_seconds
         yield _report(order, training, epoch.epoch, seconds)
+    saving_seconds = 0.0
+    unsaved: list[float] = []
     while not training.finished:
         epoch = training.run_epoch()
-        save_checkpoint(training, order.checkpoint)
+        unsaved.append(epoch.training_seconds + epoch.validation_seconds)
+        if training.finished or is_time_to_save(unsaved, saving_seconds):
+            saving_began = time.perf_counter()
+            storage.save(training, order.checkpoint)
+            saving_seconds, unsaved = time.perf_counter() - saving_began, []
         yield _report(order, training, epoch.epoch, time.perf_counter() - started)
         started = time.perf_counter()
     training.return_to_kept_epoch()
     decodings = training.validation.rank_decodings(order.decodings, order.objective)
     seconds = time.perf_counter() - started
-    yield TrialEnded(trial=order.trial, state="complete", seconds=seconds, decodings=decodings)
+    yield TrialEnded(**order.key._asdict(), state="complete", seconds=seconds, decodings=decodings)
+
+
+def is_time_to_save(unsaved_epochs: list[float], saving_seconds: float) -> bool:
+    """`unsaved_epochs` has the seconds of each, and `saving_seconds` is what the last save took."""
+    affordable = saving_seconds <= _MOST_TIME_FOR_SAVING * (sum(unsaved_epochs) + saving_seconds)
+    return affordable or len(unsaved_epochs) >= _MOST_UNSAVED_EPOCHS
 
 
 def _report(order: Order, training: Training, epoch: int, seconds: float) -> EpochEnded:
     return EpochEnded(
-        trial=order.trial,
+        **order.key._asdict(),
         result=training.history[epoch - 1],
         last=is_finished(training.history[:epoch], order.parameters),
         seconds=seconds,
         node=socket.gethostname(),
+        device=device_name(),
         worker=os.getpid(),
         threads=torch.get_num_threads(),
     )

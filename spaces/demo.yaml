@@ -3,7 +3,7 @@ data: demo
 objective: cider
 trials: 24
 asha: {min_epochs: 1, reduction_factor: 2}
-finalists: none
+finalists: {top: 2, seeds: 3}
 parameters:
   architecture: [pre_inject, par_inject, merge, init_inject]
   cell: [lstm, gru, rnn]

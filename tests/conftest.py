@@ -27,6 +27,8 @@ def _private_environment(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CAPTUNE_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("CAPTUNE_MIRROR", "http://127.0.0.1:9")  # No test may try a public address.
+        patch.delenv("RAY_ADDRESS", raising=False)
+        patch.setenv("RAY_TMPDIR", str(programs))  # So a developer's own cluster is not found.
         patch.setenv("CUDA_VISIBLE_DEVICES", "")
         patch.setenv("PATH", str(programs))
         yield

@@ -1,10 +1,11 @@
 """Caption metrics. Those that need Java are in `meteor` and `ptb`; nothing here does."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from typing import Literal
 
 from models.scoring import coco, sentence_bleu
-from models.scoring.scores import References, Scores, Sentence
+from models.scoring.scores import References, Scores, Sentence, pseudo_values
 
 Objective = Literal[
     "cider",
@@ -40,9 +41,12 @@ def score_captions(
     return scores
 
 
-def vocabulary_used(captions: Sequence[Sentence], vocabulary_size: int) -> float:
+def vocabulary_used(captions: Sequence[Sentence], vocabulary_size: int) -> Scores:
     """Distinct words written, over the vocabulary's size with its special tokens (Tanti 2017)."""
-    return len({word for caption in captions for word in caption}) / vocabulary_size
+    users = Counter(word for caption in captions for word in set(caption))
+    used = len(users) / vocabulary_size
+    without = [used - sum(users[word] == 1 for word in set(c)) / vocabulary_size for c in captions]
+    return Scores({"vocabulary_used": used}, {}, {"vocabulary_used": pseudo_values(used, without)})
 
 
 def merit(objective: Objective, value: float) -> float:

@@ -1,7 +1,10 @@
 """What the scorers take and give."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 Sentence = list[str]
 References = Sequence[Sequence[Sentence]]
@@ -13,6 +16,23 @@ class Scores:
 
     corpus: dict[str, float]
     per_image: dict[str, list[float]]
+    influence: dict[str, list[float]] = field(default_factory=dict)
+    """Stands in for `per_image` in a bootstrap, where the corpus score is not its mean."""
 
     def __or__(self, other: "Scores") -> "Scores":
-        return Scores(self.corpus | other.corpus, self.per_image | other.per_image)
+        return Scores(
+            self.corpus | other.corpus,
+            self.per_image | other.per_image,
+            self.influence | other.influence,
+        )
+
+    def shares(self, metric: str) -> list[float]:
+        """A value for each image, whose mean moves as the corpus score would with other images."""
+        return (self.per_image | self.influence)[metric]
+
+
+def pseudo_values(corpus: float, without_each_image: ArrayLike) -> list[float]:
+    """The jackknife's measure of how far each image pulls a corpus score."""
+    without = np.asarray(without_each_image, dtype=float)
+    values: list[float] = (corpus + (len(without) - 1) * (corpus - without)).tolist()
+    return values

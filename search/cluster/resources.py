@@ -1,8 +1,44 @@
-"""Sharing a machine's cores and GPUs among trials."""
+"""Sharing the nodes' cores and GPUs among trials."""
 
+import math
+import socket
+import subprocess
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from data.errors import InputError, counted
+
+# More trials than this on a card just take turns.
+_MOST_ON_A_CARD = 4
+# Each process has a CUDA context, and torch's allocator holds more than is in use.
+_CONTEXT_BYTES = 2**30
+_ALLOCATOR_SLACK = 1.5
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    cores: int
+    cards: int
+    card_bytes: int | None = None
+    """The memory of its smallest GPU, where that is known."""
+
+    def slots(self, cpus: int, gpus: float) -> int:
+        by_cores = self.cores // cpus
+        return min(by_cores, self.cards * int(1 / gpus + 1e-9)) if gpus else by_cores
+
+    def __str__(self) -> str:
+        return f"{self.name} ({counted(self.cores, 'core')}, {counted(self.cards, 'GPU')})"
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What a run needs. `cpus` and `gpus` are what the user asked for a trial, if anything."""
+
+    trials: int
+    model_bytes: int = 0
+    cpus: int | None = None
+    gpus: float | None = None
 
 
 @dataclass(frozen=True)
@@ -12,6 +48,8 @@ class Resources:
     cpus: int
     gpus: float
     slots: int
+    coming: int = 0
+    """Trials to leave waiting, as an autoscaler's cue to start a node."""
 
     def __str__(self) -> str:
         gpus = f" and {self.gpus:g} GPU" if self.gpus else ""
@@ -20,21 +58,58 @@ class Resources:
         )
 
 
-def share_out(
-    cores: int, cards: int, trials: int, cpus: int | None = None, gpus: float | None = None
-) -> Resources:
-    """Honour the `cpus` and `gpus` asked for a trial. By default, leave no core or card idle."""
-    if cpus and cpus > cores:
+def share_out(demand: Demand, nodes: Sequence[Node], startable: Sequence[Node] = ()) -> Resources:
+    """Honour what was asked for a trial. By default, leave no core or card idle.
+
+    `startable` are the kinds of node that an autoscaler can add.
+    """
+    every = [node for node in (*nodes, *startable) if node.cores]
+    gpus = _default_gpu_share(demand, every) if demand.gpus is None else demand.gpus
+    able = [node for node in every if node.slots(demand.cpus or 1, gpus)]
+    if not able:
+        asked = {"--cpus-per-trial": demand.cpus, "--gpus-per-trial": demand.gpus}
+        flags = " ".join(f"{flag} {value:g}" for flag, value in asked.items() if value)
         raise InputError(
-            f"--cpus-per-trial is {cpus}, but this process may use {counted(cores, 'core')}. "
-            "Ask for fewer."
+            f"No node can run a trial{f' with {flags}' if flags else ''}: there is only "
+            f"{', '.join(map(str, (*nodes, *startable)))}. Ask for less, or add a node."
         )
-    if gpus and not cards:
-        raise InputError(
-            "--gpus-per-trial asks for a GPU, but torch sees none. Leave the flag out."
-        )
-    gpus = float(cards > 0) if gpus is None else gpus
-    slots = min(trials, cores // (cpus or 1))
-    if gpus:
-        slots = min(slots, cards * int(1 / gpus + 1e-9))
-    return Resources(cpus or cores // slots, gpus, slots)
+    cpus = demand.cpus or _default_cores(demand.trials, gpus, able)
+    slots = min(demand.trials, sum(node.slots(cpus, gpus) for node in nodes))
+    coming = max((node.slots(cpus, gpus) for node in startable), default=0)
+    return Resources(cpus, gpus, slots, coming)
+
+
+def _default_gpu_share(demand: Demand, nodes: Sequence[Node]) -> float:
+    with_cards = [node for node in nodes if node.cards]
+    if not with_cards:
+        return 0
+    needed = _CONTEXT_BYTES + _ALLOCATOR_SLACK * demand.model_bytes
+    sharers = min(
+        _MOST_ON_A_CARD,
+        # Ray fills one card before the next, so sharing among few trials would leave cards idle.
+        math.ceil(demand.trials / sum(node.cards for node in with_cards)),
+        *(int((node.card_bytes or 0) / needed) for node in with_cards),
+        *(node.cores // (demand.cpus or 1) // node.cards for node in with_cards),
+    )
+    return math.floor(100 / max(1, sharers)) / 100
+
+
+def _default_cores(trials: int, gpus: float, nodes: Sequence[Node]) -> int:
+    """The most that costs no slot which a trial could use."""
+    wanted = min(trials, sum(node.slots(1, gpus) for node in nodes))
+    choices = range(1, min(node.cores for node in nodes) + 1)
+    return max(cpus for cpus in choices if sum(n.slots(cpus, gpus) for n in nodes) >= wanted)
+
+
+def this_node(cores: int, cards: int) -> Node:
+    return Node(socket.gethostname(), cores, cards, _smallest_card_bytes() if cards else None)
+
+
+def _smallest_card_bytes() -> int | None:
+    # Asking torch would set up CUDA, and take memory from the trials.
+    query = ["nvidia-smi", "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
+    try:
+        answer = subprocess.run(query, capture_output=True, text=True, check=True, timeout=20)
+        return min(map(int, answer.stdout.split())) * 2**20
+    except (OSError, ValueError, subprocess.SubprocessError):
+        return None

@@ -13,13 +13,17 @@ from data.store import Store
 from data.vocabulary import Vocabulary
 from search.console import pairs, say
 from search.data_choice import demo_notice
+from search.journal import read_journal
+from search.ledger import Ledger, describe_counts
+from search.run_folder import DESCRIPTION, RunFolder
+from search.summary import Summary
 
 _THRESHOLDS = (1, 2, 3, 4, 5, 10)
 
 
 def main(arguments: Namespace) -> None:
     target = arguments.target
-    if (Path(target) / "run.json").is_file():
+    if (Path(target) / DESCRIPTION).is_file():
         facts, describe = _run_facts(Path(target)), _describe_run
     elif is_unprepared(target):
         raise InputError(f"{target} is not in the cache. Get it with `captune prepare {target}`.")
@@ -67,32 +71,37 @@ def _describe_store(facts: dict[str, Any]) -> list[str]:
 
 
 def _run_facts(path: Path) -> dict[str, Any]:
-    # These bring in torch, which a store's description has no need to wait for.
-    from search.journal import read_journal
-    from search.ledger import Ledger
-    from search.run_folder import RunFolder
-
     folder = RunFolder(path)
     run = folder.description()
-    ledger = Ledger(run.space["objective"], read_journal(folder.journal))
-    leader = ledger.leader()
+    ledger = Ledger(run.space["objective"], events := read_journal(folder.journal))
+    summary = Summary.read_if_current(path, len(events))
+    best = None
+    if summary:
+        best = summary.best.model_dump(include={"trial", "score", "parameters", "confirmed"})
+    elif leader := ledger.leader():
+        best = {"trial": leader.number, "score": leader.score, "confirmed": False}
+        best["parameters"] = leader.start.parameters
     return {
         "format_version": run.format_version,
         "data": run.data.name,
         "demo": run.data.demo,
         "objective": ledger.objective,
+        "finished": bool(summary and not summary.cut_short),
         "trials": ledger.counts(),
-        "best": leader
-        and {"trial": leader.number, "score": leader.score, "parameters": leader.start.parameters},
+        "retrainings": len(ledger.retrainings),
+        "best": best,
     }
 
 
 def _describe_run(facts: dict[str, Any]) -> list[str]:
-    counts = ", ".join(f"{count} {state}" for state, count in facts["trials"].items())
-    lines = [f"Run on {facts['data']}: {counts}"]
+    lines = [
+        f"{'Finished' if facts['finished'] else 'Unfinished'} run on {facts['data']}",
+        f"Trials: {describe_counts(facts['trials'])}. Retrainings: {facts['retrainings']}.",
+    ]
     if best := facts["best"]:
+        score = f"validation {facts['objective']} {best['score']:.4f}"
         lines += [
-            f"Best: trial {best['trial']}, validation {facts['objective']} {best['score']:.4f}"
+            f"Best: trial {best['trial']}, {score}{', unconfirmed' * (not best['confirmed'])}"
         ]
         lines += [f"  {pairs(best['parameters'])}"]
     return lines

@@ -3,7 +3,8 @@
 from argparse import Namespace
 from pathlib import Path
 
-from data.catalog import DEMO, cache_path, is_name, prepare_named
+from data.catalog import cache_path, is_name, prepare_named
+from data.demo import DEMO
 from data.errors import InputError
 from data.prepare import Request, prepare
 from data.sources.caption_set import ReadOptions

@@ -38,7 +38,7 @@ def main(arguments: Namespace) -> None:
     with Meteor() as meteor:
         scores = (score_captions(captions, references) | meteor.score(captions, references)).corpus
     if arguments.vocabulary_size:
-        scores["vocabulary_used"] = vocabulary_used(captions, arguments.vocabulary_size)
+        scores |= vocabulary_used(captions, arguments.vocabulary_size).corpus
     say(json.dumps(scores) if arguments.json else score_table({"": scores}))
 
 

@@ -7,7 +7,9 @@ from pathlib import Path
 from data.errors import InputError, first_few
 from data.files import contents, write_json
 from models.hardware import usable_cores, use_threads
-from models.training import Training, kept_epoch
+from models.history import kept_epoch
+from models.scoring.meteor import Meteor
+from models.training import Training
 from search.console import note, say, score_table
 from search.data_choice import choose_data, demo_notice
 from search.delivery import DELIVERED_FILES, deliver
@@ -21,7 +23,7 @@ def main(arguments: Namespace) -> None:
     space = load_space(arguments.space, arguments.set)
     parameters, objective = space.only_configuration(), space.plan.objective
     _check_destination(arguments.out)
-    store = choose_data(arguments.data, space.data, space.path.parent)
+    store = choose_data(arguments.data, space.data, space.path.parent).open()
     use_threads(threads := arguments.threads or _default_threads())
     training = Training(
         store, parameters, seed=arguments.seed, objective=objective, max_length=space.max_length
@@ -38,7 +40,8 @@ def main(arguments: Namespace) -> None:
     decoding = space.decodings[0]
     if len(space.decodings) > 1:
         decoding = training.validation.rank_decodings(space.decodings, objective)[0].decoding
-    delivery = deliver(training, decoding, arguments.out)
+    with Meteor() as meteor:
+        delivery = deliver(training, decoding, meteor, arguments.out)
     kept = kept_epoch(training.history).epoch
     metrics = {
         "parameter_count": training.network.parameter_count,

@@ -5,6 +5,7 @@ import math
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -13,11 +14,11 @@ from pydantic import Field
 from data.errors import InputError, first_few
 from models.architectures import look_for_architectures_in
 from models.scoring import Objective
-from models.settings import Count, Decoding, Parameters, Settings
+from models.settings import Count, Decoding, Parameters, Settings, Value
 from search.space.dimensions import NAMES, Choice, read_choice
 from search.space.document import BadValueError, Document, Key
 from search.space.parameter_space import ParameterSpace
-from search.space.values import Section, Value, means_none, read_mapping, read_section, read_value
+from search.space.values import Section, means_none, read_mapping, read_section, read_value
 
 DEFAULT_TRIALS = 40
 
@@ -61,6 +62,23 @@ class Space:
         return _decoding_options(self.decoding)
 
     @property
+    def trains_whole_grid(self) -> bool:
+        """With `top: all` there is no search: every grid point is a finalist."""
+        return self.finalists is not None and self.finalists.top == "all"
+
+    @cached_property
+    def planned(self) -> int:
+        """How many configurations are to be tried."""
+        return int(min(self.plan.trials, self.parameters.count()))
+
+    @property
+    def retrainings(self) -> int:
+        if self.finalists is None:
+            return 0
+        top = self.planned if self.finalists.top == "all" else min(self.finalists.top, self.planned)
+        return top * self.finalists.seeds
+
+    @property
     def max_length(self) -> int:
         return max(option.max_length for option in self.decodings)
 
@@ -98,12 +116,16 @@ def load_space(path: Path, overrides: Sequence[str] = ()) -> Space:
     with document.locating_errors():
         content = _read_top_level(document.content)
         parameters = ParameterSpace(content["parameters"])
+        finalists = _read_optional(Finalists, content, "finalists")
+        whole_grid = finalists is not None and finalists.top == "all"
+        if whole_grid and ("trials",) not in document.overridden:
+            content.pop("trials", None)  # It was set for a search. Only a flag cuts the grid short.
         return Space(
             path=document.path,
             data=_read_data(content.get("data")),
-            plan=_read_plan(content, parameters),
+            plan=_read_plan(content, parameters, whole_grid),
             asha=_read_optional(Asha, content, "asha"),
-            finalists=_read_optional(Finalists, content, "finalists"),
+            finalists=finalists,
             start_with=_read_start_with(content.get("start_with"), parameters, document.overridden),
             parameters=parameters,
             decoding=_read_decoding(content.get("decoding")),
@@ -140,15 +162,15 @@ def _read_data(raw: Any) -> str | None:
     return None if raw is None else str(raw)
 
 
-def _read_plan(content: dict[str, Any], parameters: ParameterSpace) -> Plan:
+def _read_plan(content: dict[str, Any], parameters: ParameterSpace, whole_grid: bool) -> Plan:
     plan = read_section(Plan, {k: v for k, v in content.items() if k in Plan.model_fields}, ())
-    if plan.sampler != "grid":
+    if plan.sampler != "grid" and not whole_grid:
         return plan
     if (size := parameters.count()) == math.inf:
         raise BadValueError(
-            ("sampler",),
+            ("finalists", "top") if whole_grid else ("sampler",),
             "this grid has no end, or is too large to walk. "
-            "Give every range a `step`, or use the sampler tpe or random.",
+            "Give every range a `step`, or search it with the sampler tpe or random.",
         )
     return plan if "trials" in content else plan.model_copy(update={"trials": int(size)})
 

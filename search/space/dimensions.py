@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from models.settings import Parameters
+from models.settings import Parameters, Value
 from search.space.document import BadValueError, Key
-from search.space.values import Value, means_none, read_mapping, read_value
+from search.space.values import means_none, read_mapping, read_value
 
 NAMES = tuple(Parameters.model_fields)
 _RANGE_KEYS = ("low", "high", "log", "step")

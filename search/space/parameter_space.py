@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any
 
 from models.architectures import find_architecture
-from models.settings import IN_IDENTITY_RULES, NEEDS, Parameters, identity
+from models.settings import IN_IDENTITY_RULES, NEEDS, Parameters, Value, identity
 from search.space.dimensions import (
     NAMES,
     By,
@@ -23,7 +23,7 @@ from search.space.dimensions import (
     read_dimension,
 )
 from search.space.document import BadValueError
-from search.space.values import Value, read_mapping, read_value
+from search.space.values import read_mapping, read_value
 
 Chooser = Callable[[str, Leaf], Value]
 """Picks a leaf's value. The label is the parameter's name, with `/branch` inside a `by`."""
@@ -142,6 +142,14 @@ class ParameterSpace:
             if not odometer:
                 return
             odometer[-1] += 1
+
+    def distinct_points(self) -> Iterator[Point]:
+        """The grid, with each training once."""
+        seen = set()
+        for point in self.grid():
+            if point.identity not in seen:
+                seen.add(point.identity)
+                yield point
 
     def count(self) -> float:
         """The number of distinct trainings: infinite for an endless range, or past counting."""

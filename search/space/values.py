@@ -8,9 +8,9 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from data.errors import InputError, suggest
 from models.architectures import find_architecture
+from models.settings import Value
 from search.space.document import BadValueError, Key
 
-Value = str | int | float
 Section = TypeVar("Section", bound=BaseModel)
 
 

@@ -16,6 +16,7 @@ from tests.helpers import ROOT, Command, read_json
 SPACES = sorted(path.name for path in (ROOT / "spaces").glob("*.yaml"))
 TINY = [
     "--set", "parameters.hidden_size=16", "--set", "parameters.max_epochs=1", "--data", "demo",
+    "--set", "finalists.seeds=1",
 ]  # fmt: skip
 
 
@@ -39,7 +40,7 @@ def test_each_shipped_space_runs_on_the_demo_set_from_the_wheel(installed, tmp_p
     assert all(origin.startswith(str(installed)) for origin in origins)
     for name in SPACES:
         summary = read_json(tmp_path / "runs" / name.replace(".yaml", "-demo") / "summary.json")
-        assert summary["trials"]["complete"] == 1
+        assert summary["best"]["confirmed"]
 
 
 def test_a_terminal_gets_a_live_table(tmp_path):

@@ -16,10 +16,11 @@ import captune as api
 from data import demo
 from models.hardware import usable_cores
 from models.settings import Parameters
+from search.journal import Key
 from tests.helpers import Finished, read_events, read_json, read_trials, run_search, start_search
 
 ARGUMENTS = [
-    "spaces/demo.yaml", "--trials", "12",
+    "spaces/demo.yaml", "--trials", "12", "--set", "finalists={top: 2, seeds: 2}",
     "--set", "parameters.optimizer=[adam, sgd]",
     "--set", "start_with={architecture: merge, optimizer: adam, learning_rate: 0.01}",
 ]  # fmt: skip
@@ -91,16 +92,18 @@ def test_trials_are_distinct_and_some_are_pruned(search):
 
 def test_workers_are_reused_and_keep_to_their_share_of_cores(search):
     epochs = read_events(search.run, "epoch_ended")
-    assert len({epoch["worker"] for epoch in epochs}) <= usable_cores()
+    assert len({epoch["worker"] for epoch in epochs if not epoch["repeat"]}) <= usable_cores()
     assert {epoch["threads"] for epoch in epochs} == {max(1, usable_cores() // 12)}
 
 
-def test_the_winner_is_the_best_complete_trial_under_its_best_decoding(search):
-    best = read_json(search.run / "summary.json")["best"]
-    complete = [row for row in read_trials(search.run) if row["state"] == "complete"]
-    assert best["val"]["cider"]["mean"] == max(float(row["score"]) for row in complete)
-    assert len(best["decodings"]) == 3
-    assert best["decoding"] == max(best["decodings"], key=lambda entry: entry["score"])["decoding"]
+def test_the_best_complete_trials_are_retrained_and_the_best_mean_wins(search):
+    summary = read_json(search.run / "summary.json")
+    best, finalists = summary["best"], summary["finalists"]
+    scores = [float(row["score"]) for row in read_trials(search.run) if row["state"] == "complete"]
+    assert sorted(entry["search_score"] for entry in finalists) == sorted(scores)[-2:]
+    assert best["val"]["cider"]["mean"] == pytest.approx(max(f["score"] for f in finalists))
+    assert best["score"] == pytest.approx(max(entry["score"] for entry in best["decodings"]))
+    assert ([seed["seed"] for seed in best["seeds"]], len(best["decodings"])) == ([1, 2], 3)
     assert f"Winner: trial {best['trial']}" in search.result.out
 
 
@@ -108,7 +111,7 @@ def test_the_winners_captions_fit_their_scenes(search, demo_store):
     model = api.load_model(search.run / "model")
     captions = model.caption_features(demo_store.features[demo_store.rows("test")])
     assert captions == [entry["caption"] for entry in read_json(search.run / "test_captions.json")]
-    assert captions[0] in search.result.out
+    assert any(f"model:     {caption}" in search.result.out for caption in captions)
     facts = {*demo.RADII, *demo.COLOURS, *demo.SHAPES, *demo.PLACES, *demo.BACKGROUNDS}
     fitting = 0
     for caption, references in zip(captions, demo_store.captions("test"), strict=True):
@@ -118,7 +121,7 @@ def test_the_winners_captions_fit_their_scenes(search, demo_store):
 
 
 def test_demo_data_is_announced_first_and_last(search):
-    assert search.result.err.startswith("DEMO DATA")
+    assert search.result.err.startswith("Running on a local Ray of its own, with DEMO DATA")
     assert search.result.out.splitlines()[-1].startswith("DEMO DATA")
     assert read_json(search.run / "summary.json")["demo"]
     assert read_json(search.run / "model" / "model.json")["demo"]
@@ -129,26 +132,18 @@ def test_piped_progress_is_plain_lines(search):
     assert "12 of 12 trials ended | best cider" in search.result.err
 
 
-def test_the_folder_holds_no_pickle_and_one_checkpoint(search):
-    files = [
-        path for path in search.run.rglob("*") if path.is_file() and "tfevents" not in path.name
-    ]
-    assert {path.suffix for path in files} == {
-        "",
-        ".json",
-        ".jsonl",
-        ".csv",
-        ".yaml",
-        ".safetensors",
-    }
-    assert len(list((search.run / "checkpoints").iterdir())) == 1
+def test_the_folder_holds_no_pickle_and_few_checkpoints(search):
+    files = [p for p in search.run.rglob("*") if p.is_file() and "tfevents" not in p.name]
+    kinds = {"json", "jsonl", "csv", "yaml", "safetensors", "html", "md", "tex", "lock"}
+    assert {path.name.rpartition(".")[2] for path in files} == kinds
+    assert len(list((search.run / "checkpoints").iterdir())) == 1 + 2 * 2
 
 
 def test_tensorboard_has_every_curve_and_sample_captions(search):
     assert search.live_curves
     events = tensorboard(search.run)
     for report in read_events(search.run, "epoch_ended"):
-        name, epoch = f"trial-{report['trial']:04}", report["result"]
+        name, epoch = Key(report["trial"], report["repeat"]).file_name, report["result"]
         tags = {"loss/train": "train_loss", "loss/val": "val_loss", "val/greedy_cider": "objective"}
         for tag, key in (tags | {"learning_rate": "learning_rate"}).items():
             curve = {
@@ -176,12 +171,12 @@ def test_tensorboards_hparams_table_is_complete(search):
         assert metrics["score"] == pytest.approx(float(trial["score"]))
 
 
-def test_training_the_best_config_gives_the_winner_again(search, captune, tmp_path):
+def test_training_the_best_config_gives_the_exported_model_again(search, captune, tmp_path):
     best = read_json(search.run / "summary.json")["best"]
     flags = ("--out", tmp_path, "--seed", best["seed"], "--threads", best["threads"])
     captune("train", search.run / "best_config.yaml", *flags).succeeded()
-    metrics = read_json(tmp_path / "metrics.json")
-    assert metrics["test"] == {metric: figure["mean"] for metric, figure in best["test"].items()}
+    for file in ("model/weights.safetensors", "test_captions.json"):
+        assert (tmp_path / file).read_bytes() == (search.run / file).read_bytes()
     captune("run", search.run / "best_config.yaml", "--dry-run").succeeded()
 
 
@@ -191,4 +186,4 @@ def test_a_moved_run_is_extended_by_a_higher_trials(search, tmp_path):
     trials = read_trials(moved)
     assert trials[:12] == read_trials(search.run)
     assert len({tuple(row.values())[6:] for row in trials}) == 14
-    assert len(tensorboard(moved).Runs()) == 1 + 14
+    assert len(tensorboard(moved).Runs()) == 1 + len(read_events(moved, "trial_started"))

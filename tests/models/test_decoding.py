@@ -102,7 +102,8 @@ def test_sampling_follows_its_seed():
 
 
 def test_sampled_words_follow_the_tempered_probabilities():
-    network, copies = opinionated(tokens=7), np.repeat(FEATURES[:1], 20_000, axis=0)
+    network, copies = opinionated(tokens=7), np.random.default_rng(1).normal(size=(20_000, 8))
+    network.projection.weight.zero_()  # All images look alike, but draw their own numbers.
     captions = decode(network, copies, Decoding(temperature=2, max_length=1))
     shares = np.bincount(np.ravel(captions), minlength=7)[2:] / len(copies)
     expected = (torch.tensor(next_log_probabilities(network, FEATURES[0], ()))[2:] / 2).softmax(0)
@@ -130,3 +131,4 @@ def test_captions_do_not_depend_on_the_grouping_of_images(how, monkeypatch):
     together = decode(opinionated(), FEATURES, how)
     monkeypatch.setattr(decoding, "_ROWS_AT_ONCE", 5)
     assert decode(opinionated(), FEATURES, how) == together
+    assert decode(opinionated(), FEATURES[::-1] * np.float32(1 + 1e-6), how) == together[::-1]

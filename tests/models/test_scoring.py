@@ -13,6 +13,7 @@ from data.sources import read_captions
 from data.sources.coco import read_results
 from data.tokens import tokenize
 from models.scoring import meteor, score_captions
+from models.scoring.cached_cider import CachedCider
 from models.scoring.meteor import Meteor
 from models.scoring.ptb import tokenize_ptb
 from tests.helpers import make_store
@@ -183,3 +184,25 @@ def test_tantis_published_meteor_is_reproduced(real_data, java):
             captions = [tokenize(results[image.source_id]) for image in images]
             score = scorer.score(captions, references).corpus["meteor"]
             assert score == pytest.approx(float(row["meteor"]), abs=0.002)
+
+
+few_words = st.lists(st.sampled_from("abcde"), min_size=1, max_size=9)
+corpora = st.lists(
+    st.tuples(few_words, st.lists(few_words, min_size=1, max_size=4)), min_size=1, max_size=6
+)
+
+
+@given(corpora)
+def test_the_cached_cider_equals_pycocoevalcaps(corpus):
+    captions, references = zip(*corpus, strict=True)
+    expected = score_captions(captions, references, ["cider"]).corpus["cider"]
+    assert CachedCider(references)(captions) == pytest.approx(expected, abs=1e-9)
+
+
+@given(corpora.filter(lambda corpus: len(corpus) > 1))
+def test_an_images_influence_on_bleu_is_what_leaving_it_out_shows(corpus):
+    whole, rest = (score_captions(*zip(*part, strict=True)) for part in (corpus, corpus[1:]))
+    for metric in ("bleu1", "bleu2"):
+        change = whole.corpus[metric] - rest.corpus[metric]
+        expected = whole.corpus[metric] + (len(corpus) - 1) * change
+        assert whole.shares(metric)[0] == pytest.approx(expected, abs=1e-2)

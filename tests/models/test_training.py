@@ -9,7 +9,7 @@ from data.catalog import open_data
 from data.errors import InputError
 from data.tokens import detokenize
 from models.checkpoint import restore_checkpoint, save_checkpoint
-from models.export import export_model
+from models.model_folder import export_model
 from models.optimization import learning_rate
 from models.settings import Decoding, Parameters, identity
 from models.training import DivergedError, Training, kept_epoch
@@ -123,7 +123,7 @@ def test_a_trained_model_is_worse_on_shuffled_images(demo_store):
     training = train(demo_store, small(max_epochs=3, batch_size=50))
     captions = training.validation.caption(Decoding())
     own, shuffled = (
-        training.validation.score(order, ["cider"]).corpus["cider"]
+        training.validation.score(order, "cider")
         for order in (captions, captions[1:] + captions[:1])
     )
     assert own > 3 * shuffled

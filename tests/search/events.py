@@ -1,8 +1,7 @@
 """Journal events with made-up results, for testing what is built on them."""
 
-from models.evaluation import DecodingScore
+from models.history import DecodingScore, Epoch
 from models.settings import Decoding
-from models.training import Epoch
 from search.journal import EpochEnded, TrialEnded, TrialStarted
 
 
@@ -24,7 +23,14 @@ def epoch(trial, number, objective, val_loss=None, last=False):
         samples={},
     )
     return EpochEnded(
-        trial=trial, result=result, last=last, seconds=2, node="n", worker=1, threads=1
+        trial=trial,
+        result=result,
+        last=last,
+        seconds=2,
+        node="n",
+        device="CPU",
+        worker=1,
+        threads=1,
     )
 
 

@@ -10,7 +10,7 @@ from data.catalog import cache_path
 from data.errors import CaptuneError
 from search.console import printable
 from search.data_choice import choose_data
-from search.run_folder import open_run
+from search.run_folder import DataRecord, open_run
 from search.space import load_space
 from tests.helpers import ROOT, Command, make_store, read_json, write_space
 
@@ -83,7 +83,7 @@ def test_a_folder_of_the_users_is_left_alone(captune, config, command):
         (["--time-budget", "soon"], ["30m"]),
         (["--time-budget", "30"], ["30m"]),
         (["--trials", "0"], ["--trials"]),
-        (["--gpus-per-trial", "1"], ["torch sees none"]),
+        (["--gpus-per-trial", "1"], ["--gpus-per-trial 1", "0 GPUs"]),
         (["--set", "parameters.min_token_count=99999"], ["Lower min_token_count"]),
     ],
 )
@@ -96,10 +96,11 @@ def test_another_search_under_the_same_out_is_refused_with_the_difference(
     captune, config, demo_store
 ):
     make_store(Path("other"), train=[["a"]], val=[["a"]], test=[["a"]])
-    with open_run(Path("run"), load_space(config), demo_store, seed=0):
+    with open_run(Path("run"), load_space(config), DataRecord.of(demo_store), seed=0):
         captune("run", config, "--out", "run").refused("Another process")
     for flags, difference in [
         (["--set", "parameters.hidden_size=8"], "parameters.hidden_size was 16, and is now 8"),
+        (["--set", "finalists.top=all"], "`finalists.top: all` was off"),
         (["--seed", "1"], "--seed was 0"),
         (["--data", "other"], "differs from the run's data"),
     ]:
@@ -108,10 +109,10 @@ def test_another_search_under_the_same_out_is_refused_with_the_difference(
 
 def test_a_named_set_comes_from_the_cache_or_gives_way_to_the_demo(monkeypatch, tmp_path):
     monkeypatch.setenv("CAPTUNE_CACHE", str(tmp_path))
-    assert choose_data(None, "coco2014", tmp_path).manifest.demo
+    assert choose_data(None, "coco2014", tmp_path).open().manifest.demo
     make_store(cache_path("coco2014"), train=[["a"]], val=[["a"]], test=[["a"]])
-    assert choose_data(None, "coco2014", tmp_path).manifest.name == "coco2014"
-    assert choose_data("demo", "coco2014", tmp_path).manifest.demo
+    assert choose_data(None, "coco2014", tmp_path).open().manifest.name == "coco2014"
+    assert choose_data("demo", "coco2014", tmp_path).open().manifest.demo
 
 
 def test_a_terminal_user_is_asked_before_the_demo_stands_in(monkeypatch):
@@ -121,9 +122,9 @@ def test_a_terminal_user_is_asked_before_the_demo_stands_in(monkeypatch):
 
     monkeypatch.setattr(sys, "stderr", Terminal())
     monkeypatch.setattr(sys, "stdin", Terminal("y\ndemo\ndownload\n"))
-    assert choose_data(None, "flickr8k", Path()).manifest.demo
+    assert choose_data(None, "flickr8k", Path()).open().manifest.demo
     with pytest.raises(CaptuneError, match=r"127\.0\.0\.1:9/Flickr8k_text\.zip could not be"):
-        choose_data(None, "flickr8k", Path())
+        choose_data(None, "flickr8k", Path()).open()
 
 
 def test_control_characters_never_reach_the_terminal():

@@ -20,6 +20,7 @@ from tests.helpers import (
 )
 
 LONG_TRIAL = """
+finalists: none
 parameters:
   {hidden_size: 16, output_dropout: 0.1, lr_scheduler: cosine, max_epochs: 30, patience: none}
 """
@@ -65,7 +66,9 @@ def test_no_work_is_lost_to_signals_a_dead_worker_or_a_torn_journal(tmp_path, de
         demo_store, Parameters(**read_json(run / "summary.json")["best"]["parameters"])
     )
     expected = [undisturbed.run_epoch().val_loss for _ in range(30)]
-    assert [epoch["result"]["val_loss"] for epoch in epochs()] == expected
+    reported = [(epoch["result"]["epoch"], epoch["result"]["val_loss"]) for epoch in epochs()]
+    assert set(reported) == set(enumerate(expected, start=1))
+    assert len(reported) <= 30 + 4 * 4  # Each of the four faults may cost the unsaved epochs.
 
 
 def test_a_run_cut_short_by_its_budget_exports_its_best_model_so_far(tmp_path):
@@ -77,7 +80,7 @@ def test_a_run_cut_short_by_its_budget_exports_its_best_model_so_far(tmp_path):
     assert summary["best"]["state"] == read_trials(tmp_path / "run")[0]["state"] == "unfinished"
     assert summary["best"]["test"]["cider"]["mean"] > 0
     assert (tmp_path / "run" / "model" / "weights.safetensors").exists()
-    assert "No trial is complete" in result.out
+    assert "unconfirmed: no trial is complete" in result.out
 
 
 def test_a_budget_too_short_for_one_epoch_is_a_failure(tmp_path):
@@ -109,6 +112,7 @@ def test_failed_trials_are_recorded_and_a_used_up_grid_ends_the_run(tmp_path):
     write_own_architectures(tmp_path)
     space = write_space(
         tmp_path,
+        "finalists: none\n"
         "parameters: {architecture: ['own:Gated', 'own:Broken', 'own:Huge'], hidden_size: 16, "
         "optimizer: sgd, learning_rate: [0.5, 1e12], max_epochs: 2}",
     )
@@ -139,3 +143,53 @@ def test_a_checkpoint_that_cannot_be_written_stops_the_run_but_fails_no_trial(tm
     assert result.status == 1
     assert "cannot be written" in result.err
     assert read_trials(run)[0]["state"] == "unfinished"
+
+
+FINALISTS = """
+finalists: {top: 2, seeds: 2}
+asha: none
+parameters: {hidden_size: [8, 12, 16], max_epochs: 12, patience: none}
+"""
+
+
+def test_finalists_continue_after_a_stop_and_while_they_run_the_folder_is_locked(tmp_path, captune):
+    arguments = (write_space(tmp_path, FINALISTS), "--out", run := tmp_path / "run")
+    with start_search(*arguments, cwd=tmp_path) as command:
+        command.wait_until(
+            lambda: any(epoch["repeat"] for epoch in read_events(run, "epoch_ended"))
+        )
+        command.process.send_signal(signal.SIGSTOP)
+        captune("run", *arguments).refused("Another process")
+        captune("report", run).succeeded()
+        assert "has not finished" in (run / "report.html").read_text()
+        command.process.send_signal(signal.SIGCONT)
+        assert "Stopped" in captune("stop", run).succeeded().out
+        assert command.finish().status == 143
+    assert "is not running" in captune("stop", run).out
+    assert not (run / "test_captions.json").exists()
+    run_search(*arguments, cwd=tmp_path).succeeded()
+    assert len(read_events(run, "trial_started")) == 3 + 2 * 2
+    assert read_json(run / "summary.json")["best"]["confirmed"]
+
+
+def test_a_time_budget_keeps_time_back_for_the_finalists(tmp_path):
+    text = "finalists: {top: 2, seeds: 2}\ntrials: 100000\n"
+    text += "parameters: {hidden_size: 16, learning_rate: {low: 1e-3, high: 1e-2}, max_epochs: 4}"
+    run_search(write_space(tmp_path, text), "--time-budget", "80s", cwd=tmp_path).succeeded()
+    summary = read_json(tmp_path / "runs" / "space-demo" / "summary.json")
+    assert (summary["cut_short"], summary["best"]["confirmed"]) == (True, True)
+
+
+def test_a_winner_whose_weights_are_gone_is_trained_again(tmp_path):
+    arguments = (
+        write_space(tmp_path, LONG_TRIAL),
+        "--set",
+        "parameters.max_epochs=2",
+        "--out",
+        "r",
+    )
+    run_search(*arguments, cwd=tmp_path).succeeded()
+    before = read_json(tmp_path / "r" / "summary.json")["best"]
+    shutil.rmtree(tmp_path / "r" / "checkpoints")
+    assert "trained again" in run_search(*arguments, cwd=tmp_path).succeeded().err
+    assert read_json(tmp_path / "r" / "summary.json")["best"] == before

@@ -1,0 +1,29 @@
+"""What the benchmarks share: real data, and a way to report."""
+
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from data.prepare import Request, prepare
+from data.store import Store
+from models.hardware import device_name, usable_cores
+
+
+def real_data() -> Path:
+    if not os.environ.get("CAPTUNE_TEST_DATA"):
+        print("Skipped: this needs real data. Set CAPTUNE_TEST_DATA.", file=sys.stderr)
+        raise SystemExit(0)
+    return Path(os.environ["CAPTUNE_TEST_DATA"]).resolve()
+
+
+def flickr8k(scratch: Path) -> Store:
+    folder = real_data() / "flickr8k"
+    return prepare(Request(folder / "text", scratch / "flickr8k", features=folder / "resnet50.npz"))
+
+
+def report(figures: dict[str, Any]) -> None:
+    hardware = {"device": device_name(), "cores": usable_cores()}
+    rounded = json.loads(json.dumps(figures), parse_float=lambda text: float(f"{float(text):.4g}"))
+    print(json.dumps(hardware | rounded, indent=2))

@@ -1,0 +1,83 @@
+"""Train every configuration of curves/space.yaml in full, for `benchmarks.replay`.
+
+The data is Flickr8k's first 1,000 training images by name, and its whole validation split.
+Costs are one thread's CPU seconds. Run again, it goes on where it stopped.
+"""
+
+import json
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache, partial
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.common import flickr8k
+from data.sources.caption_set import CaptionedImage
+from data.store import Split, Store
+from data.store_writer import write_store
+from models.hardware import usable_cores, use_threads
+from models.settings import Decoding, Parameters, Value
+from models.training import Training
+from search.space import load_space
+
+SPACE, TABLE = (Path(__file__).parent / "curves" / name for name in ("space.yaml", "table.jsonl"))
+_IMAGES: dict[Split, int] = {"train": 1000, "val": 1000, "test": 1}
+_open_store = cache(Store)
+
+
+def subset(scratch: Path) -> Store:
+    whole = flickr8k(scratch)
+    images = [
+        CaptionedImage(name, captions, split)
+        for split, count in _IMAGES.items()
+        for name, captions in zip(
+            whole.image_names(split)[:count], whole.captions(split), strict=False
+        )
+    ]
+    rows = np.concatenate([whole.rows(split)[:count] for split, count in _IMAGES.items()])
+    features, encoder = whole.features[rows], whole.manifest.encoder
+    return write_store(scratch / "subset", images, features, encoder, source="Flickr8k")
+
+
+def record(store: Path, decodings: list[Decoding], parameters: dict[str, Value]) -> dict[str, Any]:
+    use_threads(1)
+    training = Training(_open_store(store), Parameters.model_validate(parameters))
+    epochs, options = [], []
+    while not training.finished:
+        began = time.process_time()
+        epoch = training.run_epoch()
+        cost = round(time.process_time() - began, 2)
+        epochs.append(
+            {"seconds": cost, "loss": round(epoch.val_loss, 4), "score": round(epoch.objective, 4)}
+        )
+    training.return_to_kept_epoch()
+    for decoding in decodings:
+        began = time.process_time()
+        score = round(training.validation.rank_decodings([decoding], "cider")[0].score, 4)
+        cost = round(time.process_time() - began, 2)
+        options.append(
+            decoding.model_dump(exclude_defaults=True) | {"seconds": cost, "score": score}
+        )
+    return {"parameters": parameters, "epochs": epochs, "decodings": options}
+
+
+def main() -> None:
+    space = load_space(SPACE)
+    lines = TABLE.read_text().splitlines() if TABLE.exists() else []
+    done = [json.loads(line)["parameters"] for line in lines]
+    missing = [p.parameters for p in space.parameters.distinct_points() if p.parameters not in done]
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        ProcessPoolExecutor(usable_cores(), get_context("spawn")) as pool,
+        TABLE.open("a") as table,
+    ):
+        for row in pool.map(partial(record, subset(Path(scratch)).path, space.decodings), missing):
+            print(json.dumps(row, separators=(",", ":")), file=table, flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,50 @@
+# Your own GPU machines as a Ray cluster. Fill in the three lines marked <--, then, from this folder:
+#
+#     ray up cluster.yaml
+#     python -m search.run spaces/lstm_concat.yaml
+#
+# Each machine needs Linux, NVIDIA's driver, rsync, and Python 3.11 or later with venv. You must
+# reach all of them with one SSH key. docs/clusters.md has the rest.
+cluster_name: captune
+
+provider:
+  type: local
+  head_ip: YOUR_HEAD_ADDRESS          # <-- it trains too
+  worker_ips: [YOUR_WORKER_ADDRESSES] # <-- any number, or none
+
+auth:
+  ssh_user: YOUR_SSH_USER             # <--
+  # The head gets a copy of this key, to start the workers with. It must have no passphrase.
+  ssh_private_key: ~/.ssh/id_ed25519
+
+auth_mode: token
+
+# Only the dependencies are installed, in the versions that `make` installed here. captune itself
+# travels with each run.
+file_mounts:
+  ~/captune/pyproject.toml: pyproject.toml
+  ~/captune/constraints.txt: constraints.txt
+
+setup_commands:
+  - >-
+    cd ~/captune && python3 -m venv venv &&
+    venv/bin/python -c 'import tomllib;
+    print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"], sep="\n")'
+    > requirements.txt &&
+    venv/bin/pip install --quiet --requirement requirements.txt --constraint constraints.txt
+  # `ray down` looks for `ray` on the path. At its end, this hides none of your own programs.
+  - grep -q captune/venv ~/.bashrc || echo 'PATH="$PATH:$HOME/captune/venv/bin"' >> ~/.bashrc
+
+# Ray's newer autoscaler starts one worker too few on one's own machines. The health checks find a
+# silent node in about 25 seconds, not 60. The dashboard is reached through SSH alone.
+head_start_ray_commands:
+  - ~/captune/venv/bin/ray stop
+  - >-
+    PATH=~/captune/venv/bin:$PATH RAY_enable_autoscaler_v2=0
+    RAY_health_check_period_ms=1000 RAY_health_check_timeout_ms=5000 RAY_health_check_failure_threshold=4
+    ray start --head --port=6379 --autoscaling-config=~/ray_bootstrap_config.yaml
+    --dashboard-host=127.0.0.1 --disable-usage-stats
+
+worker_start_ray_commands:
+  - ~/captune/venv/bin/ray stop
+  - PATH=~/captune/venv/bin:$PATH ray start --address=$RAY_HEAD_IP:6379

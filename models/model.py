@@ -1,0 +1,157 @@
+"""A trained model, opened from its folder to write captions."""
+
+import json
+import logging
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from itertools import islice
+from os import PathLike
+from pathlib import Path
+from typing import Any, overload
+
+import numpy as np
+from numpy.typing import ArrayLike
+from PIL import Image
+from pydantic import ValidationError
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+
+from data import demo
+from data.errors import InputError, first_problem
+from data.members import Member
+from data.photos import BrokenPhotoError, open_photo, tidied
+from data.store import Features
+from data.tokens import detokenize
+from data.vocabulary import Vocabulary
+from models.architectures import build_network, look_for_architectures_in
+from models.captioner import ModelSpec
+from models.decoding import decode
+from models.hardware import default_device
+from models.model_folder import (
+    DESCRIPTION,
+    REMEDY,
+    VOCABULARY,
+    WEIGHTS,
+    find_encoder_weights,
+    read_description,
+)
+from models.settings import Decoding
+
+log = logging.getLogger(__name__)
+
+Photo = str | PathLike[str] | Image.Image
+
+_PHOTOS_AT_ONCE = 8
+_GIVE_FEATURES = "Give it features instead: `--features FILE`, or `caption_features` in Python."
+
+
+class Model:
+    """A trained captioner. Get one from `load_model`.
+
+    Both of its methods take `temperature`, `beam_width`, `length_penalty`, `max_length` and
+    `seed` as keywords, in place of the decoding that the model was chosen with.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._about = folder, read_description(folder)
+        look_for_architectures_in(Path.cwd())
+        parameters, feature_size = self._about.parameters, self._about.encoder.feature_size
+        try:
+            self._vocabulary = Vocabulary(json.loads((folder / VOCABULARY).read_bytes()))
+            network = build_network(ModelSpec(parameters, feature_size, len(self._vocabulary)))
+            network.load_state_dict(load_file(folder / WEIGHTS))
+        except (OSError, ValueError, TypeError, RuntimeError, SafetensorError) as error:
+            raise InputError(f"The model in {folder} is damaged ({error}). {REMEDY}") from error
+        self._network = network.to(default_device())
+
+    @overload
+    def caption(self, photos: Photo, **decoding: float) -> str: ...  # type: ignore[overload-overlap]
+
+    @overload
+    def caption(self, photos: Iterable[Photo], **decoding: float) -> list[str]: ...
+
+    def caption(self, photos: Photo | Iterable[Photo], **decoding: float) -> str | list[str]:
+        """The caption of a photo, given as a path or a Pillow image, or a list for several."""
+        if isinstance(photos, str | PathLike | Image.Image):
+            return self.caption([photos], **decoding)[0]
+        pictures, captions = map(_picture, photos), []
+        while group := list(islice(pictures, _PHOTOS_AT_ONCE)):
+            captions += self.caption_features(self._encode(group), **decoding)
+        return captions
+
+    def caption_features(self, features: ArrayLike, **decoding: float) -> list[str]:
+        """A caption for each row of features, which must come from the model's own encoder."""
+        rows = np.atleast_2d(np.asarray(features, dtype=np.float32))
+        size = self._about.encoder.feature_size
+        if rows.shape[1:] != (size,) or not np.isfinite(rows).all():
+            raise InputError(
+                f"This model needs {size} finite numbers for each image, as its encoder gives "
+                f"them; the features have shape {rows.shape}."
+            )
+        seed = int(decoding.pop("seed", self._about.seed))
+        captions = decode(self._network, rows, _changed(self._about.decoding, decoding), seed)
+        return [detokenize(self._vocabulary.decode(caption)) for caption in captions]
+
+    @cached_property
+    def _encode(self) -> Callable[[list[Image.Image]], Features]:
+        recorded = self._about.encoder
+        if recorded.name is None:
+            raise InputError(
+                f"The encoder of {self._folder} is unknown, since its store was made from features "
+                f"with no --encoder. So it cannot read photos. {_GIVE_FEATURES}"
+            )
+        if recorded.name == demo.DEMO:
+            return lambda pictures: np.stack([demo.encode(picture) for picture in pictures])
+        weights = find_encoder_weights(self._folder, recorded)
+        if recorded.weights and not weights:
+            raise InputError(
+                f"The encoder's weights, {recorded.weights['path']}, are missing or have changed. "
+                f"Put that file back. {_GIVE_FEATURES}"
+            )
+        from data.encoders import PhotoEncoder  # timm takes seconds to import.
+
+        try:
+            encoder = PhotoEncoder(recorded.name, weights, recorded.preprocessing)
+        except InputError as error:
+            raise InputError(
+                f"The model's encoder cannot be used: {error} {_GIVE_FEATURES}"
+            ) from error
+        if recorded.preprocessing is None:
+            log.warning(
+                "The training features were made elsewhere, so photos get the usual "
+                "preprocessing of %s, which may differ from theirs.",
+                recorded.name,
+            )
+        return lambda pictures: encoder.encode(list(map(encoder.transform, pictures)))
+
+
+def load_model(folder: str | PathLike[str]) -> Model:
+    """Open the `model/` folder of a run or of a training."""
+    return Model(model_folder(Path(folder)))
+
+
+def model_folder(path: Path) -> Path:
+    """`path`, or the model in it if it is a run."""
+    return path / "model" if (path / "model" / DESCRIPTION).is_file() else path
+
+
+def _picture(photo: Photo) -> Image.Image:
+    if isinstance(photo, Image.Image):
+        return tidied(photo)
+    try:
+        return open_photo(Member.of_file(Path(photo)))
+    except BrokenPhotoError as error:
+        raise InputError(f"{photo} is a broken photo ({error}). Check the file.") from error
+
+
+def _changed(own: Decoding, changes: dict[str, Any]) -> Decoding:
+    """Asking for sampling turns the model's own beam off, and the other way round."""
+    try:
+        asked = Decoding.model_validate(changes)
+    except ValidationError as error:
+        raise InputError(f"The decoding is not valid ({first_problem(error)}).") from error
+    if asked.temperature > 0 and asked.beam_width > 1:
+        raise InputError("A temperature above 0 samples, which needs a beam width of 1. Drop one.")
+    switches = asked.temperature > 0 or asked.beam_width > 1
+    names = {*changes, "temperature", "beam_width"} if switches else set(changes)
+    return own.model_copy(update=asked.model_dump(include=names))

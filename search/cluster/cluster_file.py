@@ -1,0 +1,122 @@
+"""A `ray up` cluster file, and what Ray's records on this machine say has become of it."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from data.errors import CaptuneError, InputError
+
+_DASHBOARD_PORT = 8265
+_CLOUD_SECONDS = 60
+
+
+class Head(BaseModel):
+    """How to reach a cluster's head."""
+
+    cluster: str
+    in_cloud: bool
+    host: str
+    user: str
+    key: str | None = None
+    proxy_command: str | None = None
+    dashboard_port: int = _DASHBOARD_PORT
+
+    def __str__(self) -> str:
+        return f"the cluster {self.cluster} (head {self.host})"
+
+
+def ray_temp_folder() -> Path:
+    linux_temp = os.environ.get("TMPDIR") if sys.platform == "linux" else None
+    return Path(os.environ.get("RAY_TMPDIR") or linux_temp or "/tmp", "ray")
+
+
+def running_head(path: Path) -> Head | None:
+    """The head that `ray up` started from this file, if it is up. The head is not contacted."""
+    try:
+        config = YAML(typ="safe").load(path.read_bytes())
+        name, provider = str(config.get("cluster_name", "default")), config["provider"]
+        on_own_machines = provider["type"] == "local"
+        host = str(provider["head_ip"]) if on_own_machines else None
+    except (OSError, YAMLError, AttributeError, KeyError, TypeError) as error:
+        raise InputError(
+            f"{path} cannot be read as a file for `ray up` ({error!r}). Check --cluster."
+        ) from error
+    if host is None:
+        config = _launched_config(name, provider["type"]) or {}
+        host = _cloud_head(path) if config else None
+    elif not recorded_as_up(name, host):
+        return None
+    if host is None:
+        return None
+    if (config.get("docker") or {}).get("container_name"):
+        raise CaptuneError(
+            f"{path} runs Ray in Docker, where captune cannot send files. "
+            "Remove its `docker` section, or pass --local."
+        )
+    auth = config.get("auth") or {}
+    port = re.search(r"--dashboard-port[= ](\d+)", str(config.get("head_start_ray_commands")))
+    return Head(
+        cluster=name,
+        in_cloud=not on_own_machines,
+        host=provider.get("external_head_ip") or host,
+        user=str(auth.get("ssh_user")),
+        key=(key := auth.get("ssh_private_key")) and str(Path(key).expanduser().resolve()),
+        proxy_command=auth.get("ssh_proxy_command"),
+        dashboard_port=int(port[1]) if port else _DASHBOARD_PORT,
+    )
+
+
+def recorded_as_up(cluster: str, host: str) -> bool | None:
+    """For Ray's `local` provider. None if there is no record, as after this machine's reboot."""
+    try:
+        nodes = json.loads((ray_temp_folder() / f"cluster-{cluster}.state").read_bytes())
+    except (OSError, ValueError):
+        return None
+    return any(
+        host in (address, node.get("external_ip"))
+        and node["state"] == "running"
+        and node["tags"].get("ray-node-status") == "up-to-date"
+        for address, node in nodes.items()
+    )
+
+
+def _launched_config(cluster: str, provider: str) -> dict[str, Any] | None:
+    """The file as `ray up` last completed it, with the SSH key that it made."""
+    cached = Path(tempfile.gettempdir()).glob("ray-config-*")
+    for file in sorted(cached, key=lambda file: -file.stat().st_mtime):
+        with suppress(OSError, ValueError, KeyError):
+            config: dict[str, Any] = json.loads(file.read_bytes())["config"]
+            if (config["cluster_name"], config["provider"]["type"]) == (cluster, provider):
+                return config
+    return None
+
+
+def _cloud_head(path: Path) -> str | None:
+    """Ask the cloud, in a process of its own: this one may yet need Ray with other switches."""
+    program = (
+        "import sys; from ray.autoscaler.sdk import get_head_node_ip as ip; print(ip(sys.argv[1]))"
+    )
+    command = [sys.executable, "-P", "-c", program, str(path)]
+    try:
+        answer = subprocess.run(command, capture_output=True, text=True, timeout=_CLOUD_SECONDS)
+    except subprocess.TimeoutExpired:
+        cause = "no answer"
+    else:
+        if answer.returncode == 0:
+            return answer.stdout.split()[-1]
+        if re.search(r"Head node of cluster .* not found", answer.stderr):
+            return None
+        cause = answer.stderr.strip().rpartition("\n")[2]
+    raise CaptuneError(
+        f"The cloud could not be asked about {path} ({cause}). Retry, or pass --local."
+    )

@@ -1,0 +1,129 @@
+"""Getting the store to a node, and checkpoints to the driver, with no shared file system."""
+
+import secrets
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray.exceptions import RayError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from data.cache import cache_folder, taking_turns
+from data.errors import InputError, MachineError
+from data.files import new_folder
+from data.store import MANIFEST, Manifest, Store
+from models.training import Training
+from search.cluster.depot import CHUNK_BYTES, Depot
+from search.run_folder import LOCK, RunFolder
+from search.worker import Storage
+
+
+@contextmanager
+def serving(store: Store, folder: RunFolder) -> Iterator["ClusterStorage"]:
+    """Run a depot beside this driver, and yield the workers' way to it."""
+    name = f"depot-{secrets.token_hex(8)}"
+    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    actor: Any = ray.remote(Depot)
+    options = {"num_cpus": 0, "max_restarts": -1, "max_task_retries": 0}
+    depot = actor.options(name=name, scheduling_strategy=here, **options).remote(
+        store.path, folder.checkpoints
+    )
+    try:
+        yield ClusterStorage(name, store.content_hash, (folder.path / LOCK).read_text())
+    finally:
+        ray.kill(depot)
+
+
+@dataclass(frozen=True)
+class ClusterStorage(Storage):
+    """Uses the driver's paths where this node sees them, and the depot where it does not."""
+
+    depot: str
+    store_hash: str
+    lock_text: str
+
+    def store(self, path: Path) -> Store:
+        with _as_machine_error("the store cannot be copied to this node"):
+            return _store_on_this_node(self, path)
+
+    def restore(self, training: Training, checkpoint: Path) -> None:
+        if self._sees(checkpoint):
+            super().restore(training, checkpoint)
+            return
+        with (
+            _as_machine_error(f"{checkpoint} cannot be fetched"),
+            tempfile.TemporaryDirectory() as scratch,
+            suppress(FileNotFoundError),
+        ):
+            super().restore(training, self.fetch("checkpoints", Path(scratch, checkpoint.name)))
+
+    def save(self, training: Training, checkpoint: Path) -> None:
+        if self._sees(checkpoint):
+            super().save(training, checkpoint)
+            return
+        with (
+            _as_machine_error(f"{checkpoint} cannot be written on the head"),
+            tempfile.TemporaryDirectory() as scratch,
+        ):
+            super().save(training, copy := Path(scratch, checkpoint.name))
+            depot, draft = ray.get_actor(self.depot), secrets.token_hex(8)
+            with copy.open("rb") as file:
+                while chunk := file.read(CHUNK_BYTES):
+                    ray.get(depot.append.remote(draft, chunk))
+            ray.get(depot.commit.remote(draft, checkpoint.name))
+
+    def fetch(self, folder: str, destination: Path) -> Path:
+        """Copy the depot's file that has the name of `destination`."""
+        depot: Any = ray.get_actor(self.depot)
+        with destination.open("wb") as file:
+            for offset in count(step=CHUNK_BYTES):
+                chunk: Any = ray.get(depot.read.remote(folder, destination.name, offset))
+                if file.write(chunk) < CHUNK_BYTES:
+                    break
+        return destination
+
+    def _sees(self, checkpoint: Path) -> bool:
+        with suppress(OSError):
+            return (checkpoint.parent.parent / LOCK).read_text() == self.lock_text
+        return False
+
+
+@cache
+def _store_on_this_node(storage: ClusterStorage, drivers_path: Path) -> Store:
+    if store := _verified(drivers_path, storage.store_hash):
+        return store
+    copy = cache_folder() / "copies" / storage.store_hash
+    with taking_turns(storage.store_hash):
+        if store := _verified(copy, storage.store_hash):
+            return store
+        for draft in copy.parent.glob(f".{copy.name}.*"):  # left by a worker that was killed
+            shutil.rmtree(draft)
+        with new_folder(copy) as draft:
+            manifest = storage.fetch("store", draft / MANIFEST)
+            for name in Manifest.model_validate_json(manifest.read_bytes()).files:
+                storage.fetch("store", draft / name)
+            Store(draft).verify()
+    return Store(copy)
+
+
+def _verified(path: Path, content_hash: str) -> Store | None:
+    with suppress(InputError, OSError):
+        if (store := Store(path)).content_hash == content_hash:
+            store.verify()
+            return store
+    return None
+
+
+@contextmanager
+def _as_machine_error(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, RayError, InputError) as error:
+        raise MachineError(f"{what} ({getattr(error, 'cause', error)}).") from error

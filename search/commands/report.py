@@ -1,0 +1,12 @@
+"""`captune report`: write a run's report as things stand. A running search is not disturbed."""
+
+from argparse import Namespace
+
+from search.console import say
+from search.report.pages import write_report
+from search.run_folder import RunFolder
+
+
+def main(arguments: Namespace) -> None:
+    for path in write_report(RunFolder(arguments.run)):
+        say(f"Wrote {path}.")

@@ -1,0 +1,99 @@
+"""95% intervals that cover both kinds of noise: the training's seed, and the images at hand.
+
+The seeds' part is Student's t. The images' part is a bootstrap of the mean over seeds, in which
+a difference resamples the same images for both sides. The two half-widths are joined as the root
+of their squares, which holds its coverage even with three seeds.
+"""
+
+import math
+from collections.abc import Sequence
+from statistics import fmean, stdev, variance
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel
+from scipy.special import ndtri, stdtrit
+
+from models.scoring.scores import Scores
+
+_UPPER = 0.975
+_RESAMPLES = 2000
+_BLOCK = 100
+_UNBOUNDED = ("cider", "loss")
+
+
+class Sample(BaseModel):
+    """One metric, of one configuration's models, on one split."""
+
+    by_seed: list[float]
+    by_image: list[float]
+    """Each image's share, as a mean over the seeds."""
+
+    @classmethod
+    def of(cls, seeds: Sequence[Scores], metric: str) -> "Sample":
+        shares = np.mean([scores.shares(metric) for scores in seeds], axis=0)
+        return cls(by_seed=[scores.corpus[metric] for scores in seeds], by_image=shares.tolist())
+
+
+class Figure(BaseModel):
+    mean: float
+    sd: float | None
+    """Over seeds. With one seed there is none, and the interval covers the images alone."""
+    low: float
+    high: float
+
+
+class Difference(BaseModel):
+    mean: float
+    low: float
+    high: float
+
+    @property
+    def is_clear(self) -> bool:
+        return self.low > 0 or self.high < 0
+
+
+def figure(sample: Sample, metric: str) -> Figure:
+    mean, seeds = fmean(sample.by_seed), sample.by_seed
+    below, above = _half_widths([seeds], np.array(sample.by_image))
+    return Figure(
+        mean=mean,
+        sd=stdev(seeds) if len(seeds) > 1 else None,
+        low=max(0, mean - below),
+        high=min(math.inf if metric in _UNBOUNDED else 1, mean + above),
+    )
+
+
+def difference(first: Sample, second: Sample) -> Difference:
+    """The first less the second, which were measured on the same images."""
+    mean = fmean(first.by_seed) - fmean(second.by_seed)
+    by_image = np.subtract(first.by_image, second.by_image)
+    below, above = _half_widths([first.by_seed, second.by_seed], by_image)
+    return Difference(mean=mean, low=mean - below, high=mean + above)
+
+
+def _half_widths(seeds: list[list[float]], by_image: NDArray[np.float64]) -> tuple[float, float]:
+    from_seeds = _from_seeds(seeds)
+    below, above = _from_images(by_image)
+    return math.hypot(from_seeds, below), math.hypot(from_seeds, above)
+
+
+def _from_seeds(groups: list[list[float]]) -> float:
+    """Welch's interval, which for one group is Student's."""
+    parts = [(variance(group) / len(group), len(group) - 1) for group in groups if len(group) > 1]
+    total = sum(part for part, _ in parts)
+    if total == 0:
+        return 0
+    freedom = 1 / sum((part / total) ** 2 / degrees for part, degrees in parts)
+    return float(stdtrit(freedom, _UPPER)) * math.sqrt(total)
+
+
+def _from_images(values: NDArray[np.float64]) -> tuple[float, float]:
+    if (count := len(values)) < 2:
+        return 0, 0
+    rng, centred = np.random.default_rng(0), values - values.mean()
+    draws = (rng.integers(count, size=(_BLOCK, count)) for _ in range(_RESAMPLES // _BLOCK))
+    low, high = np.quantile([centred[rows].mean(axis=1) for rows in draws], [1 - _UPPER, _UPPER])
+    # A bootstrap of few images is too narrow, by about this much.
+    widening = stdtrit(count - 1, _UPPER) / ndtri(_UPPER) * math.sqrt(count / (count - 1))
+    return float(-low * widening), float(high * widening)

@@ -1,0 +1,111 @@
+"""The tables that a run's summary gives."""
+
+from collections.abc import Mapping, Sequence
+
+from models.settings import Parameters, Value
+from search.console import pairs, short
+from search.intervals import Difference, Figure
+from search.report.table import Table
+from search.summary import Summary
+
+METRIC_NAMES = {
+    "cider": "CIDEr",
+    **{f"bleu{size}": f"BLEU-{size}" for size in range(1, 5)},
+    "meteor": "METEOR",
+    "rouge_l": "ROUGE-L",
+    "sentence_bleu1": "Sentence BLEU-1",
+    "sentence_bleu4_only": "Sentence 4-gram BLEU",
+    "vocabulary_used": "Vocabulary used",
+    "loss": "Loss per word",
+}
+_PAPER_METRICS = (
+    "vocabulary_used",
+    "cider",
+    "meteor",
+    "rouge_l",
+    "bleu1",
+    "bleu2",
+    "bleu3",
+    "bleu4",
+)
+
+
+def mean_and_sd(figure: Figure) -> str:
+    return f"{figure.mean:.3f}" + ("" if figure.sd is None else f" ({figure.sd:.3f})")
+
+
+def interval(figure: Figure) -> str:
+    return f"{figure.low:.3f} to {figure.high:.3f}"
+
+
+def signed(gap: Difference) -> str:
+    return f"{gap.mean:+.3f} ({gap.low:+.3f} to {gap.high:+.3f})"
+
+
+def differing(configurations: Sequence[Mapping[str, Value]]) -> list[str]:
+    """The parameters that tell the configurations apart, less sizes that just follow another."""
+    columns = {name: [c.get(name) for c in configurations] for name in Parameters.model_fields}
+
+    def follows_hidden_size(name: str) -> bool:
+        both = zip(columns[name], columns["hidden_size"], strict=True)
+        return name.endswith("embedding_size") and all(own in (None, size) for own, size in both)
+
+    varying = (name for name, values in columns.items() if len(set(values) - {None}) > 1)
+    return [name for name in varying if not follows_hidden_size(name)]
+
+
+def winner_table(summary: Summary) -> Table:
+    best = summary.best
+    metrics = [metric for metric in METRIC_NAMES if metric in best.test and metric in best.val]
+    cells = (mean_and_sd, interval)
+    rows = [
+        [METRIC_NAMES[m], *(cell(split[m]) for split in (best.test, best.val) for cell in cells)]
+        for m in metrics
+    ]
+    over = f"mean (sd) over {len(best.seeds)} seeds" if len(best.seeds) > 1 else "one seed"
+    headings = ["Metric", "Test", "95% interval", "Validation", "95% interval"]
+    title = f"The winner on {_data(summary)}: {over}."
+    return Table(title, headings, rows, metrics.index(summary.objective))
+
+
+def finalists_table(summary: Summary) -> Table | None:
+    if len(summary.finalists) < 2:
+        return None
+    names = differing([entry.parameters for entry in summary.finalists])
+    searched = any(entry.search_score is not None for entry in summary.finalists)
+    rows = [
+        [
+            str(entry.trial),
+            *[f"{entry.search_score or 0:.3f}"] * searched,
+            mean_and_sd(entry.val[summary.objective]),
+            signed(entry.against_winner) if entry.against_winner else "",
+            entry.verdict,
+            pairs({name: entry.parameters[name] for name in names if name in entry.parameters}),
+        ]
+        for entry in summary.finalists
+    ]
+    headings = ["Trial", *["In search"] * searched, "Retrained", "Against the winner", "Verdict"]
+    title = f"Finalists by validation {METRIC_NAMES[summary.objective]}, with 95% intervals."
+    return Table(title, [*headings, "Differs in"], rows, 0)
+
+
+def paper_table(summary: Summary) -> Table | None:
+    """Every grid point on the test split, as in table 1 of Tanti 2017."""
+    entries = sorted((e for e in summary.finalists if e.test), key=lambda entry: entry.trial)
+    if len(entries) < 2:
+        return None
+    names = differing([entry.parameters for entry in entries])
+    wanted = dict.fromkeys((*_PAPER_METRICS, summary.objective))
+    metrics = [metric for metric in wanted if all(metric in entry.test for entry in entries)]
+    rows = [
+        [short(entry.parameters.get(name, "")) for name in names]
+        + [mean_and_sd(entry.test[metric]) for metric in metrics]
+        for entry in entries
+    ]
+    title = f"Test scores on {_data(summary)}: mean (sd) over {len(summary.best.seeds)} seeds."
+    won = [entry.trial for entry in entries].index(summary.best.trial)
+    return Table(title, [*names, *map(METRIC_NAMES.__getitem__, metrics)], rows, won)
+
+
+def _data(summary: Summary) -> str:
+    return "DEMO DATA" if summary.demo else summary.data

@@ -1,0 +1,158 @@
+"""A run as it stands, finished or not, in the terms that a report needs."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean, median
+
+from data.errors import counted
+from models.scoring import Objective, merit
+from models.settings import Parameters
+from search.console import duration, short
+from search.finalists import Contender, standings
+from search.journal import EpochEnded, Event, TrialEnded, read_journal
+from search.ledger import Ledger, TrialRecord
+from search.report.result_tables import METRIC_NAMES, differing
+from search.report.table import Table
+from search.run_folder import RunDescription, RunFolder
+from search.summary import Gallery, Summary
+
+
+@dataclass(frozen=True)
+class RunView:
+    name: str
+    about: RunDescription
+    events: list[Event]
+    ledger: Ledger
+    summary: Summary | None
+    """None until the run has ended, and again once it has gone on."""
+    gallery: Gallery | None
+
+    @classmethod
+    def of(cls, folder: RunFolder) -> "RunView":
+        about, events, path = folder.description(), read_journal(folder.journal), folder.path
+        summary = Summary.read_if_current(path, len(events))
+        ledger = Ledger(about.space["objective"], events)
+        gallery = Gallery.read(path) if summary else None
+        return cls(path.resolve().name, about, events, ledger, summary, gallery)
+
+    @property
+    def objective(self) -> Objective:
+        return self.ledger.objective
+
+    @property
+    def metric(self) -> str:
+        return METRIC_NAMES[self.objective]
+
+    @cached_property
+    def leader(self) -> Contender | None:
+        """The winner, or the best so far."""
+        finalists = self.about.space["finalists"]
+        seeds = 0 if finalists == "none" else finalists["seeds"]
+        over = bool(self.summary and self.summary.best.confirmed)
+        return next(iter(standings(self.ledger, seeds, over)), None)
+
+    @cached_property
+    def compared(self) -> list[TrialRecord]:
+        """The scored trainings that say what mattered: the search's, or else the whole grid's."""
+        records = list(self.ledger) or self.ledger.trainings
+        return [record for record in records if record.score is not None]
+
+    @cached_property
+    def varying(self) -> list[str]:
+        return differing([record.start.parameters for record in self.ledger.trainings])
+
+    @property
+    def core_seconds(self) -> float:
+        return sum(record.core_seconds for record in self.ledger.trainings)
+
+    def scores_by_compute(self) -> list[tuple[float, float, bool]]:
+        """For each complete training: all trainings' seconds so far, its score, if it is a best."""
+        spent, best = 0.0, None
+        points = []
+        for event in self.events:
+            spent += event.seconds if isinstance(event, EpochEnded | TrialEnded) else 0
+            record = self.ledger[event.key]
+            counts = record.state == "complete" and not (event.repeat and len(self.ledger))
+            if event is record.end and counts and record.score is not None:
+                improved = best is None or merit(self.objective, record.score) > best
+                best = merit(self.objective, record.score) if improved else best
+                points.append((spent, record.score, improved))
+        return points
+
+    def pruning_saved(self) -> str:
+        pruned = [record for record in self.ledger if record.state == "pruned"]
+        if not pruned:
+            return "ASHA has stopped no trial."
+        # Early stopping would have ended them too, so they get the usual share of max_epochs.
+        shares = [len(r.reports) / _max_epochs(r) for r in self.ledger if r.state == "complete"]
+        usual = median(shares or [1])
+        epochs = [max(0, usual * _max_epochs(r) - len(r.reports)) for r in pruned]
+        saved = sum(n * r.seconds / len(r.reports) for n, r in zip(epochs, pruned, strict=True))
+        spent = sum(record.seconds for record in self.ledger)
+        return (
+            f"ASHA stopped {len(pruned):,} of {counted(len(self.ledger), 'trial')}. That saved "
+            f"about {counted(round(sum(epochs)), 'epoch')}, or {duration(saved)} of trial time: "
+            f"{saved / max(saved + spent, 1e-9):.0%} of what the search would have cost without it."
+        )
+
+    def decoding_table(self) -> Table | None:
+        """The winner's score under each option, like table 4 of Lister 2022."""
+        winner = self.summary.best if self.summary else self.leader
+        if not winner or not winner.decodings:
+            return None
+        entries = sorted(winner.decodings, key=lambda e: tuple(e.decoding.model_dump().values()))
+        best = winner.decodings[0]
+        rows = [
+            [
+                *map(short, entry.decoding.model_dump().values()),
+                f"{entry.score:.4f}",
+                "" if entry is best else f"{entry.score - best.score:+.4f}",
+            ]
+            for entry in entries
+        ]
+        metric = METRIC_NAMES["cider"] if self.objective == "loss" else self.metric
+        headings = ["Temperature", "Beam width", "Length penalty", "Most words", metric, "Gap"]
+        title = f"Validation {metric} of trial {winner.trial}, as a mean over its seeds."
+        return Table(title, headings, rows, entries.index(best))
+
+    def trials_table(self, records: list[TrialRecord], title: str) -> Table | None:
+        if not records:
+            return None
+        with_reason = any(record.state == "failed" for record in records)
+        rows = [
+            [str(r.number), str(r.start.seed), r.state, str(len(r.reports))]
+            + ["" if r.score is None else f"{r.score:.4f}", f"{r.seconds:.1f}"]
+            + [short(r.start.parameters.get(name, "")) for name in self.varying]
+            + [r.reports[-1].node if r.reports else ""]
+            + [r.end.reason if r.end else ""] * with_reason
+            for r in records
+        ]
+        headings = ["Trial", "Seed", "State", "Epochs", self.metric, "Seconds", *self.varying]
+        return Table(title, [*headings, "Node", *["Reason"] * with_reason], rows)
+
+    def provenance(self) -> dict[str, str]:
+        about, data = self.about, self.about.data
+        reports = [report for record in self.ledger.trainings for report in record.reports]
+        machines = Counter(device for _, device in {(r.node, r.device) for r in reports})
+        retrained = sorted({record.start.seed for record in self.ledger.retrainings.values()})
+        asha = about.space["asha"]
+        seeds = f"{about.seed} for the search"
+        facts = {
+            "Data": f"{data.name}: " + ", ".join(f"{n:,} {s}" for s, n in data.images.items()),
+            "Encoder": data.encoder or "not recorded",
+            "Store hash": data.hash[:16],
+            "Sampler": about.space["sampler"],
+            "ASHA": asha if asha == "none" else ", ".join(f"{k} {v}" for k, v in asha.items()),
+            "Seeds": seeds
+            + f"; {', '.join(map(str, retrained))} for retrainings" * bool(retrained),
+            "Hardware": "; ".join(f"{counted(n, 'node')} with {d}" for d, n in machines.items()),
+            "Threads per trial": f"{fmean(r.threads for r in reports):.3g}" if reports else "",
+            "Core time": duration(self.core_seconds),
+            "Versions": ", ".join(f"{name} {version}" for name, version in about.versions.items()),
+        }
+        return {name: fact for name, fact in facts.items() if fact}
+
+
+def _max_epochs(record: TrialRecord) -> int:
+    return Parameters.model_validate(record.start.parameters).max_epochs

@@ -1,0 +1,52 @@
+"""A cluster that `ray start` made, of which this machine is a node."""
+
+import pytest
+
+from tests.helpers import read_events, read_trials
+
+SPACE = """
+trials: 4
+asha: none
+finalists: none
+parameters: {hidden_size: [8, 9, 10, 11], max_epochs: 10000, patience: none}
+"""
+SEARCH = "exec python -m search.run space.yaml --out run"
+
+
+@pytest.fixture(scope="module")
+def laptop(network):
+    laptop = network.add("laptop", '{"CPU": 1}')
+    (laptop.home / "space.yaml").write_text(SPACE)
+    laptop.run("ray get-auth-token --generate && ray start --head --port 6379").succeeded()
+    return laptop
+
+
+def test_a_request_that_no_node_can_meet_is_refused(laptop):
+    result = laptop.run(f"RAY_ADDRESS=http://127.0.0.1:8265 {SEARCH} --gpus-per-trial 1")
+    result.refused("--gpus-per-trial 1", "laptop (1 core, 0 GPUs)")
+
+
+def test_a_node_that_joins_late_is_used(laptop, network):
+    def nodes():
+        return {epoch["node"] for epoch in read_events(laptop.home / "run", "epoch_ended")}
+
+    command = laptop.start(SEARCH)
+    command.wait_until(nodes)
+    assert command.err.startswith(f"Running on the Ray cluster at {laptop.address}:6379")
+    assert len(read_events(laptop.home / "run", "trial_started")) == 1
+    late = network.add("worker1", '{"CPU": 1}')
+    token = (laptop.home / ".ray" / "auth_token").read_text().strip()
+    late.run(f"RAY_AUTH_TOKEN={token} ray start --address {laptop.address}:6379").succeeded()
+    command.wait_until(lambda: "worker1" in nodes())
+    laptop.run("captune stop run").succeeded()
+    assert command.finish().status == 143
+    assert [row["node"] for row in read_trials(laptop.home / "run")] == ["laptop", "worker1"]
+    assert not (laptop.home / ".cache" / "captune" / "copies").exists()  # It sees the store itself.
+
+
+def test_a_dead_clusters_leftovers_are_not_joined(laptop):
+    kill = "grep -lx gcs_server /proc/[0-9]*/comm | cut -d/ -f3 | xargs kill -9"
+    laptop.run(kill).succeeded()
+    assert (laptop.folder / "tmp" / "ray" / "ray_current_cluster").exists()
+    result = laptop.run(f"{SEARCH} --time-budget 1s")
+    assert result.err.startswith("Running on a local Ray")

@@ -1,0 +1,33 @@
+import io
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from data.sources.caption_set import CaptionedImage
+from data.store import Encoder
+from data.store_writer import write_store
+from tests.report.made_up import run_without_ray
+
+HOSTILE = "<script>alert(1)</script> [x](http://x.invalid) | \\input{x} $5 & 100% \x1b[2J _a_"
+
+
+@pytest.fixture(scope="session")
+def hostile_run(tmp_path_factory):
+    """Its store's name, its file names and its captions are all markup of some kind."""
+    folder = tmp_path_factory.mktemp("hostile")
+    splits = ["train"] * 6 + ["val"] * 3 + ["test"] * 4
+    images = [
+        CaptionedImage(f'="><img src={n}>.jpg', [HOSTILE, f"a dog {n}"], split)
+        for n, split in enumerate(splits)
+    ]
+    Image.new("RGB", (30, 20), "teal").save(jpeg := io.BytesIO(), "JPEG")
+    store = write_store(
+        folder / "<b>_50%&",
+        images,
+        np.eye(len(images), dtype=np.float32),
+        Encoder(name="<i>$x$", feature_size=len(images)),
+        source="test",
+        thumbnails={images[-1].name: jpeg.getvalue()},
+    )
+    return run_without_ray(folder / "<u>run", store)

@@ -1,0 +1,61 @@
+"""Runs that need no Ray: real trainings driven in this process, and a journal of invented ones."""
+
+import random
+import time
+
+from search.budget import Budget
+from search.coordinator import Coordinator
+from search.driver import finish
+from search.journal import TrialEnded
+from search.run_folder import DataRecord, open_run
+from search.tables import write_tables
+from search.worker import Storage, run_trial
+from tests.helpers import space_from
+from tests.search.events import complete, epoch, pruned, started
+
+QUICK = """
+finalists: {top: 2, seeds: 2}
+parameters: {hidden_size: [8, 16], min_token_count: 1, learning_rate: 0.02, max_epochs: 2}
+decoding: {temperature: [0, 0.5], beam_width: [1, 2]}
+"""
+
+
+def run_without_ray(out, store, *overrides, text=QUICK):
+    space = space_from(out.parent, text, *overrides)
+    with open_run(out, space, DataRecord.of(store), seed=0) as folder:
+        coordinator = Coordinator(space, store, folder, seed=0)
+        while record := coordinator.next_trial():
+            for event in run_trial(coordinator.order(record, threads=1), Storage()):
+                coordinator.record(event)
+        write_tables(coordinator.ledger, out)
+        finish(coordinator, Budget(time.monotonic(), None, space, coordinator.ledger))
+    return out
+
+
+WIDE = """
+parameters:
+  architecture: [pre_inject, par_inject, merge]
+  optimizer: [adam, sgd]
+  momentum: [0, 0.9]
+  hidden_size: [128, 256, 512]
+  learning_rate: {low: 1e-5, high: 1e-2, log: true}
+  image_dropout: {low: 0, high: 0.5}
+  output_dropout: {low: 0, high: 0.5}
+  weight_decay: [0, 1e-4]
+"""
+
+
+def invented_run(out, store, trials, reason="diverged"):
+    """An unfinished run in which the learning rate alone matters, and the more the better."""
+    space, rng, events = space_from(out.parent, WIDE), random.Random(0), []
+    for number in range(1, trials + 1):
+        point = space.parameters.draw(rng)
+        score = point.parameters["learning_rate"] ** 0.2
+        epochs = 10 if score > 0.3 else rng.choice([1, 2, 4])
+        events += [started(number, point)]
+        events += [epoch(number, n, score * n / 10) for n in range(1, epochs + 1)]
+        events += [complete(number, score) if epochs == 10 else pruned(number)]
+    events[-1] = TrialEnded(trial=trials, state="failed", reason=reason)
+    with open_run(out, space, DataRecord.of(store), seed=0) as folder:
+        folder.journal.write_text("".join(f"{event.model_dump_json()}\n" for event in events))
+    return out

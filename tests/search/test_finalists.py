@@ -1,0 +1,117 @@
+"""The coordinator's choices, with made-up results in place of trainings."""
+
+import pytest
+
+from models.history import DecodingScore
+from models.settings import Decoding
+from search import coordinator as coordinating
+from search.coordinator import Coordinator
+from search.finalists import standings
+from search.journal import Key, TrialEnded
+from search.run_folder import RunFolder
+from search.worker import is_time_to_save
+from tests.helpers import space_from
+from tests.search.events import epoch
+
+SPACE = """
+sampler: grid
+finalists: {top: 2, seeds: 2}
+parameters: {hidden_size: [1, 2, 3, 4]}
+"""
+GREEDY, BEAM = Decoding(), Decoding(beam_width=3)
+
+
+@pytest.fixture
+def start(tmp_path, demo_store, monkeypatch):
+    monkeypatch.setattr(coordinating, "saved_epochs", lambda _: 1)
+    (folder := RunFolder(tmp_path)).checkpoints.mkdir()
+    return lambda *sets: Coordinator(space_from(tmp_path, SPACE, *sets), demo_store, folder, seed=7)
+
+
+def finish(coordinator, record, scores):
+    """`scores` has one for each decoding option; None fails the training."""
+    coordinator.folder.checkpoint(record.key).touch()
+    coordinator.record(epoch(record.number, 1, 0).model_copy(update=record.key._asdict()))
+    ranked = sorted((scores or {}).items(), key=lambda entry: -entry[1])
+    decodings = [DecodingScore(decoding=how, score=score) for how, score in ranked]
+    state = "complete" if scores else "failed"
+    coordinator.record(TrialEnded(**record.key._asdict(), state=state, decodings=decodings))
+
+
+def run(coordinator, score=lambda size, repeat: {GREEDY: size}):
+    """Returns each training's size and seed, in order."""
+    trained = []
+    while record := coordinator.next_trial():
+        size = record.start.parameters["hidden_size"]
+        finish(coordinator, record, score(size, record.key.repeat))
+        trained.append((size, record.start.seed))
+    return trained
+
+
+def winner(coordinator):
+    best = standings(coordinator.ledger, coordinator.seeds, coordinator.finals_are_over)[0]
+    return best.records[0].start.parameters["hidden_size"], best.decodings[0].decoding
+
+
+def test_the_best_mean_over_fresh_seeds_wins_with_its_decoding(start):
+    retrainings = {
+        (4, 1): {GREEDY: 9, BEAM: 0}, (4, 2): {GREEDY: 0, BEAM: 9},
+        (3, 1): {GREEDY: 7, BEAM: 5}, (3, 2): {GREEDY: 1, BEAM: 5},
+    }  # fmt: skip
+    trained = run(coordinator := start(), lambda *key: retrainings.get(key, {GREEDY: key[0]}))
+    assert trained[4:] == [(4, 8), (4, 9), (3, 8), (3, 9)]
+    assert {seed for _, seed in trained[:4]} == {7}
+    assert winner(coordinator) == (3, BEAM)
+
+
+def test_finalists_wait_for_the_last_trial_and_then_run_side_by_side(start):
+    coordinator = start()
+    *early, late = (coordinator.next_trial() for _ in range(4))
+    for record in early:
+        finish(coordinator, record, {GREEDY: 1})
+    assert coordinator.next_trial() is None
+    finish(coordinator, late, {GREEDY: 2})
+    assert [coordinator.next_trial().key for _ in range(4)][:2] == [Key(4, 1), Key(4, 2)]
+
+
+def test_an_extended_run_retrains_only_new_finalists_and_keeps_the_old_in_the_running(start):
+    first = run(start("trials=2"), lambda size, repeat: {GREEDY: 10 if repeat else 1})
+    more = run(coordinator := start("trials=4"), lambda size, repeat: {GREEDY: 5})
+    assert len(first) == len(more) == 2 + 4
+    assert {size for size, _ in first}.isdisjoint(size for size, _ in more)
+    assert winner(coordinator)[0] in {size for size, _ in first}
+    assert run(start("trials=4")) == []
+
+
+def test_a_finalist_that_fails_on_a_seed_is_out(start):
+    run(coordinator := start(), lambda *key: None if key == (4, 2) else {GREEDY: key[0]})
+    assert winner(coordinator)[0] == 3
+
+
+def test_top_all_trains_the_whole_grid_with_no_search(start):
+    trained = run(coordinator := start("finalists.top=all"))
+    assert trained == [(size, seed) for size in (1, 2, 3, 4) for seed in (8, 9)]
+    assert (len(coordinator.ledger), winner(coordinator)[0]) == (0, 4)
+
+
+def test_checkpoints_do_not_grow_with_the_trials(start):
+    run(coordinator := start("parameters.hidden_size={low: 1, high: 60}"))
+    assert len(coordinator.ledger) == 60
+    assert len(list(coordinator.folder.checkpoints.iterdir())) == 1 + 2 * 2
+
+
+def test_lost_workers_fail_a_trial_only_when_it_gets_nowhere(start):
+    coordinator = start("parameters.hidden_size=1")
+    for number in range(1, 6):
+        key = coordinator.next_trial().key
+        coordinator.record(epoch(1, number, 0))
+        coordinator.worker_lost(key, "spot machine taken back")
+    assert coordinator.ledger[1].state == "unfinished"
+    for _ in range(2):
+        coordinator.worker_lost(coordinator.next_trial().key, "killed")
+    assert "out of memory" in coordinator.ledger[1].end.reason
+
+
+@pytest.mark.parametrize(("saving", "epochs"), [(0.1, 1), (0.3, 3), (60, 5)])
+def test_saving_waits_a_few_epochs_when_it_is_slow(saving, epochs):
+    assert [is_time_to_save([1] * n, saving) for n in range(1, 6)].index(True) + 1 == epochs
