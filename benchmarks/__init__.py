@@ -1,1 +1,1 @@
-"""Each script measures captune beside a baseline in one run. docs/performance.md has the figures."""
+"""Each script measures captune beside a baseline in one run. See docs/performance.md."""

@@ -1,7 +1,8 @@
-"""Batches of captions, cut from the mapped store as they are needed."""
+"""Batches of captions. On a CPU features are read from the mapped store; a GPU holds its own."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -35,18 +36,28 @@ class CaptionBatches:
         self, store: Store, split: Split, vocabulary: Vocabulary, device: torch.device
     ) -> None:
         tokens = store.tokens
-        captions_per_image = np.diff(tokens.image_starts)
+        captions_per_image, lengths = np.diff(tokens.image_starts), np.diff(tokens.caption_starts)
         image_rows = np.repeat(np.arange(len(captions_per_image)), captions_per_image)
         in_split = np.isin(image_rows, store.rows(split))
-        self._image_rows = image_rows[in_split]
-        self._starts = tokens.caption_starts[:-1][in_split]
-        self._lengths = np.diff(tokens.caption_starts)[in_split]
-        self._token_numbers = vocabulary.encode(tokens.words)
-        self._store = store
-        self._device = device
+        self._image_rows, self._lengths = image_rows[in_split], lengths[in_split]
+        words = vocabulary.encode(tokens.words)[tokens.ids[np.repeat(in_split, lengths)]]
+        # End to end, with one EDGE between captions: it ends the one, and starts the next.
+        bounds = np.concatenate([[0], self._lengths.cumsum()])
+        self._tokens = torch.tensor(
+            np.insert(words, bounds, EDGE), dtype=torch.int32, device=device
+        )
+        self._starts = bounds + np.arange(len(bounds))
+        self._store, self._device = store, device
 
     def __len__(self) -> int:
         return len(self._lengths)
+
+    @property
+    def keeps_features(self) -> bool:
+        return self._device.type != "cpu"
+
+    def keep_first(self, count: int) -> None:
+        self._lengths = self._lengths[:count]
 
     def batches(self, size: int, shuffle: np.random.Generator | None = None) -> Iterator[Batch]:
         order = np.arange(len(self)) if shuffle is None else shuffle.permutation(len(self))
@@ -55,21 +66,24 @@ class CaptionBatches:
 
     def _batch(self, captions: NDArray[np.int64]) -> Batch:
         captions = captions[np.argsort(-self._lengths[captions], kind="stable")]
-        lengths = self._lengths[captions]
+        lengths, images = self._lengths[captions], self._image_rows[captions]
         going = np.arange(lengths[0] + 1)[:, None] <= lengths
-        steps, rows = np.nonzero(going)
-        positions = self._starts[captions][rows] + steps
-        inputs = self._tokens_at(positions - 1, is_word=steps > 0)
-        words = Words(torch.tensor(rows, device=self._device), going.sum(axis=1).tolist(), inputs)
-        images = self._image_rows[captions]
-        return Batch(
-            images,
-            to_tensor(self._store.features[images], self._device),
-            words,
-            self._tokens_at(positions, is_word=steps < lengths[rows]),
+        steps, owners = np.nonzero(going)
+        numbers = torch.from_numpy(
+            np.concatenate([images, owners, self._starts[captions][owners] + steps])
         )
+        if self._device.type == "cuda":  # From pinned memory, the host does not wait for the copy.
+            numbers = numbers.pin_memory().to(self._device, non_blocking=True)
+        image_rows, rows, positions = numbers.split([len(images), len(steps), len(steps)])
+        if self.keeps_features:
+            features = _all_features(self._store, self._device)[image_rows].float()
+        else:
+            features = to_tensor(self._store.features[images], self._device)
+        words = Words(rows, going.sum(axis=1).tolist(), self._tokens[positions].long())
+        return Batch(images, features, words, self._tokens[positions + 1].long())
 
-    def _tokens_at(self, positions: NDArray[np.int64], is_word: NDArray[np.bool_]) -> Tensor:
-        tokens = np.full(len(positions), EDGE)
-        tokens[is_word] = self._token_numbers[self._store.tokens.ids[positions[is_word]]]
-        return torch.from_numpy(tokens).to(self._device)
+
+@lru_cache(maxsize=1)
+def _all_features(store: Store, device: torch.device) -> Tensor:
+    """A worker's one copy, which stays on the card from one trial to the next."""
+    return torch.tensor(store.features, device=device)

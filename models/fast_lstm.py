@@ -4,7 +4,6 @@ Autograd would add to the recurrent weight's gradient at every step, and keep a 
 operations. Here the loop does only what has to be sequential, and the rest is done at once.
 """
 
-from itertools import accumulate, pairwise
 from typing import Any
 
 import torch
@@ -12,67 +11,65 @@ from torch import Tensor
 
 
 class PackedLSTM(torch.autograd.Function):
-    """Takes the input's share of the gates; returns hidden and cell states at every position."""
+    """Takes the input's share of the gates; returns hidden and cell states at every position.
+
+    It overwrites `gates`. tanh(x) is taken as 2 sigmoid(2x) - 1, which is twice as fast.
+    """
 
     @staticmethod
     def forward(
-        ctx: Any,
-        input_gates: Tensor,
-        weight: Tensor,
-        hidden: Tensor,
-        cell: Tensor,
-        sizes: list[int],
+        ctx: Any, gates: Tensor, weight: Tensor, hidden: Tensor, cell: Tensor, sizes: list[int]
     ) -> tuple[Tensor, Tensor]:
-        width = hidden.shape[1]
-        gates = torch.empty_like(input_gates)
-        hiddens, cells = (gates.new_empty(len(gates), width) for _ in range(2))
-        earlier_hiddens, earlier_cells = [], []
-        for step, size in zip(_slices(sizes), sizes, strict=True):
-            earlier_hiddens.append(hidden[:size])
-            earlier_cells.append(cell[:size])
-            now = torch.addmm(input_gates[step], hidden[:size], weight.T, out=gates[step])
-            now[:, : 2 * width].sigmoid_()
-            enter, forget, candidate, output = now.chunk(4, dim=1)
-            cell = torch.mul(forget, cell[:size], out=cells[step])
-            cell.addcmul_(enter, candidate.tanh_())
-            hidden = torch.tanh(cell, out=hiddens[step]).mul_(output.sigmoid_())
+        gates, across = gates.data, weight.T
+        hiddens, cells, squashed = (gates.new_empty(len(gates), hidden.shape[1]) for _ in range(3))
+        # Most architectures start from zeros, whose products need not be taken.
+        first_used = 0 if hidden.any() else 1
+        earlier_hiddens, earlier_cells = [hidden[:0]], []
+        parts = (
+            part.split(sizes) for part in (gates, *gates.chunk(4, 1), hiddens, cells, squashed)
+        )
+        for step, views in enumerate(zip(*parts, strict=True)):
+            now, enter, forget, candidate, output, new_hidden, new_cell, new_squashed = views
+            if step >= first_used:
+                earlier_hiddens.append(hidden[: len(now)])
+                now.addmm_(earlier_hiddens[-1], across)
+            earlier_cells.append(cell[: len(now)])
+            candidate.add_(candidate)
+            now.sigmoid_()
+            cell = torch.mul(forget, earlier_cells[-1], out=new_cell)
+            cell.addcmul_(enter, candidate.add_(candidate).sub_(1))
+            torch.add(cell, cell, out=new_squashed).sigmoid_().add_(new_squashed).sub_(1)
+            hidden = torch.mul(output, new_squashed, out=new_hidden)
         if any(ctx.needs_input_grad):
             ctx.sizes = sizes
-            ctx.save_for_backward(
-                gates, weight, cells, torch.cat(earlier_hiddens), torch.cat(earlier_cells)
-            )
+            earlier = torch.cat(earlier_hiddens), torch.cat(earlier_cells)
+            ctx.save_for_backward(gates, weight, squashed, *earlier)
         return hiddens, cells
 
     @staticmethod
     def backward(ctx: Any, grad_hiddens: Tensor, grad_cells: Tensor) -> tuple[Tensor | None, ...]:
-        gates, weight, cells, earlier_hiddens, earlier_cells = ctx.saved_tensors
+        gates, weight, squashed, earlier_hiddens, earlier_cells = ctx.saved_tensors
         enter, forget, candidate, output = gates.chunk(4, dim=1)
-        squashed = cells.tanh()
         hidden_by_cell = torch.ops.aten.tanh_backward(output, squashed)
         # Each gate's local slope. The loop scales these, in place, into the gates' gradients.
-        grad_gates = torch.stack(
-            [
-                torch.ops.aten.sigmoid_backward(candidate, enter),
-                torch.ops.aten.sigmoid_backward(earlier_cells, forget),
-                torch.ops.aten.tanh_backward(enter, candidate),
-                torch.ops.aten.sigmoid_backward(squashed, output),
-            ],
-            dim=1,
-        )
-        grad_hidden, grad_cell = (cells.new_zeros(ctx.sizes[0], cells.shape[1]) for _ in range(2))
-        for step, size in zip(reversed(_slices(ctx.sizes)), reversed(ctx.sizes), strict=True):
-            from_hidden = grad_hidden[:size].add_(grad_hiddens[step])
-            from_cell = grad_cell[:size].add_(grad_cells[step])
-            from_cell.addcmul_(from_hidden, hidden_by_cell[step])
-            grad_gates[step, :3].mul_(from_cell.unsqueeze(1))
-            grad_gates[step, 3].mul_(from_hidden)
-            from_cell.mul_(forget[step])
-            if step.start > 0 or ctx.needs_input_grad[2]:
-                torch.mm(grad_gates[step].flatten(1), weight, out=from_hidden)
-        grad_gates = grad_gates.flatten(1)
+        grad_gates = torch.empty_like(gates)
+        slopes, aten = grad_gates.unflatten(1, (4, -1)), torch.ops.aten
+        aten.sigmoid_backward(candidate, enter, grad_input=slopes[:, 0])
+        aten.sigmoid_backward(earlier_cells, forget, grad_input=slopes[:, 1])
+        aten.tanh_backward(enter, candidate, grad_input=slopes[:, 2])
+        aten.sigmoid_backward(squashed, output, grad_input=slopes[:, 3])
+        grad_hidden, grad_cell = (gates.new_zeros(ctx.sizes[0], weight.shape[1]) for _ in range(2))
+        wholes = grad_gates, slopes[:, :3], slopes[:, 3], grad_hiddens, grad_cells, hidden_by_cell
+        parts = (part.split(ctx.sizes) for part in (*wholes, forget))
+        for step, views in reversed(list(enumerate(zip(*parts, strict=True)))):
+            now, of_cell, of_output, own_hidden, own_cell, by_cell, kept = views
+            from_hidden = grad_hidden[: len(now)].add_(own_hidden)
+            from_cell = grad_cell[: len(now)].add_(own_cell).addcmul_(from_hidden, by_cell)
+            of_cell.mul_(from_cell.unsqueeze(1))
+            of_output.mul_(from_hidden)
+            from_cell.mul_(kept)
+            if step > 0 or ctx.needs_input_grad[2]:
+                torch.mm(now, weight, out=from_hidden)
+        grad_weight = grad_gates[len(gates) - len(earlier_hiddens) :].T @ earlier_hiddens
         grad_first = grad_hidden if ctx.needs_input_grad[2] else None
-        return grad_gates, grad_gates.T @ earlier_hiddens, grad_first, grad_cell, None
-
-
-def _slices(sizes: list[int]) -> list[slice]:
-    return [slice(start, end) for start, end in pairwise(accumulate(sizes, initial=0))]
+        return grad_gates, grad_weight, grad_first, grad_cell, None

@@ -19,6 +19,8 @@ def use_threads(count: int) -> None:
     # Adam's averages for rare words decay into denormal numbers, which many CPUs multiply slowly.
     torch.set_flush_denormal(True)
     torch.set_num_threads(count)
+    if torch.cuda.is_available():
+        torch.set_float32_matmul_precision("high")  # TF32, which cuDNN uses unasked.
 
 
 def usable_cores(root: Path = Path("/")) -> int:

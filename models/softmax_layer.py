@@ -9,6 +9,7 @@ from models.packing import Packing, State
 
 # The loss holds at most this many logits at once, however large the batch and the vocabulary.
 _MOST_LOGITS = 2**22
+_LEAST_CHANCE = 1e-37  # Less would round to zero. It caps a word's training loss, not its gradient.
 
 
 class SoftmaxLayer(nn.Module):
@@ -73,12 +74,14 @@ class _FusedLoss(torch.autograd.Function):
                 logits = torch.addmm(offsets, outputs[block], weight.T)
             else:
                 logits = offsets.index_select(0, rows[block]).addmm_(outputs[block], weight.T)
-            log_probabilities = torch.log_softmax(logits, dim=1, out=logits)
-            loss -= log_probabilities.gather(1, wanted).sum()
             if not learning:
+                loss -= torch.log_softmax(logits, dim=1, out=logits).gather(1, wanted).sum()
                 continue
-            grad_logits = log_probabilities.exp_()
-            grad_logits.scatter_(1, wanted, grad_logits.gather(1, wanted) - 1)
+            # One pass of exponentials, where log-probabilities would need a second.
+            grad_logits = torch.softmax(logits, dim=1, out=logits)
+            chances = grad_logits.gather(1, wanted)
+            loss -= chances.clamp(min=_LEAST_CHANCE).log().sum()
+            grad_logits.scatter_(1, wanted, chances - 1)
             torch.mm(grad_logits, weight, out=grad_outputs[block])
             grad_weight.addmm_(grad_logits.T, outputs[block], beta=1 if start else 0)
             if offsets.dim() == 1:

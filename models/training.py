@@ -23,7 +23,6 @@ from models.settings import Decoding, Parameters
 
 # Guessing among a million words costs 14 a word. Far past that, a finite loss is as lost as NaN.
 _HOPELESS_LOSS = 100.0
-# Looking at the loss makes the host wait for a GPU, so it is not done at every step.
 _STEPS_BETWEEN_CHECKS = 100
 _SAMPLE_CAPTIONS = 3
 
@@ -61,7 +60,7 @@ class Training:
         self.validation = Evaluator(self.network, self.vocabulary, store, "val", seed)
         self.history: list[Epoch] = []
         self.kept_weights: dict[str, Tensor] = {}
-        self._captions = CaptionBatches(store, "train", self.vocabulary, self.network.device)
+        self.captions = CaptionBatches(store, "train", self.vocabulary, self.network.device)
         self._greedy = Decoding(max_length=max_length)
 
     @property
@@ -71,7 +70,7 @@ class Training:
     def run_epoch(self) -> Epoch:
         """Train for one more epoch, validate, and keep the weights if they are the best so far."""
         number, started = len(self.history) + 1, time.perf_counter()
-        train_loss = self._learn(number)
+        train_loss = self.learn(number)
         trained = time.perf_counter()
         val_loss = self.validation.loss()
         if not val_loss < _HOPELESS_LOSS:
@@ -100,15 +99,15 @@ class Training:
     def return_to_kept_epoch(self) -> None:
         self.network.load_state_dict(self.kept_weights)
 
-    def _learn(self, number: int) -> float:
+    def learn(self, number: int) -> float:
         """One pass over the training captions. Returns the mean loss per word."""
         rng = np.random.default_rng([self.seed, number])
         torch.manual_seed(int(rng.integers(2**62)))
         self.network.train()
         batch_size = self.parameters.batch_size
-        steps = math.ceil(len(self._captions) / batch_size)
+        steps = math.ceil(len(self.captions) / batch_size)
         total, words = torch.zeros((), dtype=torch.float64, device=self.network.device), 0
-        for step, batch in enumerate(self._captions.batches(batch_size, shuffle=rng)):
+        for step, batch in enumerate(self.captions.batches(batch_size, shuffle=rng)):
             for group in self.optimizer.param_groups:
                 group["lr"] = learning_rate(self.parameters, number - 1 + step / steps)
             loss = self.network.loss(batch.features, batch.words, batch.targets)
@@ -117,8 +116,11 @@ class Training:
             self.optimizer.zero_grad()
             total += loss.detach()
             words += len(batch.targets)
-            if (steps - 1 - step) % _STEPS_BETWEEN_CHECKS == 0 and not total.isfinite():
-                raise DivergedError(number, "training", total.item())
+            # A look at the loss would make the host wait for a GPU, so there it comes at the end.
+            if step % _STEPS_BETWEEN_CHECKS == 0 and total.is_cpu and not total.isfinite():
+                break
+        if not total.isfinite():
+            raise DivergedError(number, "training", total.item())
         return total.item() / words
 
 

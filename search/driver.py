@@ -75,7 +75,7 @@ def drive(
 
 
 def demand_of(space: Space, store: Store, limits: Limits) -> Demand:
-    model_bytes = training_bytes(largest_model(space, store))
+    model_bytes = training_bytes(largest_model(space, store)) + store.features.nbytes
     return Demand(max(space.planned, space.retrainings), model_bytes, limits.cpus, limits.gpus)
 
 

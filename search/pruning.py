@@ -5,7 +5,6 @@ from typing import Any
 
 from ray.tune.schedulers import ASHAScheduler, TrialScheduler
 
-from models.scoring import merit
 from search.journal import EpochEnded
 from search.space import Space
 
@@ -17,7 +16,7 @@ class AshaPruner:
     """
 
     def __init__(self, space: Space) -> None:
-        self._objective = space.plan.objective
+        self._merit = space.early_merit
         self._asha: Any = None
         longest = max(int(epochs) for epochs in space.parameters.landmarks("max_epochs"))
         if space.asha and space.asha.min_epochs < longest:
@@ -35,7 +34,7 @@ class AshaPruner:
             return False
         trial, epoch = SimpleNamespace(trial_id=report.trial), report.result
         self._asha.on_trial_add(None, trial)
-        result = {"epoch": epoch.epoch, "merit": merit(self._objective, epoch.objective)}
+        result = {"epoch": epoch.epoch, "merit": self._merit(epoch)}
         verdict = self._asha.on_trial_result(None, trial, result)
         # After the last epoch there is no training left to save.
         return verdict == TrialScheduler.STOP and not report.last

@@ -130,7 +130,7 @@ def open_run(path: Path, space: "Space", data: DataRecord, seed: int) -> Iterato
         lock.truncate(0)
         print(socket.gethostname(), os.getpid(), secrets.token_hex(8), file=lock, flush=True)
         if (path / DESCRIPTION).exists():
-            _require_same_search(path, description)
+            _require_same_search(path, description, space.defaults())
         write_json(path / DESCRIPTION, description.model_dump())
         folder = RunFolder(path.resolve())
         folder.checkpoints.mkdir(exist_ok=True)
@@ -147,9 +147,11 @@ def _take(lock: IO[str]) -> bool:
     return True
 
 
-def _require_same_search(path: Path, now: RunDescription) -> None:
+def _require_same_search(path: Path, now: RunDescription, defaults: dict[str, Any]) -> None:
     before = RunFolder(path).description()
-    old, new = _settings(before), _settings(now)
+    # A key that a later release adds has its default in the runs that went before.
+    old = _settings(defaults) | _settings(before.space) | {"--seed": before.seed}
+    new = _settings(now.space) | {"--seed": now.seed}
     changes = [f"{k} was {old.get(k)}, and is now {new[k]}" for k in new if old.get(k) != new[k]]
     if before.data.hash != now.data.hash:
         changes.append(f"the store {now.data.path} differs from the run's data, {before.data.name}")
@@ -160,15 +162,14 @@ def _require_same_search(path: Path, now: RunDescription) -> None:
         )
 
 
-def _settings(description: RunDescription) -> dict[str, Any]:
-    flat: dict[str, Any] = {"--seed": description.seed}
-    finalists = description.space["finalists"]
-    flat["`finalists.top: all`"] = (
-        "on" if finalists != "none" and finalists["top"] == "all" else "off"
-    )
-    for key, value in description.space.items():
-        if key in ("parameters", "decoding"):
-            flat |= {f"{key}.{name}": entry for name, entry in value.items()}
-        elif key not in _MAY_CHANGE:
+def _settings(space: dict[str, Any]) -> dict[str, Any]:
+    whole_grid = space["finalists"] != "none" and space["finalists"]["top"] == "all"
+    flat: dict[str, Any] = {"`finalists.top: all`": "on" if whole_grid else "off"}
+    for key, value in space.items():
+        if key in _MAY_CHANGE:
+            continue
+        if isinstance(value, dict):
+            flat |= {key: "on"} | {f"{key}.{name}": entry for name, entry in value.items()}
+        else:
             flat[key] = value
     return flat

@@ -9,6 +9,7 @@ import optuna
 from optuna.samplers import RandomSampler, TPESampler
 from optuna.trial import TrialState
 
+from models.scoring import merit
 from models.settings import Value
 from search.ledger import TrialRecord
 from search.space import Space
@@ -26,7 +27,7 @@ class Sampler:
 
     def __init__(self, space: Space, seed: int, past: Iterable[TrialRecord] = ()) -> None:
         past = list(past)
-        self._parameters = space.parameters
+        self._parameters, self._early_merit = space.parameters, space.early_merit
         # A continued run needs new random numbers, or it would draw its first trials again.
         self._rng = random.Random(f"{seed}/{len(past)}")
         self._study = _new_study(space, self._rng.getrandbits(32))
@@ -61,9 +62,9 @@ class Sampler:
         # A failure is told as pruned before its first epoch: TPE ranks that last, and steers away.
         if record.state != "failed":
             for epoch in record.epochs:
-                trial.report(epoch.objective, epoch.epoch)
+                trial.report(self._early_merit(epoch), epoch.epoch)
         if record.state == "complete":
-            self._study.tell(trial, record.score)
+            self._study.tell(trial, merit(record.objective, record.score or 0))
         else:
             self._study.tell(trial, state=TrialState.PRUNED)
 
@@ -89,11 +90,9 @@ def _new_study(space: Space, seed: int) -> optuna.Study:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     # Drawing without repeats until none is left walks a grid in shuffled order. Optuna's own
     # GridSampler knows no conditional parameters, and its BruteForceSampler no ask and tell.
-    sampler = TPESampler if space.plan.sampler == "tpe" else RandomSampler
-    return optuna.create_study(
-        direction="minimize" if space.plan.objective == "loss" else "maximize",
-        sampler=sampler(seed=seed),
-    )
+    tpe = TPESampler(seed=seed, n_startup_trials=space.plan.startup_trials)
+    sampler = tpe if space.plan.sampler == "tpe" else RandomSampler(seed)
+    return optuna.create_study(direction="maximize", sampler=sampler)
 
 
 def _suggest(trial: optuna.Trial, label: str, leaf: Leaf) -> Value:

@@ -28,7 +28,7 @@ def largest_model(space: Space, data: Store | tuple[int, int]) -> ModelSpec:
 
 
 def training_bytes(spec: ModelSpec) -> int:
-    """An estimate, without the memory that Python and torch themselves take."""
+    """An estimate, without the store, and without what Python and torch themselves take."""
     chosen = spec.parameters
     # Weights, gradients, the kept epoch's weights, and the optimizer's one or two averages.
     copies = 4 if chosen.optimizer == "sgd" else 5

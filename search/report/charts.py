@@ -38,7 +38,7 @@ _STYLE: Any = {
     "legend.frameon": False,
     **dict.fromkeys(("text.color", "axes.labelcolor", "xtick.color", "ytick.color"), _INK),
 }
-_WIDE, _SMALL = (4.9, 3.1), (3.2, 2.3)
+_WIDE, _SMALL = (4.0, 2.9), (3.0, 2.2)
 _LONGEST_LABEL = 14
 _MOST_TICKS = 9
 
@@ -133,7 +133,7 @@ def _learning_curves(run: RunView) -> Chart | None:
                 )
                 ends = zip(*(curve[-1] for curve in curves), strict=True)
                 marker = "x" if state == "pruned" else "."
-                axes.plot(*ends, marker, color=colour, markersize=5, label=state)
+                axes.plot(*ends, marker, color=colour, markersize=5, mew=1.2, label=state)
         for record in run.compared:
             if run.leader and record.number == run.leader.trial:
                 curve = [(epoch.epoch, epoch.objective) for epoch in record.epochs]

@@ -88,7 +88,7 @@ class RunView:
         shares = [len(r.reports) / _max_epochs(r) for r in self.ledger if r.state == "complete"]
         usual = median(shares or [1])
         epochs = [max(0, usual * _max_epochs(r) - len(r.reports)) for r in pruned]
-        saved = sum(n * r.seconds / len(r.reports) for n, r in zip(epochs, pruned, strict=True))
+        saved = sum(n * _epoch_seconds(r) for n, r in zip(epochs, pruned, strict=True))
         spent = sum(record.seconds for record in self.ledger)
         return (
             f"ASHA stopped {len(pruned):,} of {counted(len(self.ledger), 'trial')}. That saved "
@@ -156,3 +156,7 @@ class RunView:
 
 def _max_epochs(record: TrialRecord) -> int:
     return Parameters.model_validate(record.start.parameters).max_epochs
+
+
+def _epoch_seconds(record: TrialRecord) -> float:
+    return fmean(epoch.training_seconds + epoch.validation_seconds for epoch in record.epochs)

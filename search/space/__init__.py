@@ -13,7 +13,8 @@ from pydantic import Field
 
 from data.errors import InputError, first_few
 from models.architectures import look_for_architectures_in
-from models.scoring import Objective
+from models.history import Epoch
+from models.scoring import Objective, merit
 from models.settings import Count, Decoding, Parameters, Settings, Value
 from search.space.dimensions import NAMES, Choice, read_choice
 from search.space.document import BadValueError, Document, Key
@@ -30,6 +31,7 @@ _SHIPPED_SPACES = (_PACKAGE / "shipped_spaces", _PACKAGE.parent / "spaces")
 class Asha(Settings):
     min_epochs: Count = 1
     reduction_factor: Annotated[int, Field(ge=2)] = 2
+    watch: Literal["loss", "objective"] = "loss"
 
 
 class Finalists(Settings):
@@ -41,6 +43,7 @@ class Plan(Settings):
     objective: Objective = "cider"
     trials: Count = DEFAULT_TRIALS
     sampler: Literal["tpe", "random", "grid"] = "tpe"
+    startup_trials: Count = 10
 
 
 _KEYS = ("data", *Plan.model_fields, "asha", "finalists", "start_with", "parameters", "decoding")
@@ -71,6 +74,16 @@ class Space:
         """How many configurations are to be tried."""
         return int(min(self.plan.trials, self.parameters.count()))
 
+    @cached_property
+    def watches_loss(self) -> bool:
+        """Losses cannot be compared across vocabularies, so there the objective stands in."""
+        one_vocabulary = len(self.parameters.landmarks("min_token_count")) == 1
+        return self.asha is not None and self.asha.watch == "loss" and one_vocabulary
+
+    def early_merit(self, epoch: Epoch) -> float:
+        """What a trial is judged by before it completes. More is better."""
+        return -epoch.val_loss if self.watches_loss else merit(self.plan.objective, epoch.objective)
+
     @property
     def retrainings(self) -> int:
         if self.finalists is None:
@@ -97,6 +110,11 @@ class Space:
             "parameters": self.parameters.to_plain(),
             "decoding": {name: choice.to_plain() for name, choice in self.decoding.items()},
         }
+
+    def defaults(self) -> dict[str, Any]:
+        """`to_plain` of a space that sets nothing."""
+        nothing = ParameterSpace({}), _read_decoding(None)
+        return Space(self.path, None, Plan(), Asha(), Finalists(), [], *nothing).to_plain()
 
     def only_configuration(self) -> Parameters:
         if self.parameters.count() > 1:

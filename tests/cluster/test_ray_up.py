@@ -162,6 +162,6 @@ def test_after_ray_down_the_run_goes_on_locally(site):
     assert "gcs_server" not in site.head.run("cat /proc/[0-9]*/comm").out
     site.head.power_off()
     site.laptop.run(f"{SEARCH} --cluster cluster.yaml").refused("not up")
-    result = site.laptop.run(SEARCH).succeeded()
+    result = site.laptop.run(f"{SEARCH} --gpus-per-trial 0").succeeded()
     assert result.err.startswith("Running on a local Ray")
     assert "started" not in result.err

@@ -170,3 +170,14 @@ def test_xavier_starts_biases_at_zero_and_the_forget_gate_at_one(data):
 def test_an_unusable_architecture_is_explained(name, words):
     with pytest.raises(InputError, match=words):
         find_architecture(name)
+
+
+def test_batches_are_the_same_when_the_device_keeps_the_features(demo_store, monkeypatch):
+    def first_batch():
+        vocabulary = Vocabulary.from_store(demo_store, 1)
+        captions = CaptionBatches(demo_store, "val", vocabulary, torch.device("cpu"))
+        return next(captions.batches(7, np.random.default_rng(0)))
+
+    mapped = first_batch()
+    monkeypatch.setattr(CaptionBatches, "keeps_features", True)
+    assert torch.equal(first_batch().features, mapped.features)

@@ -1,10 +1,14 @@
+import pytest
+
 from search.pruning import AshaPruner
 from tests.helpers import space_from
 from tests.search.events import epoch
 
+RULES = ("asha.watch=objective", "asha.reduction_factor=2", "asha.min_epochs=1")
+
 
 def pruner(tmp_path, *overrides):
-    return AshaPruner(space_from(tmp_path, "parameters: {max_epochs: 4}", *overrides))
+    return AshaPruner(space_from(tmp_path, "parameters: {max_epochs: 4}", *RULES, *overrides))
 
 
 def test_the_worse_half_is_stopped_at_a_rung_and_not_between_rungs(tmp_path):
@@ -37,3 +41,10 @@ def test_nothing_is_stopped_before_min_epochs_or_without_asha(tmp_path):
     for override in ("asha.min_epochs=2", "asha.min_epochs=9", "asha=none"):
         asha = pruner(tmp_path, override)
         assert not any(asha.should_prune(epoch(n, 1, 1 / n)) for n in (1, 2, 3))
+
+
+@pytest.mark.parametrize(("counts", "pruned"), [("3", True), ("[3, 4]", False)])
+def test_the_loss_is_watched_unless_vocabularies_differ(tmp_path, counts, pruned):
+    asha = pruner(tmp_path, "asha.watch=loss", f"parameters.min_token_count={counts}")
+    assert not asha.should_prune(epoch(1, 1, 0.1, val_loss=3))
+    assert asha.should_prune(epoch(2, 1, 0.2, val_loss=4)) == pruned

@@ -1,0 +1,34 @@
+"""A trainable that sleeps through its epochs, and reports made-up scores."""
+
+import os
+import random
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from models.history import DecodingScore, Epoch
+from search.journal import EpochEnded, TrialEnded
+from search.trial import CaptionTrial
+from search.worker import Order
+
+
+def sleeping_trial(epoch_seconds: float) -> type[CaptionTrial]:
+    class SleepingTrial(CaptionTrial):
+        def setup(self, config: dict[str, Any]) -> None:
+            self._events = _sleep(config["order"], epoch_seconds)
+
+    return SleepingTrial
+
+
+def _sleep(order: Order, seconds: float) -> Iterator[EpochEnded | TrialEnded]:
+    score, epochs = random.Random(order.key.trial).random(), order.parameters.max_epochs
+    for number in range(1, epochs + 1):
+        time.sleep(seconds)
+        losses = {"train_loss": 2 - score, "val_loss": 2 - score, "objective": score}
+        times = {"training_seconds": seconds, "validation_seconds": 0}
+        result = Epoch(epoch=number, learning_rate=1, samples={}, **losses, **times)
+        place = {"node": "here", "device": "none", "worker": os.getpid(), "threads": 1}
+        last = number == epochs
+        yield EpochEnded(trial=order.key.trial, result=result, last=last, seconds=seconds, **place)
+    decodings = [DecodingScore(decoding=order.decodings[0], score=score)]
+    yield TrialEnded(trial=order.key.trial, state="complete", decodings=decodings)
