@@ -27,7 +27,7 @@ format: $(READY)
 # torch brings its own pins for the CUDA libraries, which differ from platform to platform.
 lock:
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --upgrade --editable '.[dev]'
+	$(BIN)/pip install --quiet --editable '.[dev]'
 	$(BIN)/pip freeze --exclude-editable | grep -Ev '^(cuda-|nvidia-|triton)' > constraints.txt
 
 $(READY): pyproject.toml constraints.txt

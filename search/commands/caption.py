@@ -1,6 +1,7 @@
 """`captune caption`: caption photos, a store's split or a features file with a trained model."""
 
 import json
+import re
 from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
@@ -90,7 +91,8 @@ def _features(arguments: Namespace, own: Encoder) -> tuple[list[str], Features]:
 def _require_same_encoder(own: Encoder, other: Encoder, data: str) -> None:
     def described(encoder: Encoder) -> str:
         weights = f", weights {encoder.weights['sha256'][:12]}" if encoder.weights else ""
-        return f"{encoder.name or 'an unknown encoder'} ({encoder.feature_size} features{weights})"
+        name = re.sub("^timm[/:]", "", encoder.name or "an unknown encoder")
+        return f"{name} ({encoder.feature_size} features{weights})"
 
     both_known = own.name and other.name
     if own.feature_size != other.feature_size or (

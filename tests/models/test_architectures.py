@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from data.errors import InputError
 from data.vocabulary import Vocabulary
@@ -181,3 +182,19 @@ def test_batches_are_the_same_when_the_device_keeps_the_features(demo_store, mon
     mapped = first_batch()
     monkeypatch.setattr(CaptionBatches, "keeps_features", True)
     assert torch.equal(first_batch().features, mapped.features)
+
+
+def test_the_loss_never_holds_all_logits_at_cocos_vocabulary():
+    class Largest(TorchDispatchMode):
+        size = 0
+
+        def __torch_dispatch__(self, operation, types, arguments=(), options=None):
+            result = operation(*arguments, **options or {})
+            self.size = max(self.size, result.numel() if torch.is_tensor(result) else 0)
+            return result
+
+    network = build_network(ModelSpec(small(), 8, 15_000))
+    words = Words(torch.arange(100).repeat(20), [100] * 20, ids := torch.randint(15_000, (2000,)))
+    with Largest() as largest:
+        network.loss(torch.rand(100, 8), words, ids).backward()
+    assert 100 * 15_000 <= largest.size <= 2**22

@@ -1,8 +1,12 @@
 import pytest
 
+from search.coordinator import Coordinator
+from search.journal import JournalWriter
 from search.pruning import AshaPruner
+from search.run_folder import RunFolder
+from search.tuning import Tuning
 from tests.helpers import space_from
-from tests.search.events import epoch
+from tests.search.events import epoch, started
 
 RULES = ("asha.watch=objective", "asha.reduction_factor=2", "asha.min_epochs=1")
 
@@ -48,3 +52,17 @@ def test_the_loss_is_watched_unless_vocabularies_differ(tmp_path, counts, pruned
     asha = pruner(tmp_path, "asha.watch=loss", f"parameters.min_token_count={counts}")
     assert not asha.should_prune(epoch(1, 1, 0.1, val_loss=3))
     assert asha.should_prune(epoch(2, 1, 0.2, val_loss=4)) == pruned
+
+
+def test_the_rungs_are_rebuilt_from_the_journal_and_a_lost_verdict_is_made_up(tmp_path, demo_store):
+    space = space_from(tmp_path, "parameters: {layers: [1, 2, 3]}", *RULES)
+    one, two, three = (started(n, point) for n, point in enumerate(space.parameters.grid(), 1))
+    writer = JournalWriter((folder := RunFolder(tmp_path)).journal)
+    for event in (one, two, three, epoch(1, 1, 0.9), epoch(2, 1, 0.5)):
+        writer.append(event)
+    coordinator = Coordinator(space, demo_store, folder, seed=0)
+    tuning = Tuning(coordinator, None, None, None)
+    tuning._rebuild_rungs()
+    assert [coordinator.next_trial().number for _ in range(2)] == [1, 3]
+    assert not tuning.take_result({"event": epoch(3, 1, 0.6)})
+    assert [record.state for record in coordinator.ledger] == ["unfinished", "pruned", "pruned"]

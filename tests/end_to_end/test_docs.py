@@ -1,0 +1,37 @@
+"""The manual against the product."""
+
+import re
+import shlex
+
+import pytest
+
+from models.settings import Decoding, Parameters
+from search.cli import _parser
+from search.space import Asha, Finalists, Plan
+from tests.helpers import ROOT, space_from
+
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+SPACES = (ROOT / "docs" / "spaces.md").read_text()
+
+
+def test_every_key_of_a_space_has_an_entry_with_its_default():
+    entries = dict(re.findall(r"^\| `([\w.]+)` \| `?([^|`]+)`?[^|]* \|", SPACES, re.MULTILINE))
+    assert {"data", "start_with", "asha", "finalists"} <= set(entries)
+    sections = {Plan: "", Asha: "asha.", Finalists: "finalists.", Parameters: "", Decoding: ""}
+    for section, prefix in sections.items():
+        for name, field in section.model_fields.items():
+            default = "as " if name.endswith("embedding_size") else str(field.default)
+            assert entries[prefix + name] == default.removesuffix(".0"), name
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_links_spaces_and_commands_are_valid(page, tmp_path):
+    text = page.read_text()
+    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
+        assert (page.parent / target).exists(), target
+    for example in re.findall(r"```yaml\n(.*?)```", text, re.DOTALL):
+        assert space_from(tmp_path, example).parameters.count()
+    lines = text.replace("\\\n", "").replace("python -m search.run", "captune run")
+    for command in re.findall(r"^captune ([^[>#\n]+)", lines, re.MULTILINE):
+        if command.split()[0] in ("prepare", "run", "train", "caption", "compare", "info", "score"):
+            assert _parser().parse_args(shlex.split(command)).command
