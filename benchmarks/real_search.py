@@ -52,7 +52,9 @@ def with_captune(store: Store, seconds: int, out: Path) -> tuple[Scores, dict[st
     (path := store.path.parent / "space.yaml").write_text(to_yaml(space))
     flags = ["--data", str(store.path), "--out", str(out), "--time-budget", f"{seconds}s"]
     began = time.time()
-    subprocess.run([sys.executable, "-m", "search.run", path, "--local", *flags], stdout=sys.stderr, check=True)
+    subprocess.run(
+        [sys.executable, "-m", "search.run", path, "--local", *flags], stdout=sys.stderr, check=True
+    )
     events = read_journal(out / "journal.jsonl")
     ledger, epochs = Ledger("cider", events), [e for e in events if isinstance(e, EpochEnded)]
     scores = [(event.time - began, event.result.objective) for event in epochs]
@@ -112,7 +114,9 @@ def with_the_stock_stack(store: Store, seconds: int) -> tuple[Scores, dict[str, 
         trainable = tune.with_parameters(textbook_trial, path=store.path, log=log)
         quiet = tune.RunConfig(storage_path=str(scratch), verbose=0)
         tune.Tuner(trainable, param_space=space, tune_config=settings, run_config=quiet).fit()
-    rows = [row for row in map(json.loads, log.read_text().splitlines()) if row[0] < began + seconds]
+    rows = [
+        row for row in map(json.loads, log.read_text().splitlines()) if row[0] < began + seconds
+    ]
     counts = {"trials": len({trial for _, _, trial in rows}), "epochs": len(rows)}
     return [(at - began, score) for at, score, _ in rows], counts
 
@@ -125,7 +129,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         store, seconds = flickr8k(Path(scratch)), 60 * flags.minutes
         ours = with_captune(store, seconds, flags.out or Path(scratch, "run"))
-        for name, (scores, facts) in {"captune": ours, "stock": with_the_stock_stack(store, seconds)}.items():
+        for name, (scores, facts) in {
+            "captune": ours,
+            "stock": with_the_stock_stack(store, seconds),
+        }.items():
             by_minute = [
                 max((score for at, score in scores if at <= 60 * minute), default=0)
                 for minute in range(1, flags.minutes + 1)

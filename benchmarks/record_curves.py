@@ -20,7 +20,7 @@ from data.sources.caption_set import CaptionedImage
 from data.store import Split, Store
 from data.store_writer import write_store
 from models.hardware import usable_cores, use_threads
-from models.settings import Decoding, Parameters, Value
+from models.settings import Decoding, Parameters, Value, identity
 from models.training import Training
 from search.space import load_space
 
@@ -68,8 +68,8 @@ def record(store: Path, decodings: list[Decoding], parameters: dict[str, Value])
 def main() -> None:
     space = load_space(SPACE)
     lines = TABLE.read_text().splitlines() if TABLE.exists() else []
-    done = [json.loads(line)["parameters"] for line in lines]
-    missing = [p.parameters for p in space.parameters.distinct_points() if p.parameters not in done]
+    done = {identity(json.loads(line)["parameters"]) for line in lines}
+    missing = [p.parameters for p in space.parameters.distinct_points() if p.identity not in done]
     with (
         tempfile.TemporaryDirectory() as scratch,
         ProcessPoolExecutor(usable_cores(), get_context("spawn")) as pool,

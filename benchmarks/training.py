@@ -41,7 +41,7 @@ _SHARING_A_CARD = 4
 
 
 def timed(work: Callable[[], object]) -> float:
-    wait = torch.cuda.synchronize if torch.cuda.is_available() else lambda: None
+    wait: Any = torch.cuda.synchronize if torch.cuda.is_available() else lambda: None
     wait()
     began = time.perf_counter()
     work()

@@ -135,6 +135,12 @@ class Store:
         counts = np.bincount(tokens.ids[in_training]).tolist()
         return {tokens.words[index]: count for index, count in enumerate(counts) if count}
 
+    @cached_property
+    def training_feature_mean(self) -> Features:
+        in_training = (self._splits == "train")[:, None]
+        mean: Features = self.features.mean(axis=0, dtype=np.float64, where=in_training)
+        return mean
+
     def rows(self, split: Split) -> NDArray[np.intp]:
         return np.flatnonzero(self._splits == split)
 

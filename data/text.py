@@ -23,6 +23,7 @@ _BOMS = (
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")
 # Western text has an accent here and there. Whole words of stray bytes are some other script.
 _STRAY_WORD = re.compile("[\udc80-\udcff]{5}")
+_FENCE = re.compile(r"```\w*(?=[\r\n])")
 _AS_WINDOWS_1252 = {
     0xDC00 + byte: bytes([byte]).decode("cp1252", errors="replace") for byte in range(128, 256)
 }
@@ -41,7 +42,11 @@ def read_text(file: Member, encoding: str | None = None, most_bytes: int = MOST_
             f"{file.label} cannot be read as {encoding} ({error}). Save it as UTF-8."
         ) from error
     if "\0" in text:
-        raise InputError(f"{file.label} is not a text file. Give text, saved as UTF-8.")
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise InputError(
+            f"{file.label} is not a text file: line {line} has a NUL byte. "
+            "Give text, saved as UTF-8."
+        )
     if not text.isascii() and _STRAY_BYTE.search(text):
         if _STRAY_WORD.search(text):
             raise InputError(
@@ -51,7 +56,13 @@ def read_text(file: Member, encoding: str | None = None, most_bytes: int = MOST_
         log.warning("%s is not UTF-8, so it was read as Windows-1252.", file.label)
         text = text.translate(_AS_WINDOWS_1252)
     # Files that were joined end to end have a byte-order mark at each seam.
-    return text.lstrip("\ufeff").replace("\n\ufeff", "\n").removesuffix("\x1a")
+    return _unfenced(text.lstrip("\ufeff").replace("\n\ufeff", "\n").removesuffix("\x1a"))
+
+
+def _unfenced(text: str) -> str:
+    """Text that was copied from a web page or a chat may come with Markdown's fence around it."""
+    opening = _FENCE.match(text)
+    return text[opening.end() :].rstrip().removesuffix("```") if opening else text
 
 
 def _wide_encoding(raw: bytes) -> str | None:

@@ -60,6 +60,11 @@ class Captioner(nn.Module, ABC):
         )
         self.output_dropout = nn.Dropout(chosen.output_dropout)
         self.softmax = SoftmaxLayer(chosen.hidden_size, spec.vocabulary_size, output_context)
+        if chosen.embeddings == "tied":
+            self.embedding.weight = self.softmax.from_output.weight
+        centred = chosen.feature_norm.startswith("centred")
+        self.feature_mean: Tensor | None
+        self.register_buffer("feature_mean", torch.zeros(spec.feature_size) if centred else None)
 
     @abstractmethod
     def start(self, image: Tensor) -> State:
@@ -77,7 +82,9 @@ class Captioner(nn.Module, ABC):
 
     def look(self, features: Tensor) -> State:
         """The state before the start token, from the encoder's features."""
-        if self.spec.parameters.feature_norm == "l2":
+        if self.feature_mean is not None:
+            features = features - self.feature_mean
+        if self.spec.parameters.feature_norm.endswith("l2"):
             features = nn.functional.normalize(features, dim=1)
         return self.start(self.projection(self.image_dropout(features)))
 
@@ -87,9 +94,13 @@ class Captioner(nn.Module, ABC):
         return self.softmax.logits(self.output_dropout(outputs), words, state), state
 
     def loss(self, features: Tensor, words: Words, targets: Tensor) -> Tensor:
-        """The cross-entropy of the word that follows each of `words`, summed."""
+        """The cross-entropy of the word that follows each of `words`, summed.
+
+        Label smoothing changes its gradient and not its value, so that losses stay comparable.
+        """
         outputs, state = self.read(words, self.look(features))
-        return self.softmax.loss(self.output_dropout(outputs), words, state, targets)
+        smoothing = self.spec.parameters.label_smoothing
+        return self.softmax.loss(self.output_dropout(outputs), words, state, targets, smoothing)
 
     @property
     def device(self) -> torch.device:

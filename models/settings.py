@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 Count = Annotated[int, Field(ge=1)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -25,26 +25,39 @@ class Parameters(Settings):
     hidden_size: Count = 256
     embedding_size: Count = 256
     image_embedding_size: Count = 256
+    embeddings: Literal["separate", "tied"] = "separate"
     optimizer: Literal["adam", "adamw", "sgd"] = "adam"
     learning_rate: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 1e-3
     momentum: BelowOne = 0.9
     weight_decay: NonNegative = 0.0
+    gradient_clip: NonNegative = 0.0
+    label_smoothing: BelowOne = 0.0
     lr_scheduler: Literal["none", "step", "cosine"] = "none"
     step_factor: Annotated[float, Field(gt=0, le=1)] = 0.1
     step_epochs: Count = 3
     image_dropout: BelowOne = 0.0
     embedding_dropout: BelowOne = 0.0
     output_dropout: BelowOne = 0.0
-    feature_norm: Literal["l2", "none"] = "l2"
+    feature_norm: Literal["l2", "none", "centred_l2", "centred"] = "l2"
     init: Literal["xavier", "default"] = "xavier"
     batch_size: Count = 50
     min_token_count: Count = 3
     max_epochs: Count = 10
     patience: Count | Literal["none"] = 3
 
+    @model_validator(mode="before")
+    @classmethod
+    def _fit_tied_embeddings(cls, given: Any) -> Any:
+        """One matrix both reads and writes words, so it is as wide as the recurrent output."""
+        if not isinstance(given, dict) or given.get("embeddings") != "tied":
+            return given
+        width = given.get("hidden_size", cls.model_fields["hidden_size"].default)
+        return given | {"embedding_size": width}
+
 
 # A parameter listed here has an effect only while another one has the value given.
 NEEDS: Mapping[str, tuple[str, str]] = {
+    "embedding_size": ("embeddings", "separate"),
     "momentum": ("optimizer", "sgd"),
     "step_factor": ("lr_scheduler", "step"),
     "step_epochs": ("lr_scheduler", "step"),
@@ -53,8 +66,11 @@ NEEDS: Mapping[str, tuple[str, str]] = {
 
 # The parameters that `identity` does not take at face value, and those that decide it.
 IN_IDENTITY_RULES = frozenset(
-    {"optimizer", "weight_decay", "lr_scheduler", "max_epochs", "patience", *NEEDS}
+    {"weight_decay", "max_epochs", "patience", *NEEDS, *(other for other, _ in NEEDS.values())}
 )
+
+
+_DEFAULTS = frozenset(Parameters().model_dump().items())
 
 
 def identity(values: Mapping[str, Any]) -> str:
@@ -73,7 +89,8 @@ def identity(values: Mapping[str, Any]) -> str:
         del same["step_factor"], same["step_epochs"]
     if plain.patience != "none" and plain.patience >= plain.max_epochs - 1:
         same["patience"] = "none"
-    return repr(sorted(same.items()))
+    # With defaults left out, a parameter that a later release adds changes no identity.
+    return repr(sorted(item for item in same.items() if item not in _DEFAULTS))
 
 
 class Decoding(Settings):

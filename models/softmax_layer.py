@@ -36,11 +36,15 @@ class SoftmaxLayer(nn.Module):
         offsets = self.from_output.bias if offsets is None else packing.spread(offsets)
         return torch.addmm(offsets, outputs, self.from_output.weight.T)
 
-    def loss(self, outputs: Tensor, packing: Packing, state: State, targets: Tensor) -> Tensor:
+    def loss(
+        self, outputs: Tensor, packing: Packing, state: State, targets: Tensor, smoothing: float
+    ) -> Tensor:
         """The cross-entropy of `targets`, summed over positions."""
         offsets = state.get("context_logits", self.from_output.bias)
         weight, learning = self.from_output.weight, torch.is_grad_enabled()
-        loss: Tensor = _FusedLoss.apply(outputs, weight, offsets, packing.rows, targets, learning)
+        loss: Tensor = _FusedLoss.apply(
+            outputs, weight, offsets, packing.rows, targets, smoothing, learning
+        )
         return loss
 
 
@@ -59,6 +63,7 @@ class _FusedLoss(torch.autograd.Function):
         offsets: Tensor,
         rows: Tensor,
         targets: Tensor,
+        smoothing: float,
         learning: bool,
     ) -> Tensor:
         loss = outputs.new_zeros(())
@@ -81,7 +86,9 @@ class _FusedLoss(torch.autograd.Function):
             grad_logits = torch.softmax(logits, dim=1, out=logits)
             chances = grad_logits.gather(1, wanted)
             loss -= chances.clamp(min=_LEAST_CHANCE).log().sum()
-            grad_logits.scatter_(1, wanted, chances - 1)
+            grad_logits.scatter_(1, wanted, chances - (1 - smoothing))
+            if smoothing:
+                grad_logits -= smoothing / len(weight)
             torch.mm(grad_logits, weight, out=grad_outputs[block])
             grad_weight.addmm_(grad_logits.T, outputs[block], beta=1 if start else 0)
             if offsets.dim() == 1:
@@ -94,4 +101,4 @@ class _FusedLoss(torch.autograd.Function):
     def backward(ctx: Any, grad_loss: Tensor) -> tuple[Tensor | None, ...]:
         gradients = ctx.gradients
         del ctx.gradients  # With no other owner, autograd adopts them instead of copying.
-        return *(gradient.mul_(grad_loss) for gradient in gradients), None, None, None
+        return *(gradient.mul_(grad_loss) for gradient in gradients), None, None, None, None

@@ -6,6 +6,7 @@ import time
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.utils import clip_grad_norm_
 
 from data.errors import CaptuneError
 from data.store import Store
@@ -56,6 +57,8 @@ class Training:
         torch.manual_seed(seed)
         spec = ModelSpec(parameters, store.manifest.encoder.feature_size, len(self.vocabulary))
         self.network = build_network(spec).to(default_device())
+        if self.network.feature_mean is not None:
+            self.network.feature_mean.copy_(torch.tensor(store.training_feature_mean))
         self.optimizer = build_optimizer(self.network, parameters)
         self.validation = Evaluator(self.network, self.vocabulary, store, "val", seed)
         self.history: list[Epoch] = []
@@ -112,6 +115,8 @@ class Training:
                 group["lr"] = learning_rate(self.parameters, number - 1 + step / steps)
             loss = self.network.loss(batch.features, batch.words, batch.targets)
             (loss / len(batch.targets)).backward()
+            if self.parameters.gradient_clip:
+                clip_grad_norm_(self.network.parameters(), self.parameters.gradient_clip)
             self.optimizer.step()
             self.optimizer.zero_grad()
             total += loss.detach()

@@ -10,15 +10,17 @@ from data.sources.caption_set import CaptionSet, NotCaptionsError, ReadOptions
 from data.sources.records import SAMPLE_SIZE, choose_columns, is_prose, looks_like_name
 from data.text import filled_lines, parse_json
 
+_COMMENTS = re.compile(r"(?:\s*(?://|#)[^\r\n]*+)*+")
 _OPENING = re.compile(r'\s*(\{\s*["}]|\[\s*[{\]])')
 _SECOND_RECORD = re.compile(r"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\{")
 
 
 def recognises(text: str) -> bool:
-    return _OPENING.match(text) is not None
+    return _OPENING.match(_without_opening_comments(text)) is not None
 
 
 def read(text: str, label: str, options: ReadOptions) -> CaptionSet:
+    text = _without_opening_comments(text)
     if _SECOND_RECORD.match(text):
         entries = [(f"line {n}", parse_json(line, label, n)) for n, line in filled_lines(text)]
         return _read_records("JSON lines", entries, label, options)
@@ -29,6 +31,13 @@ def read(text: str, label: str, options: ReadOptions) -> CaptionSet:
         return karpathy.read(content, label, options)
     entries = [(f"entry {n}", record) for n, record in enumerate(_as_records(content), start=1)]
     return _read_records("JSON records", entries, label, options)
+
+
+def _without_opening_comments(text: str) -> str:
+    """Their line ends stay, so that an error still names the right line."""
+    comments = _COMMENTS.match(text)
+    end = comments.end() if comments else 0
+    return "\n" * text.count("\n", 0, end) + text[end:] if end else text
 
 
 def _as_records(content: Any) -> list[Any]:

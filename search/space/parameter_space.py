@@ -170,7 +170,9 @@ class ParameterSpace:
 
     def corners(self) -> Iterator[Point]:
         """A few points, among which is the largest model of the space."""
-        steering = {"architecture", "cell", "optimizer"}.union(*self._references.values())
+        steering = {"architecture", "cell", "embeddings", "optimizer"}.union(
+            *self._references.values()
+        )
 
         def narrow(label: str, leaf: Leaf) -> Leaf:
             name, values = label.partition("/")[0], _ends(leaf)

@@ -84,6 +84,7 @@ SAVED = {
     "columns swapped": table([row[::-1] for row in ROWS], ("text", "file_name")).encode(),
     "pandas index": table([[n, *r] for n, r in enumerate(ROWS)], ("", "image", "caption")).encode(),
     "blank rows": table([row for given in ROWS for row in (given, [], ["", ""])]).encode(),
+    "Markdown fence": f"```csv\n{table()}```\n".encode(),
     "title": ("Our photos, 2020\n\n" + table()).encode(),
     "Excel's hint": ("sep=;\n" + table(delimiter=";")).encode(),
     "joined files": table(ROWS[:6]).encode("utf-8-sig") + table(ROWS[6:]).encode("utf-8-sig"),
@@ -91,6 +92,7 @@ SAVED = {
     "Python lists": table(CAPTIONS.items()).encode(),
     "NumPy lists": table([(n, np.array(c)) for n, c in CAPTIONS.items()]).encode(),
     "wide": table([[n, *c] for n, c in CAPTIONS.items()], ("img", "text1", "text2")).encode(),
+    "JSON under a comment": f"// Exported by hand\n{json.dumps(CAPTIONS)}".encode(),
     "JSON mapping": json.dumps(CAPTIONS).encode("utf-16"),
     **{
         f"{separator!r} in a caption": table().replace("dogs ", f"dogs{separator}").encode()

@@ -170,3 +170,20 @@ def test_vgg16_gives_its_second_fully_connected_layer(name, tmp_path):
 def test_a_wrong_encoder_or_weights_file_is_refused(prepare, tmp_path, flags, words):
     write_photos(tmp_path / "photos")
     prepare(tmp_path / "photos", *flags).refused(*words)
+
+
+@pytest.mark.parametrize("kind", ["Dinov2Model", "ViTForImageClassification"])
+def test_a_hugging_face_model_gives_its_class_token(kind, tmp_path):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 12, "num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 32}
+    network = (model := getattr(transformers, kind))(model.config_class(**sizes)).eval()
+    processor = transformers.ViTImageProcessor(size={"height": 32, "width": 32})
+    for part in (network, processor):
+        part.save_pretrained(tmp_path)
+    encoder = PhotoEncoder(str(tmp_path))
+    again = PhotoEncoder(
+        str(tmp_path), None, encoder.record.model_dump(mode="json")["preprocessing"]
+    )
+    own = network.base_model(**processor(picture(0), return_tensors="pt")).last_hidden_state[:, 0]
+    for one in (encoder, again):
+        assert np.allclose(one.encode([one.transform(picture(0))]), own.detach(), atol=1e-5)

@@ -198,3 +198,17 @@ def test_the_loss_never_holds_all_logits_at_cocos_vocabulary():
     with Largest() as largest:
         network.loss(torch.rand(100, 8), words, ids).backward()
     assert 100 * 15_000 <= largest.size <= 2**22
+
+
+def test_smoothing_and_tying_give_torchs_own_gradients(data):
+    vocabulary, batch = data
+    network = network_for(vocabulary, label_smoothing=0.2, embeddings="tied")
+    assert network.embedding.weight is network.softmax.from_output.weight
+    logits, _ = network.logits(batch.words, network.look(batch.features))
+    theirs = nn.functional.cross_entropy(
+        logits, batch.targets, reduction="sum", label_smoothing=0.2
+    )
+    losses = (network.loss(batch.features, batch.words, batch.targets), theirs)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(x, list(network.parameters())) for x in losses)
+    )

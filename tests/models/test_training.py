@@ -50,6 +50,11 @@ CHANGES = [
     ({}, "embedding_dropout", 0.3),
     ({}, "output_dropout", 0.3),
     ({}, "feature_norm", "none"),
+    ({}, "feature_norm", "centred_l2"),
+    ({"feature_norm": "none"}, "feature_norm", "centred"),
+    ({"embedding_size": 24}, "embeddings", "tied"),
+    ({}, "gradient_clip", 0.1),
+    ({}, "label_smoothing", 0.1),
     ({}, "init", "default"),
     ({}, "batch_size", 300),
     ({}, "min_token_count", 401),
@@ -59,7 +64,7 @@ CHANGES = [
 
 @pytest.mark.parametrize(("context", "name", "value"), CHANGES)
 def test_each_parameter_has_an_effect(context, name, value):
-    assert losses(**context, **{name: value}) != losses(**context)
+    assert losses(**context | {name: value}) != losses(**context)
 
 
 def test_no_parameter_is_left_out_of_that_test():
@@ -84,6 +89,11 @@ def test_the_seed_decides_the_result(demo_store, architecture, threads):
     first, again, other = (train(demo_store, parameters, seed).kept_weights for seed in (1, 1, 2))
     torch.testing.assert_close(first, again, rtol=0, atol=0)
     assert not torch.equal(first["projection.weight"], other["projection.weight"])
+
+
+def test_features_are_centred_on_the_training_split_alone(demo_store):
+    mean = Training(demo_store, small(feature_norm="centred")).network.feature_mean.numpy()
+    assert mean == pytest.approx(demo_store.features[demo_store.rows("train")].mean(0), abs=1e-5)
 
 
 def test_schedules():
@@ -155,7 +165,11 @@ def test_a_restored_training_goes_on_exactly_as_before(overfitting_store, tmp_pa
 
 @pytest.mark.parametrize("how", [Decoding(beam_width=2), Decoding(temperature=1)], ids=str)
 def test_an_exported_model_writes_the_same_captions(demo_store, tmp_path, how):
-    training = train(demo_store, small(max_epochs=1, layers=2), seed=3)
+    training = train(
+        demo_store,
+        small(max_epochs=1, layers=2, embeddings="tied", feature_norm="centred_l2"),
+        seed=3,
+    )
     export_model(training, how, tmp_path / "model")
     model = captune.load_model(tmp_path / "model")
     expected = [detokenize(caption) for caption in training.validation.caption(how)]

@@ -1,0 +1,53 @@
+"""Vision models from Hugging Face, through the optional `transformers`. None may run own code."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor, nn
+
+from data.encoders.backbone import Backbone, Preprocessing
+from data.errors import InputError
+
+
+class _Pooled(nn.Module):
+    def __init__(self, model: nn.Module, has_pooler: bool) -> None:
+        super().__init__()
+        self.model, self._has_pooler = model, has_pooler
+
+    def forward(self, pixels: Tensor) -> Any:
+        outputs = self.model(pixel_values=pixels)
+        pooled = outputs.get("pooler_output") if self._has_pooler else None
+        return outputs.last_hidden_state[:, 0] if pooled is None else pooled
+
+
+def from_hugging_face(name: str, weights: Path | None, recorded: Preprocessing) -> Backbone:
+    if weights is not None:
+        raise InputError("For local Hugging Face weights, give their folder as --encoder ./FOLDER.")
+    try:
+        import transformers
+    except ImportError as error:
+        raise InputError(
+            f"{name} needs transformers. Install captune's `hf` extra: pip install '.[hf]'."
+        ) from error
+    library: Any = transformers
+    library.logging.set_verbosity_error()
+    try:
+        processor = library.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
+        model, loading = library.AutoModel.from_pretrained(
+            name, trust_remote_code=False, output_loading_info=True
+        )
+    except Exception as error:  # The hub's, the file system's and the library's own.
+        raise InputError(
+            f"{name} cannot be loaded as a Hugging Face vision model "
+            f"({' '.join(str(error).split())[:160]}). Check the name and the network."
+        ) from error
+    processor = type(processor).from_dict(recorded) if recorded else processor
+    # A classifier's checkpoint has no pooler, and the one that it is given is random.
+    has_pooler = not any("pooler" in key for key in loading["missing_keys"])
+    return Backbone(
+        _Pooled(getattr(model, "vision_model", model).float(), has_pooler),
+        lambda picture: processor(picture, return_tensors="pt")["pixel_values"][0],
+        json.loads(processor.to_json_string()),
+        classifier=(),
+    )

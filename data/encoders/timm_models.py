@@ -1,0 +1,26 @@
+"""Encoders from timm."""
+
+from pathlib import Path
+from typing import Any
+
+import timm
+from timm.data.config import resolve_model_data_config
+from timm.data.transforms_factory import create_transform
+
+from data.encoders.backbone import Backbone, Preprocessing, not_fetched, unknown
+
+
+def from_timm(name: str, weights: Path | None, recorded: Preprocessing) -> Backbone:
+    model = name.removeprefix("timm/").removeprefix("timm:")
+    known = timm.list_pretrained()
+    if not timm.is_model(model) or ("." in model and model not in known):
+        raise unknown(name, [*known, *timm.list_models()])
+    try:
+        network: Any = timm.create_model(model, pretrained=weights is None, num_classes=0)
+    except Exception as error:  # Each HTTP client has errors of its own.
+        raise not_fetched(name, error) from error
+    settings = resolve_model_data_config(network) | recorded
+    head = network.pretrained_cfg["classifier"] or ()
+    return Backbone(
+        network, create_transform(**settings), settings, (head,) if isinstance(head, str) else head
+    )

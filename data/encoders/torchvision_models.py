@@ -1,0 +1,37 @@
+"""Encoders from torchvision."""
+
+from pathlib import Path
+
+from torch import nn
+from torchvision import models as torchvision_models
+
+from data.encoders.backbone import Backbone, Preprocessing, not_fetched, unknown
+from data.errors import InputError
+
+PREFIX = "torchvision:"
+
+
+def from_torchvision(name: str, weights: Path | None, recorded: Preprocessing) -> Backbone:
+    model, _, tag = name.removeprefix(PREFIX).partition(".")
+    known = torchvision_models.list_models(module=torchvision_models)
+    if model not in known:
+        raise unknown(name, [PREFIX + model for model in known])
+    published = torchvision_models.get_model_weights(model).__members__
+    # A file that has kept its published name says which recipe's preprocessing it needs.
+    named = (t for t, w in published.items() if weights and w.url.endswith(f"/{weights.name}"))
+    if (tag := tag.upper() or recorded.get("recipe") or next(named, "DEFAULT")) not in published:
+        raise unknown(name, [f"{PREFIX}{model}.{tag}" for tag in published])
+    try:
+        network = torchvision_models.get_model(model, weights=None if weights else published[tag])
+    except Exception as error:
+        raise not_fetched(name, error) from error
+    if hasattr(network, "transform_input"):  # Inception's weights expect it, wherever they lie.
+        network.transform_input = True
+    linear = [path for path, layer in network.named_modules() if isinstance(layer, nn.Linear)]
+    if not linear:
+        raise InputError(f"{name} has no last layer to take features from. Choose another encoder.")
+    network.set_submodule(linear[-1], nn.Identity())
+    transform = published[tag].transforms()
+    settings = {key: getattr(transform, key) for key in ("resize_size", "crop_size", "mean", "std")}
+    settings |= {"interpolation": transform.interpolation.value, "recipe": published[tag].name}
+    return Backbone(network, transform, settings, (linear[-1],))
