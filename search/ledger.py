@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal, get_args
 
 from models.history import Epoch, kept_epoch
@@ -18,6 +19,14 @@ class TrialRecord:
     objective: Objective
     reports: list[EpochEnded] = field(default_factory=list)
     end: TrialEnded | None = None
+
+    def add(self, event: EpochEnded | TrialEnded) -> None:
+        if isinstance(event, TrialEnded):
+            self.end = event
+        else:  # A trial that goes on from an earlier checkpoint reports epochs again.
+            self.reports[event.result.epoch - 1 :] = [event]
+        for cached in ("seconds", "score"):
+            vars(self).pop(cached, None)
 
     @property
     def number(self) -> int:
@@ -35,7 +44,7 @@ class TrialRecord:
     def epochs(self) -> list[Epoch]:
         return [report.result for report in self.reports]
 
-    @property
+    @cached_property
     def seconds(self) -> float:
         return sum(report.seconds for report in self.reports) + (
             self.end.seconds if self.end else 0
@@ -45,7 +54,7 @@ class TrialRecord:
     def core_seconds(self) -> float:
         return self.seconds * (self.reports[-1].threads if self.reports else 1)
 
-    @property
+    @cached_property
     def score(self) -> float | None:
         """The kept epoch's objective: under its best decoding if complete, and else greedy."""
         if not self.reports or self.state == "failed":
@@ -80,15 +89,11 @@ class Ledger:
         return [*self, *self.retrainings.values()]
 
     def apply(self, event: Event) -> None:
-        match event:
-            case TrialStarted():
-                records = self.retrainings if event.repeat else self._trials
-                records[event.key] = TrialRecord(event, self.objective)
-            case EpochEnded():
-                # A trial that goes on from an earlier checkpoint reports epochs again.
-                self[event.key].reports[event.result.epoch - 1 :] = [event]
-            case TrialEnded():
-                self[event.key].end = event
+        if isinstance(event, TrialStarted):
+            records = self.retrainings if event.repeat else self._trials
+            records[event.key] = TrialRecord(event, self.objective)
+        else:
+            self[event.key].add(event)
 
     def counts(self) -> dict[TrialState, int]:
         found = Counter(record.state for record in self)
