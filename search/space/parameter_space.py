@@ -197,8 +197,12 @@ class ParameterSpace:
         return list(dict.fromkeys(value for leaf in self.leaves(name) for value in _ends(leaf)))
 
     def varying(self) -> list[str]:
-        """The parameters in which trials can differ."""
-        return [name for name in NAMES if len(self.landmarks(name)) > 1 and any(self._effect(name))]
+        """The parameters in which trials can differ, less those that just follow one of them."""
+        found = [
+            name for name in NAMES if len(self.landmarks(name)) > 1 and any(self._effect(name))
+        ]
+        copies = [SameAs(name) for name in found]
+        return [name for name in found if self._dimensions[name] not in copies]
 
     def always_has_effect(self, name: str) -> bool:
         return all(self._effect(name))
