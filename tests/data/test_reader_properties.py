@@ -102,7 +102,7 @@ def test_text_files_beside_photos_return_what_was_written(images):
 INTACT = {f"img{n}.jpg": [f"A dog, number {n}", "Two cats"] for n in range(6)}
 splices = st.lists(
     st.tuples(
-        st.floats(0, 1),
+        st.integers(0, 1000),
         st.integers(0, 30),
         st.binary(max_size=3) | st.sampled_from([b'"', b"\n", b",", b"null", b"[]", b"{}", b"7"]),
     ),
@@ -122,7 +122,7 @@ def test_damage_gives_a_store_or_a_refusal(form, damage):
         victim = features if form == "features" else source
         content = bytearray(victim.read_bytes())
         for place, length, filling in damage:
-            content[(start := int(place * len(content))) : start + length] = filling
+            content[(start := place * len(content) // 1000) : start + length] = filling
         victim.write_bytes(content)
         store = None
         with suppress(InputError):

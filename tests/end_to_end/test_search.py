@@ -134,9 +134,10 @@ def test_piped_progress_is_plain_lines(search):
 
 def test_the_folder_holds_no_pickle_and_few_checkpoints(search):
     files = [p for p in search.run.rglob("*") if p.is_file() and "tfevents" not in p.name]
+    finalists = read_json(search.run / "summary.json")["finalists"]
     kinds = {"json", "jsonl", "csv", "yaml", "safetensors", "html", "md", "tex", "lock"}
     assert {path.name.rpartition(".")[2] for path in files} == kinds
-    assert len(list((search.run / "checkpoints").iterdir())) == 1 + 2 * 2
+    assert len(list((search.run / "checkpoints").iterdir())) == 1 + 2 * len(finalists)
 
 
 def test_tensorboard_has_every_curve_and_sample_captions(search):

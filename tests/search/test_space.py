@@ -16,7 +16,7 @@ from tests.helpers import ROOT, space_from, write_space
 EVERY_FORM = """
 objective: bleu4
 asha: {min_epochs: 2, reduction_factor: 3}
-finalists: {top: all}
+finalists: {top: 2}
 start_with: [{hidden_size: 256, optimizer: adam}]
 parameters:
   architecture: [pre_inject, merge]
@@ -138,6 +138,7 @@ def test_a_fault_is_named_with_its_file_line_and_key(tmp_path, captune, entry, w
         ("parameters.hidden_size=[1", ["--set", "YAML"]),
         ("objective=cidr", ["'cider'"]),
         ("sampler=grid", ["`step`"]),
+        ("finalists.top=all", ["finalists.top", "`step`"]),
         ("asha.reduction_factor=1", ["asha.reduction_factor"]),
         ("decoding.beam_width=3", ["Add 1 to beam_width"]),
         ("decoding.temperature=0.5", ["Add 0 to temperature"]),
