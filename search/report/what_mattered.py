@@ -7,6 +7,7 @@ from typing import Any
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
+from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
 
 from models.history import kept_epoch
 from models.scoring import merit
@@ -50,7 +51,10 @@ def importances(run: RunView) -> dict[str, float]:
         used = {name: distributions[name] for name in chosen}
         study.add_trial(optuna.trial.create_trial(params=chosen, distributions=used, value=score))
     with warnings.catch_warnings(action="ignore"):
-        return optuna.importance.get_param_importances(study)
+        # The best quarter is set against the whole space. Against the trials, a value that TPE
+        # had crowded around would seem not to matter.
+        evaluator = PedAnovaImportanceEvaluator(target_quantile=0.25, evaluate_on_local=False)
+        return get_param_importances(study, evaluator=evaluator)
 
 
 def caveat(run: RunView) -> str | None:
