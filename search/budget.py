@@ -6,7 +6,7 @@ from statistics import fmean
 
 from search.finalists import best_trials
 from search.journal import EpochEnded, Event, Key, TrialEnded
-from search.ledger import Ledger
+from search.ledger import Ledger, TrialRecord
 from search.space import Space
 
 _CLOSING_SECONDS = 7.0  # stopping Ray, loading the winner and writing files
@@ -68,7 +68,7 @@ class Budget:
             return False
         if self._finals is None:
             self._finals = [
-                record.seconds
+                _without_warm_up(record)
                 for record in best_trials(self._ledger, finalists.top)
                 for repeat in range(finalists.seeds)
                 if Key(record.number, repeat + 1) not in self._ledger.retrainings
@@ -90,3 +90,9 @@ class Budget:
     def _scoring_seconds(self, models: int) -> float:
         # A greedy validation is the unit: a beam costs about its width, on each of two splits.
         return 2 * models * (max(self._widths) + 1) * self._slowest_validation
+
+
+def _without_warm_up(record: TrialRecord) -> float:
+    """A worker's first trial also pays for its imports, which a retraining will not."""
+    epochs = sum(epoch.training_seconds + epoch.validation_seconds for epoch in record.epochs)
+    return epochs + (record.end.seconds if record.end else 0)

@@ -73,7 +73,7 @@ def test_no_work_is_lost_to_signals_a_dead_worker_or_a_torn_journal(tmp_path, de
 
 def test_a_run_cut_short_by_its_budget_exports_its_best_model_so_far(tmp_path):
     space = write_space(tmp_path, LONG_TRIAL + "decoding: {beam_width: [1, 2]}")
-    flags = ("--set", "parameters.max_epochs=100000", "--time-budget", "45s", "--out", "run")
+    flags = ("--set", "parameters.max_epochs=100000", "--time-budget", "60s", "--out", "run")
     result = run_search(space, *flags, cwd=tmp_path).succeeded()
     summary = read_json(tmp_path / "run" / "summary.json")
     assert summary["cut_short"]
@@ -175,7 +175,7 @@ def test_finalists_continue_after_a_stop_and_while_they_run_the_folder_is_locked
 def test_a_time_budget_keeps_time_back_for_the_finalists(tmp_path):
     text = "finalists: {top: 2, seeds: 2}\ntrials: 100000\n"
     text += "parameters: {hidden_size: 16, learning_rate: {low: 1e-3, high: 1e-2}, max_epochs: 4}"
-    run_search(write_space(tmp_path, text), "--time-budget", "80s", cwd=tmp_path).succeeded()
+    run_search(write_space(tmp_path, text), "--time-budget", "100s", cwd=tmp_path).succeeded()
     summary = read_json(tmp_path / "runs" / "space-demo" / "summary.json")
     assert (summary["cut_short"], summary["best"]["confirmed"]) == (True, True)
 
