@@ -22,6 +22,7 @@ from search.space.parameter_space import ParameterSpace
 from search.space.values import Section, means_none, read_mapping, read_section, read_value
 
 DEFAULT_TRIALS = 40
+_TIE_BREAK = 1e-9
 
 # A wheel carries the spaces inside the package; a checkout has them at its top.
 _PACKAGE = Path(__file__).parent.parent
@@ -31,7 +32,7 @@ _SHIPPED_SPACES = (_PACKAGE / "shipped_spaces", _PACKAGE.parent / "spaces")
 class Asha(Settings):
     min_epochs: Count = 1
     reduction_factor: Annotated[int, Field(ge=2)] = 2
-    watch: Literal["loss", "objective"] = "loss"
+    watch: Literal["objective", "loss"] = "objective"
 
 
 class Finalists(Settings):
@@ -82,7 +83,10 @@ class Space:
 
     def early_merit(self, epoch: Epoch) -> float:
         """What a trial is judged by before it completes. More is better."""
-        return -epoch.val_loss if self.watches_loss else merit(self.plan.objective, epoch.objective)
+        if self.watches_loss:
+            return -epoch.val_loss
+        # Models that have learnt nothing yet write the same captions, and ASHA lets ties pass.
+        return merit(self.plan.objective, epoch.objective) - _TIE_BREAK * epoch.val_loss
 
     @property
     def retrainings(self) -> int:

@@ -30,6 +30,11 @@ def test_a_trial_that_has_finished_training_is_never_stopped(tmp_path):
     assert not asha.should_prune(epoch(2, 1, 0.1, last=True))
 
 
+def test_the_loss_breaks_a_tie(tmp_path):
+    asha = pruner(tmp_path)
+    assert [asha.should_prune(epoch(n, 1, 0.0058, val_loss=n)) for n in (7, 8, 6)] == [0, 1, 0]
+
+
 def test_a_lower_loss_is_better(tmp_path):
     asha = pruner(tmp_path, "objective=loss")
     assert [asha.should_prune(epoch(n, 1, loss)) for n, loss in enumerate([3, 2, 4])] == [0, 0, 1]

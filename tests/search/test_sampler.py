@@ -99,6 +99,9 @@ def test_optuna_hears_of_pruned_trials_as_pruned_with_every_epoch(tmp_path):
     for event in (epoch(1, 1, 0.2), epoch(1, 2, 0.3), pruned(1), epoch(2, 1, 0.9), failed(2)):
         ledger.apply(event)
     first, second, third = Sampler(space, 0, ledger)._study.trials
-    assert (first.state, first.intermediate_values) == (TrialState.PRUNED, {1: -1, 2: -0.5})
+    assert (first.state, first.intermediate_values) == (
+        TrialState.PRUNED,
+        pytest.approx({1: 0.2, 2: 0.3}),
+    )
     assert (second.state, second.intermediate_values) == (TrialState.PRUNED, {})
     assert third.state == TrialState.RUNNING

@@ -1,4 +1,5 @@
 trials: 3
+asha: {watch: loss}
 finalists: {top: 1, seeds: 2}
 parameters:
   architecture: [merge, par_inject, pre_inject]
