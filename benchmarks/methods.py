@@ -85,7 +85,8 @@ def stock(table: CurveTable, space: Space, seed: int) -> Iterator[Trial]:
     """Ray's searcher and scheduler with their defaults, and the decoding as one more parameter."""
     varying = {name: choice(values) for name, values in table.choices.items() if len(values) > 1}
     options = choice(range(len(table.curves[0].decodings)))
-    searcher: Any = OptunaSearch(varying | {"decoding": options}, "score", "max", seed=seed)
+    converted = OptunaSearch.convert_search_space(varying | {"decoding": options})
+    searcher: Any = OptunaSearch(converted, "score", "max", seed=seed)
     longest = max(len(curve.epochs) for curve in table.curves)
     asha: Any = ASHAScheduler("training_iteration", "score", "max", max_t=longest)
 
