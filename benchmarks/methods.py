@@ -53,7 +53,8 @@ def time_to_target(
 
 
 def captune(table: CurveTable, space: Space, seed: int) -> Iterator[Trial]:
-    sampler, pruner, ledger = Sampler(space, seed), AshaPruner(space), Ledger("cider")
+    ledger = Ledger("cider")
+    sampler, pruner = Sampler(space, seed, ledger), AshaPruner(space)
 
     def run(number: int, curve: Curve) -> Trial:
         for done, epoch in enumerate(curve.epochs, start=1):
@@ -66,16 +67,14 @@ def captune(table: CurveTable, space: Space, seed: int) -> Iterator[Trial]:
             ledger.apply(report)
             if pruner.should_prune(report):
                 ledger.apply(TrialEnded(trial=number, state="pruned"))
-                sampler.tell(ledger[number])
                 return None
         yield curve.decoding_seconds
         best = [DecodingScore(decoding=Decoding(), score=curve.score)]
         ledger.apply(TrialEnded(trial=number, state="complete", decodings=best))
-        sampler.tell(ledger[number])
         return curve.score
 
     for number in count(1):
-        if (point := sampler.propose(number)) is None:
+        if (point := sampler.propose()) is None:
             return
         ledger.apply(TrialStarted(trial=number, seed=seed, **vars(point)))
         yield run(number, table[point.parameters])

@@ -65,6 +65,10 @@ class Coordinator:
         return self._finals_can_begin and not self._retrainings_to_do()
 
     @property
+    def is_cut_short(self) -> bool:
+        return not (self.search_is_over and self.finals_are_over)
+
+    @property
     def hopeless(self) -> bool:
         return self._failures >= _FAILURES_TO_GIVE_UP and not self._has_scored
 
@@ -134,7 +138,7 @@ class Coordinator:
             return self._waiting.popleft()
         if (number := len(self.ledger) + 1) > self._planned:
             return None
-        if point := self._sampler.propose(number):
+        if point := self._sampler.propose():
             self.record(TrialStarted(trial=number, seed=self.seed, **vars(point)))
             return Key(number)
         self._planned = len(self.ledger)
@@ -175,10 +179,8 @@ class Coordinator:
         self._failures += end.state == "failed"
         if end.repeat:
             del self._retrainings_to_do()[end.key]
-        else:
-            self._sampler.tell(self.ledger[end.key])
-            if end.key in self._waiting:
-                self._waiting.remove(end.key)
+        elif end.key in self._waiting:
+            self._waiting.remove(end.key)
         unfinished = [record for record in self.ledger.trainings if not record.end]
         self.folder.keep_checkpoints([record.key for record in unfinished + self._exportable()])
 

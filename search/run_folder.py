@@ -26,7 +26,7 @@ FORMAT_VERSION = 1
 DESCRIPTION, LOCK = "run.json", ".lock"
 REMEDY = "Restore the file, or start a new run with another --out."
 # These may change when a run continues, since they alter no trial that is already recorded.
-_MAY_CHANGE = ("data", "trials", "finalists")
+_MAY_CHANGE = ("data", "trials", "startup_trials", "finalists")
 
 
 class DataRecord(BaseModel):

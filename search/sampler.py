@@ -1,104 +1,92 @@
-"""Choosing configurations with Optuna's ask and tell, never the same one twice."""
+"""Choosing configurations with Optuna's TPE, never the same one twice."""
 
 import random
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 
-import optuna
-from optuna.samplers import RandomSampler, TPESampler
-from optuna.trial import TrialState
-
-from models.scoring import merit
 from models.settings import Value
-from search.ledger import TrialRecord
+from search.ledger import Ledger
 from search.space import Space
 from search.space.dimensions import Choice, Leaf
 from search.space.parameter_space import Point
+from search.tpe import Tpe
 
-# TPE soon repeats its favourites, and no sampler of Optuna's notices that a grid is used up.
-# So a proposal gets a few asks, then random draws, and then a walk over the whole grid.
-_ASKS = 8
 _DRAWS = 50
+_CANDIDATES_FOR_A_START = 30
+_PARTS_OF_A_RANGE = 3
+
+_Region = frozenset[tuple[str, Value]]
 
 
 class Sampler:
-    """Proposes points, and tells Optuna how each went. `past` rebuilds an earlier study."""
+    """Proposes points in the light of `ledger`, which the caller keeps up to date."""
 
-    def __init__(self, space: Space, seed: int, past: Iterable[TrialRecord] = ()) -> None:
-        past = list(past)
-        self._parameters, self._early_merit = space.parameters, space.early_merit
+    def __init__(self, space: Space, seed: int, ledger: Ledger) -> None:
+        self._parameters, self._plan, self._ledger = space.parameters, space.plan, ledger
         # A continued run needs new random numbers, or it would draw its first trials again.
-        self._rng = random.Random(f"{seed}/{len(past)}")
-        self._study = _new_study(space, self._rng.getrandbits(32))
+        self._rng = random.Random(f"{seed}/{len(ledger)}")
+        self._tpe = Tpe(space.parameters, ledger, self._rng)
         self._starts = (
             space.parameters.draw_matching(wanted, random.Random(f"{seed}/start {index}"))
             for index, wanted in enumerate(space.start_with)
         )
         self._grid = space.parameters.grid()
-        self._seen: set[str] = set()
-        self._open: dict[int, optuna.Trial] = {}
-        for record in past:
-            self._adopt(record.number, Point(record.start.parameters, record.start.choices))
-            if record.end:
-                self.tell(record)
+        tried = (Point(record.start.parameters, record.start.choices) for record in ledger)
+        self._seen = {point.identity: point for point in tried}
 
-    def propose(self, number: int) -> Point | None:
-        """A configuration for trial `number` that was never tried, or None if none is left."""
-        if start := self._first_unseen(self._starts):
-            return self._adopt(number, start)
-        for _ in range(_ASKS):
-            trial, point = self._ask()
-            if point.identity not in self._seen:
-                return self._track(number, trial, point)
-            self._study.tell(trial, state=TrialState.FAIL)  # TPE ignores failed trials.
-        draws = (self._parameters.draw(self._rng) for _ in range(_DRAWS))
-        unseen = self._first_unseen(chain(draws, self._grid))
-        return self._adopt(number, unseen) if unseen else None
-
-    def tell(self, record: TrialRecord) -> None:
-        """Report a trial that has ended."""
-        trial = self._open.pop(record.number)
-        # A failure is told as pruned before its first epoch: TPE ranks that last, and steers away.
-        if record.state != "failed":
-            for epoch in record.epochs:
-                trial.report(self._early_merit(epoch), epoch.epoch)
-        if record.state == "complete":
-            self._study.tell(trial, merit(record.objective, record.score or 0))
-        else:
-            self._study.tell(trial, state=TrialState.PRUNED)
-
-    def _first_unseen(self, points: Iterable[Point | None]) -> Point | None:
-        return next((point for point in points if point and point.identity not in self._seen), None)
-
-    def _ask(self) -> tuple[optuna.Trial, Point]:
-        trial = self._study.ask()
-        return trial, self._parameters.point(partial(_suggest, trial))
-
-    def _adopt(self, number: int, point: Point) -> Point:
-        """Enter a point that Optuna did not choose into its study."""
-        self._study.enqueue_trial(point.choices)
-        return self._track(number, self._ask()[0], point)
-
-    def _track(self, number: int, trial: optuna.Trial, point: Point) -> Point:
-        self._seen.add(point.identity)
-        self._open[number] = trial
+    def propose(self) -> Point | None:
+        """A configuration that was never tried, or None if none is left."""
+        # Drawing without repeats until none is left walks a grid in shuffled order. Optuna's own
+        # GridSampler knows no conditional parameters, and none of its samplers avoids repeats.
+        offers = chain(self._starts, self._promising(), self._draws(), self._grid)
+        if point := next(self._unseen(offers), None):
+            self._seen[point.identity] = point
         return point
 
+    def _promising(self) -> Iterator[Point]:
+        if self._plan.sampler != "tpe":
+            return
+        scored = (record for record in self._ledger if record.reports)
+        if next(islice(scored, self._plan.startup_trials - 1, None), None) is None:
+            yield from self._far_from_the_rest()
+            return
+        yield (favourite := self._tpe.suggest())
+        # TPE soon repeats itself, and asking again seldom helps. What is next to it may be as good.
+        for _ in range(_DRAWS if favourite.choices else 0):
+            kept = dict(favourite.choices)
+            del kept[self._rng.choice(list(kept))]
+            yield self._parameters.point(partial(self._kept_or_drawn, kept))
 
-def _new_study(space: Space, seed: int) -> optuna.Study:
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    # Drawing without repeats until none is left walks a grid in shuffled order. Optuna's own
-    # GridSampler knows no conditional parameters, and its BruteForceSampler no ask and tell.
-    tpe = TPESampler(seed=seed, n_startup_trials=space.plan.startup_trials)
-    sampler = tpe if space.plan.sampler == "tpe" else RandomSampler(seed)
-    return optuna.create_study(direction="maximize", sampler=sampler)
+    def _kept_or_drawn(self, kept: dict[str, Value], label: str, leaf: Leaf) -> Value:
+        return kept[label] if label in kept else leaf.draw(self._rng)
+
+    def _far_from_the_rest(self) -> list[Point]:
+        """Random points, the least like the trials so far first: a few then cover every value."""
+        taken = list(map(self._region, self._seen.values()))
+
+        def likeness(point: Point) -> float:
+            region = self._region(point)
+            # As a share, or points with few choices in effect would always seem the newest.
+            return sum((len(region & other) / (len(region) or 1)) ** 2 for other in taken)
+
+        return sorted(islice(self._draws(), _CANDIDATES_FOR_A_START), key=likeness)
+
+    def _region(self, point: Point) -> _Region:
+        """The point's choices, with a range's value replaced by the part that it lies in."""
+        return frozenset(
+            (label, _coarse(point.choices[label], leaf))
+            for label, leaf in self._parameters.leaves_behind(point.choices).items()
+        )
+
+    def _draws(self) -> Iterator[Point]:
+        return (self._parameters.draw(self._rng) for _ in range(_DRAWS))
+
+    def _unseen(self, points: Iterable[Point | None]) -> Iterator[Point]:
+        return (point for point in points if point and point.identity not in self._seen)
 
 
-def _suggest(trial: optuna.Trial, label: str, leaf: Leaf) -> Value:
+def _coarse(value: Value, leaf: Leaf) -> Value:
     if isinstance(leaf, Choice):
-        return trial.suggest_categorical(label, leaf.values)  # type: ignore[return-value]
-    high = leaf.snap(leaf.high)
-    if isinstance(leaf.low, int):
-        return trial.suggest_int(label, leaf.low, int(high), step=int(leaf.step or 1), log=leaf.log)
-    return leaf.snap(trial.suggest_float(label, leaf.low, high, step=leaf.step, log=leaf.log))
+        return value
+    return min(int(_PARTS_OF_A_RANGE * leaf.position(float(value))), _PARTS_OF_A_RANGE - 1)

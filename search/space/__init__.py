@@ -44,7 +44,7 @@ class Plan(Settings):
     objective: Objective = "cider"
     trials: Count = DEFAULT_TRIALS
     sampler: Literal["tpe", "random", "grid"] = "tpe"
-    startup_trials: Count = 10
+    startup_trials: Count = 4
 
 
 _KEYS = ("data", *Plan.model_fields, "asha", "finalists", "start_with", "parameters", "decoding")

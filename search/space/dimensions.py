@@ -55,6 +55,11 @@ class Range:
             return min(max(number, self.low), self.high)
         return self.nth(min(round((number - self.low) / self.step), int(self.size) - 1))
 
+    def position(self, number: float) -> float:
+        """How far along the range a number is, from 0 to 1."""
+        low, high, at = map(math.log if self.log else float, (self.low, self.high, number))
+        return (at - low) / (high - low) if high > low else 0
+
     def __contains__(self, value: Value) -> bool:
         if isinstance(value, str):
             return False

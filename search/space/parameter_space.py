@@ -100,6 +100,17 @@ class ParameterSpace:
         }
         return Point(parameters, choices)
 
+    def leaves_behind(self, choices: Mapping[str, Value]) -> dict[str, Leaf]:
+        """The choice or range from which each of a point's choices was made."""
+        found = {}
+
+        def choose(label: str, leaf: Leaf) -> Value:
+            found[label] = leaf
+            return choices[label]
+
+        self.point(choose)
+        return found
+
     def draw(self, rng: random.Random) -> Point:
         return self.point(lambda _, leaf: leaf.draw(rng))
 

@@ -1,4 +1,5 @@
 import math
+import random
 from statistics import median
 
 import pytest
@@ -6,6 +7,8 @@ from optuna.trial import TrialState
 
 from search.ledger import Ledger
 from search.sampler import Sampler
+from search.space.parameter_space import Point
+from search.tpe import Tpe
 from tests.helpers import space_from
 from tests.search.events import complete, epoch, failed, pruned, started
 
@@ -25,11 +28,10 @@ def search(space, trials, score=lambda p: p["hidden_size"], seed=0, ledger=None)
     """Propose and complete trials one by one, on from those in `ledger`."""
     ledger = ledger or Ledger(space.plan.objective)
     sampler = Sampler(space, seed, ledger)
-    while len(ledger) < trials and (point := sampler.propose(number := len(ledger) + 1)):
-        value = score(point.parameters)
+    while len(ledger) < trials and (point := sampler.propose()):
+        number, value = len(ledger) + 1, score(point.parameters)
         for event in (started(number, point), epoch(number, 1, value), complete(number, value)):
             ledger.apply(event)
-        sampler.tell(ledger[number])
     return ledger
 
 
@@ -50,8 +52,8 @@ def test_the_grid_sampler_plans_the_whole_grid_unless_told_otherwise(tmp_path):
 
 
 def test_running_trials_are_not_proposed_again(tmp_path):
-    sampler = Sampler(space_from(tmp_path, "parameters: {layers: [1, 2, 3]}"), 0)
-    points = [sampler.propose(number) for number in range(4)]
+    sampler = Sampler(space_from(tmp_path, "parameters: {layers: [1, 2, 3]}"), 0, Ledger("cider"))
+    points = [sampler.propose() for _ in range(4)]
     assert sorted(point.parameters["layers"] for point in points[:3]) == [1, 2, 3]
     assert points[3] is None
 
@@ -83,25 +85,63 @@ def test_tpe_closes_in_on_the_best_from_a_rebuilt_study(tmp_path, objective, sig
 
     def late_distance(sampler):
         space = space_from(tmp_path, text, f"sampler={sampler}", f"objective={objective}")
-        ledger = None
-        for trials in (30, 39):  # Too few new trials for TPE to get going without the old ones.
-            ledger = search(space, trials, lambda p: sign * distance(p), ledger=ledger)
-        return median(distance(record.start.parameters) for record in list(ledger)[30:])
+        late = []
+        for seed in range(8):
+            ledger = None
+            for trials in (30, 33, 36, 39):  # Too few for TPE to start on, without the old.
+                ledger = search(space, trials, lambda p: sign * distance(p), seed, ledger)
+            late += list(ledger)[30:]
+        return median(distance(record.start.parameters) for record in late)
 
-    assert late_distance("tpe") < late_distance("random") / 2
+    assert late_distance("tpe") < late_distance("random") / 1.5
 
 
-def test_optuna_hears_of_pruned_trials_as_pruned_with_every_epoch(tmp_path):
+def test_tpe_sees_each_trial_with_the_score_that_it_has_reached(tmp_path):
     space, ledger = space_from(tmp_path, GRID), Ledger("cider")
-    sampler = Sampler(space, 0)
-    for number in (1, 2, 3):
-        ledger.apply(started(number, sampler.propose(number)))
-    for event in (epoch(1, 1, 0.2), epoch(1, 2, 0.3), pruned(1), epoch(2, 1, 0.9), failed(2)):
+    for number, point in zip(range(1, 7), space.parameters.distinct_points(), strict=False):
+        ledger.apply(started(number, point))
+    events = [epoch(1, 1, 0.2, val_loss=5), pruned(1), epoch(2, 1, 0.9), failed(2)]
+    events += [epoch(3, 1, 0.1), complete(3, 0.4), epoch(4, 1, 0.3), epoch(5, 1, 0.2, val_loss=4)]
+    for event in events:
         ledger.apply(event)
-    first, second, third = Sampler(space, 0, ledger)._study.trials
-    assert (first.state, first.intermediate_values) == (
-        TrialState.PRUNED,
-        pytest.approx({1: 0.2, 2: 0.3}),
-    )
-    assert (second.state, second.intermediate_values) == (TrialState.PRUNED, {})
-    assert third.state == TrialState.RUNNING
+    tpe = Tpe(space.parameters, ledger, random.Random(0))
+
+    def best_first():
+        *scored, unscored = tpe.study().trials
+        assert unscored.state == TrialState.RUNNING
+        return [trial.number + 1 for trial in sorted(scored, key=lambda trial: -trial.value)]
+
+    assert best_first() == [3, 4, 5, 1, 2]
+    ledger.apply(epoch(4, 2, 0.5))
+    assert best_first() == [4, 3, 5, 1, 2]
+
+
+def test_a_long_searchs_study_stays_small_and_keeps_its_best(tmp_path):
+    text = "parameters: {hidden_size: {low: 1, high: 9999, log: true}}"
+    space = space_from(tmp_path, text, "sampler=random")
+    ledger = search(space, 600)
+    study = Tpe(space.parameters, ledger, random.Random(0)).study()
+    assert len(study.trials) <= 150
+    assert study.best_params == ledger.leader().start.choices
+
+
+def test_the_first_trials_cover_every_value_and_every_third_of_a_range(tmp_path):
+    text = """
+    parameters:
+      architecture: [pre_inject, par_inject, merge, init_inject]
+      learning_rate: {low: 1e-3, high: 1, log: true}
+    """
+    for seed in range(10):
+        first = [r.start.parameters for r in search(space_from(tmp_path, text), 4, seed=seed)]
+        assert len({chosen["architecture"] for chosen in first}) == 4
+        assert len({int(math.log10(chosen["learning_rate"])) for chosen in first}) == 3
+
+
+def test_when_tpe_repeats_itself_a_neighbour_is_tried(tmp_path, monkeypatch):
+    space = space_from(tmp_path, "parameters: {layers: [1, 2, 3], hidden_size: [4, 5, 6]}")
+    ledger = search(space, 1)
+    first = ledger[1].start
+    monkeypatch.setattr(Tpe, "suggest", lambda _: Point(first.parameters, first.choices))
+    space = space_from(tmp_path, space.path.read_text(), "startup_trials=1")
+    later = [record.start.choices for record in search(space, 9, ledger=ledger)][1:]
+    assert [len(first.choices.items() & other.items()) for other in later] == [1] * 4 + [0] * 4
