@@ -8,6 +8,9 @@ from pathlib import Path
 
 from data.errors import InputError
 
+COPIES = "copies"
+"""The cache's folder of stores that came from another machine, each under its hash."""
+
 
 def cache_folder() -> Path:
     if chosen := os.environ.get("CAPTUNE_CACHE"):

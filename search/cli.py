@@ -75,7 +75,7 @@ def _prepare_arguments(parser: argparse.ArgumentParser) -> None:
     add("source", metavar="SOURCE", help="a caption file, folder or zip; flickr8k, coco2014, demo")
     add("--out", type=Path, metavar="STORE", help="the store's folder (the cache, for a named set)")
     add("--images", type=Path, metavar="DIR_OR_ZIP", help="the photos (beside the captions)")
-    add("--encoder", metavar="NAME", help="a timm model or torchvision:NAME (resnet50.a1_in1k)")
+    add("--encoder", metavar="NAME", help="of timm, torchvision or Hugging Face (resnet50.a1_in1k)")
     add("--weights", type=Path, metavar="FILE", help="local weights for the encoder")
     add("--features", type=Path, metavar="FILE", help=".npz, .npy, .mat or a folder of .npy")
     add("--feature-order", metavar="ORDER", help="of a bare matrix: captions, sorted or a FILE")

@@ -66,7 +66,7 @@ def drive(
         coordinator.listeners.append(progress.observe)
     try:
         if not coordinator.finals_are_over:
-            _train(target, coordinator, demand_of(space, store, limits), budget, progress)
+            _train(target, coordinator, _demand(space, store, limits), budget, progress)
     finally:
         folder.remove_drafts()
         with suppress(OSError):  # On a full disk, this must not hide the error that says so.
@@ -74,12 +74,17 @@ def drive(
     finish(coordinator, budget)
 
 
-def demand_of(space: Space, store: Store, limits: Limits) -> Demand:
+def require_room_here(space: Space, store: Store, limits: Limits) -> None:
+    """Refuse limits that this machine cannot meet, before a run's folder is made for them."""
+    _local_resources(_demand(space, store, limits))
+
+
+def _demand(space: Space, store: Store, limits: Limits) -> Demand:
     model_bytes = training_bytes(largest_model(space, store)) + store.features.nbytes
     return Demand(max(space.planned, space.retrainings), model_bytes, limits.cpus, limits.gpus)
 
 
-def local_resources(demand: Demand) -> Resources:
+def _local_resources(demand: Demand) -> Resources:
     return share_out(demand, [this_node(usable_cores(), torch.cuda.device_count())])
 
 
@@ -129,7 +134,7 @@ def _nodes(
 ) -> Iterator[tuple[Storage, Callable[[], Resources]]]:
     """How workers reach the run's files, and how to ask what room there is for them."""
     if isinstance(target, Private):
-        resources = local_resources(demand)
+        resources = _local_resources(demand)
         note(f"This machine: {resources}.")
         yield Storage(), lambda: resources
         return
@@ -149,7 +154,7 @@ def finish(coordinator: Coordinator, budget: Budget) -> None:
     if not contenders:
         write_report(coordinator.folder)
         raise CaptuneError(_why_no_winner(ledger))
-    if not (coordinator.search_is_over and coordinator.finals_are_over):
+    if coordinator.is_cut_short:
         note("The time budget is used up. The same command continues the run.")
     elif len(ledger) < space.plan.trials and not space.trains_whole_grid:
         note(f"The grid is used up: it has only {counted(len(ledger), 'distinct training')}.")

@@ -32,6 +32,7 @@ def from_hugging_face(name: str, weights: Path | None, recorded: Preprocessing) 
         ) from error
     library: Any = transformers
     library.logging.set_verbosity_error()
+    library.logging.disable_progress_bar()
     try:
         processor = library.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
         model, loading = library.AutoModel.from_pretrained(

@@ -5,7 +5,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from data.files import read_versioned, write_json
-from search.cluster.cluster_file import Head
+from search.cluster.cluster_file import Head, recorded_as_up
 from search.run_folder import FORMAT_VERSION
 
 FILE = "cluster.json"
@@ -20,6 +20,12 @@ class JobRecord(BaseModel):
     """The Ray job whose end has yet to be seen here."""
     plan: str = ""
     """That job's trials and finalists."""
+
+    @property
+    def may_be_running(self) -> bool:
+        # Ray's own record is in /tmp. If a reboot has cleared it, the job is still out there.
+        taken_down = recorded_as_up(self.head.cluster, self.head.host) is False
+        return self.job is not None and not taken_down
 
     @classmethod
     def read(cls, run: Path) -> "JobRecord | None":

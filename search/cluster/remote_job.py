@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from data.cache import COPIES
 from data.files import write_json, write_text
 from data.store import MANIFEST, Store
 from search.cluster import job_record
@@ -85,7 +86,7 @@ class RemoteJob:
         seen = self.link.run(f"cat {shlex.quote(str(store.path / MANIFEST))} 2>/dev/null || true")
         if seen.endswith((store.path / MANIFEST).read_text(encoding="utf-8")):
             return str(store.path)
-        copy = f".cache/captune/copies/{store.content_hash}"
+        copy = f".cache/captune/{COPIES}/{store.content_hash}"
         if "absent" in self.link.run(f"test -f {copy}/{MANIFEST} || echo absent"):
             size = sum(record.size for record in store.manifest.files.values())
             log.info("Sending the store, %s MB.", f"{size / 1e6:,.0f}")

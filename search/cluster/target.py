@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import psutil
 
 from data.errors import CaptuneError, InputError
-from search.cluster.cluster_file import Head, ray_temp_folder, recorded_as_up, running_head
+from search.cluster.cluster_file import Head, ray_temp_folder, running_head
 from search.cluster.job_record import JobRecord
 
 _ANSWER_SECONDS = 5
@@ -62,11 +62,8 @@ def choose_target(local: bool, cluster: Path | None, address: str | None, run: P
 
 def _head_with_a_job_of(run: Path) -> Head | None:
     record = JobRecord.read(run)
-    if record is None or record.job is None or record.head.in_cloud:
-        return None
-    # Ray's own record is in /tmp. If a reboot has cleared it, the job is still out there.
-    taken_down = recorded_as_up(record.head.cluster, record.head.host) is False
-    return None if taken_down else record.head
+    # A cloud's address may be a stranger's by now, so there the provider is asked instead.
+    return record.head if record and record.may_be_running and not record.head.in_cloud else None
 
 
 def _named(address: str, origin: str) -> Private | Joined:

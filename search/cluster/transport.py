@@ -15,7 +15,7 @@ import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from data.cache import cache_folder, taking_turns
+from data.cache import COPIES, cache_folder, taking_turns
 from data.errors import InputError, MachineError
 from data.files import new_folder
 from data.store import MANIFEST, Manifest, Store
@@ -99,7 +99,7 @@ class ClusterStorage(Storage):
 def _store_on_this_node(storage: ClusterStorage, drivers_path: Path) -> Store:
     if store := _verified(drivers_path, storage.store_hash):
         return store
-    copy = cache_folder() / "copies" / storage.store_hash
+    copy = cache_folder() / COPIES / storage.store_hash
     with taking_turns(storage.store_hash):
         if store := _verified(copy, storage.store_hash):
             return store

@@ -13,7 +13,7 @@ from search.cluster.job_record import JobRecord
 from search.cluster.target import Private, choose_target
 from search.console import note
 from search.data_choice import choose_data
-from search.driver import Limits, demand_of, drive, local_resources
+from search.driver import Limits, drive, require_room_here
 from search.dry_run import dry_run
 from search.run_folder import DataRecord, RunFolder, open_run
 from search.space import Space, load_space
@@ -35,7 +35,7 @@ def main(arguments: Namespace) -> int:
     store = data.open()
     _check_fit(space, store)
     if isinstance(target, Private):
-        local_resources(demand_of(space, store, limits))  # It refuses before anything is written.
+        require_room_here(space, store, limits)
     with open_run(out, space, DataRecord.of(store), arguments.seed) as folder:
         note(f"Watch with: {tensorboard_command(out)}")
         if not isinstance(target, Head):

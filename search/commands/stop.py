@@ -9,7 +9,6 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from data.errors import CaptuneError
-from search.cluster.cluster_file import recorded_as_up
 from search.cluster.job_record import JobRecord
 from search.cluster.link import LinkError, linked
 from search.cluster.remote_job import RemoteJob
@@ -23,10 +22,7 @@ def main(arguments: Namespace) -> None:
     folder = RunFolder(arguments.run)
     folder.description()
     record = JobRecord.read(folder.path)
-    away = (
-        record and record.job and recorded_as_up(record.head.cluster, record.head.host) is not False
-    )
-    if _stop_job(record, folder) if record and away else _stop_process(folder):
+    if _stop_job(record, folder) if record and record.may_be_running else _stop_process(folder):
         say(f"Stopped {folder.path}. The command that started it continues it.")
     else:
         say(f"{folder.path} is not running.")
