@@ -34,6 +34,14 @@ class Sample(BaseModel):
         shares = np.mean([scores.shares(metric) for scores in seeds], axis=0)
         return cls(by_seed=[scores.corpus[metric] for scores in seeds], by_image=shares.tolist())
 
+    @classmethod
+    def pooled(cls, samples: Sequence["Sample"]) -> "Sample":
+        """The mean of several configurations that were trained with the same seeds."""
+        return cls(
+            by_seed=np.mean([sample.by_seed for sample in samples], axis=0).tolist(),
+            by_image=np.mean([sample.by_image for sample in samples], axis=0).tolist(),
+        )
+
 
 class Figure(BaseModel):
     mean: float

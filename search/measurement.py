@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from data.errors import CaptuneError, MachineError
 from models.checkpoint import restore_checkpoint
@@ -39,6 +40,14 @@ class Measured:
     def decoding(self) -> Decoding:
         return self.decodings[0].decoding
 
+    @cached_property
+    def val_samples(self) -> dict[str, Sample]:
+        return _samples(self.val)
+
+    @cached_property
+    def test_samples(self) -> dict[str, Sample]:
+        return _samples(self.test)
+
     @property
     def best_record(self) -> TrialRecord:
         """The seed that does best on validation under the chosen decoding."""
@@ -51,7 +60,7 @@ class Measured:
         return max(self.contender.records, key=under_decoding)
 
 
-def samples(seeds: list[Scores]) -> dict[str, Sample]:
+def _samples(seeds: list[Scores]) -> dict[str, Sample]:
     """For each metric that every seed has. METEOR may have dropped out on the way."""
     metrics = [m for m in seeds[0].corpus if all(m in s.corpus for s in seeds)] if seeds else []
     return {metric: Sample.of(seeds, metric) for metric in metrics}

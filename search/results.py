@@ -8,11 +8,12 @@ from data.errors import counted, first_few
 from data.files import write_text
 from data.store import SPLITS, Store
 from search.budget import Budget
+from search.contrasts import contrasts
 from search.coordinator import Coordinator
 from search.data_choice import demo_notice
 from search.finalists import Contender
 from search.intervals import difference, figure
-from search.measurement import Measured, measure, samples
+from search.measurement import Measured, measure
 from search.space.document import to_yaml
 from search.summary import Best, Finalist, Fingerprint, Result, Summary, WinnerScores
 
@@ -35,8 +36,8 @@ def write_results(coordinator: Coordinator, contenders: list[Contender], budget:
     )
     WinnerScores(
         fingerprints=_fingerprints(coordinator.store),
-        val=samples(winner.val),
-        test=samples(winner.test),
+        val=winner.val_samples,
+        test=winner.test_samples,
     ).write(folder)
     config = {"data": data.path, "objective": ledger.objective, "parameters": best.parameters}
     seeds = ", ".join(str(entry.seed) for entry in best.seeds)
@@ -48,20 +49,21 @@ def write_results(coordinator: Coordinator, contenders: list[Contender], budget:
         data=data.name,
         demo=data.demo,
         objective=ledger.objective,
-        cut_short=not (coordinator.search_is_over and coordinator.finals_are_over),
+        cut_short=coordinator.is_cut_short,
         journal_events=len(coordinator.events),
         trials=ledger.counts(),
         core_seconds=sum(record.core_seconds for record in ledger.trainings),
         certainty=_certainty(coordinator, best, finalists),
         best=best,
         finalists=finalists,
+        contrasts=list(contrasts([entry for entry in measured if entry.test], ledger.objective)),
     ).write(folder)
 
 
 def _result(coordinator: Coordinator, measured: Measured) -> Result:
     val, test = (
-        {metric: figure(sample, metric) for metric, sample in samples(split).items()}
-        for split in (measured.val, measured.test)
+        {metric: figure(sample, metric) for metric, sample in samples.items()}
+        for samples in (measured.val_samples, measured.test_samples)
     )
     return Result(
         trial=measured.contender.trial,
@@ -79,7 +81,7 @@ def _result(coordinator: Coordinator, measured: Measured) -> Result:
 
 def _finalist(coordinator: Coordinator, measured: Measured, winner: Measured) -> Finalist:
     ledger = coordinator.ledger
-    gap = difference(*(samples(entry.val)[ledger.objective] for entry in (measured, winner)))
+    gap = difference(*(entry.val_samples[ledger.objective] for entry in (measured, winner)))
     won = measured is winner
     return Finalist(
         **dict(_result(coordinator, measured)),

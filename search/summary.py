@@ -72,6 +72,19 @@ class Best(Result):
     kept_epoch: int
 
 
+class Contrast(BaseModel):
+    """The scores with `value` less those with `against`, all else being equal."""
+
+    parameter: str
+    value: Value
+    against: Value
+    held: dict[str, Value]
+    """The other choices of a single pair. It is empty for the mean over all pairs."""
+    pairs: int
+    val: dict[str, Difference]
+    test: dict[str, Difference]
+
+
 class Summary(_File):
     name = "summary.json"
     data: str
@@ -85,6 +98,7 @@ class Summary(_File):
     certainty: str
     best: Best
     finalists: list[Finalist]
+    contrasts: list[Contrast] = []
 
     @classmethod
     def read_if_current(cls, run: Path, journal_events: int) -> Self | None:

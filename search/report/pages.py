@@ -13,7 +13,13 @@ from search.console import printable, short
 from search.data_choice import demo_notice
 from search.ledger import describe_counts
 from search.report import charts, what_mattered
-from search.report.result_tables import METRIC_NAMES, finalists_table, paper_table, winner_table
+from search.report.result_tables import (
+    METRIC_NAMES,
+    contrasts_table,
+    finalists_table,
+    paper_table,
+    winner_table,
+)
 from search.report.run_view import RunView
 from search.report.table import markdown_text
 from search.run_folder import RunFolder
@@ -52,6 +58,7 @@ def _content(run: RunView) -> dict[str, Any]:
         "winner_table": summary and winner_table(summary),
         "finalists_table": summary and finalists_table(summary),
         "paper_table": summary and paper_table(summary),
+        "contrasts_table": summary and contrasts_table(summary),
         "importances": what_mattered.importances(run),
         "caveat": what_mattered.caveat(run),
         "edges": what_mattered.edges(run),

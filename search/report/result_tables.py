@@ -107,5 +107,24 @@ def paper_table(summary: Summary) -> Table | None:
     return Table(title, [*names, *map(METRIC_NAMES.__getitem__, metrics)], rows, won)
 
 
+def contrasts_table(summary: Summary) -> Table | None:
+    if not summary.contrasts:
+        return None
+    metrics = list(summary.contrasts[0].test)
+    rows = [
+        [
+            f"{entry.parameter}: {short(entry.value)} less {short(entry.against)}",
+            pairs(entry.held) or (f"mean of {entry.pairs} pairs" if entry.pairs > 1 else ""),
+            *(signed(entry.test[metric]) for metric in metrics),
+        ]
+        for entry in summary.contrasts
+    ]
+    title = (
+        "Test differences between grid points that differ in one choice, with 95% intervals. "
+        "Where an interval holds zero, the two cannot be told apart."
+    )
+    return Table(title, ["Change", "At", *map(METRIC_NAMES.__getitem__, metrics)], rows)
+
+
 def _data(summary: Summary) -> str:
     return "DEMO DATA" if summary.demo else summary.data

@@ -78,6 +78,28 @@ def test_top_all_gives_the_papers_table(runs):
     assert len((runs / "grid" / "finalists.csv").read_text().splitlines()) == 1 + 4 * 2
 
 
+def test_top_all_sets_points_that_differ_in_one_choice_against_each_other(runs):
+    summary = read_json(runs / "grid" / "summary.json")
+    points = {
+        (entry["parameters"]["cell"], entry["parameters"]["hidden_size"]): entry
+        for entry in summary["finalists"]
+    }
+    found = [(c["parameter"], c["value"], c["against"], c["held"]) for c in summary["contrasts"]]
+    assert found == [
+        *(("cell", "rnn", "gru", held) for held in ({}, {"hidden_size": 8}, {"hidden_size": 16})),
+        *(("hidden_size", 16, 8, held) for held in ({}, {"cell": "gru"}, {"cell": "rnn"})),
+    ]
+    for split in ("val", "test"):
+        cider = {point: entry[split]["cider"]["mean"] for point, entry in points.items()}
+        gaps = [cider["rnn", size] - cider["gru", size] for size in (8, 16)]
+        means = [contrast[split]["cider"]["mean"] for contrast in summary["contrasts"][:3]]
+        assert any(gaps)
+        assert means == pytest.approx([sum(gaps) / 2, *gaps])
+    for name in ("report.md", "report.html"):
+        assert "cell: rnn less gru" in (runs / "grid" / name).read_text()
+    assert read_json(runs / "plain" / "summary.json")["contrasts"] == []
+
+
 def test_a_moved_run_reports_the_same_with_no_store(runs, captune, tmp_path):
     moved = shutil.copytree(runs / "plain", tmp_path / "plain")
     (moved / "report.html").unlink()
