@@ -1,5 +1,6 @@
 """Ray's ASHA, fed from the journal's events so that its rungs outlive the process."""
 
+import math
 from types import SimpleNamespace
 from typing import Any
 
@@ -18,6 +19,7 @@ class AshaPruner:
     def __init__(self, space: Space) -> None:
         self._merit = space.early_merit
         self._asha: Any = None
+        self._leader, self._best_merit = 0, -math.inf
         longest = max(int(epochs) for epochs in space.parameters.landmarks("max_epochs"))
         if space.asha and space.asha.min_epochs < longest:
             self._asha = ASHAScheduler(
@@ -34,7 +36,23 @@ class AshaPruner:
             return False
         trial, epoch = SimpleNamespace(trial_id=report.trial), report.result
         self._asha.on_trial_add(None, trial)
-        result = {"epoch": epoch.epoch, "merit": self._merit(epoch)}
-        verdict = self._asha.on_trial_result(None, trial, result)
-        # After the last epoch there is no training left to save.
-        return verdict == TrialScheduler.STOP and not report.last
+        merit = self._merit(epoch)
+        if merit > self._best_merit:
+            self._leader, self._best_merit = report.trial, merit
+        verdict = self._asha.on_trial_result(None, trial, {"epoch": epoch.epoch, "merit": merit})
+        if report.last:  # There is no training left to save.
+            return False
+        return verdict == TrialScheduler.STOP or self._was_overtaken(report.trial, epoch.epoch)
+
+    def _was_overtaken(self, trial: int, epoch: int) -> bool:
+        """Whether a rung that the trial has passed would stop it, were it to arrive there now.
+
+        ASHA lets its first arrivals pass for want of rivals, and would train them to the end.
+        The trial with the best result so far is spared, however slowly it started.
+        """
+        [bracket] = self._asha._brackets  # Private, like the hook that pins Ray's minor version.
+        return trial != self._leader and any(
+            merits[trial] < bracket.cutoff(merits)
+            for rung, merits in bracket._rungs
+            if rung < epoch and trial in merits
+        )

@@ -31,7 +31,7 @@ _SHIPPED_SPACES = (_PACKAGE / "shipped_spaces", _PACKAGE.parent / "spaces")
 
 class Asha(Settings):
     min_epochs: Count = 1
-    reduction_factor: Annotated[int, Field(ge=2)] = 2
+    reduction_factor: Annotated[int, Field(ge=2)] = 4
     watch: Literal["objective", "loss"] = "objective"
 
 

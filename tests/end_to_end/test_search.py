@@ -85,7 +85,7 @@ def test_trials_are_distinct_and_some_are_pruned(search):
     ]
     assert len({tuple(row.values())[6:] for row in trials}) == 12
     assert {row["state"] for row in trials} == {"complete", "pruned"}
-    assert {row["epochs"] for row in trials if row["state"] == "pruned"} <= {"1", "2", "4"}
+    assert all(int(row["epochs"]) < 8 for row in trials if row["state"] == "pruned")
     assert (trials[0]["architecture"], trials[0]["learning_rate"]) == ("merge", "0.01")
     assert all((row["momentum"] == "") == (row["optimizer"] == "adam") for row in trials)
 

@@ -24,6 +24,15 @@ def test_the_worse_half_is_stopped_at_a_rung_and_not_between_rungs(tmp_path):
     )
 
 
+@pytest.mark.parametrize(("third_epoch", "pruned"), [(0.4, True), (0.6, False)])
+def test_a_first_arrival_that_was_overtaken_is_stopped_unless_it_leads(
+    tmp_path, third_epoch, pruned
+):
+    asha = pruner(tmp_path)
+    assert not any(map(asha.should_prune, [epoch(1, 1, 0.1), epoch(1, 2, 0.3), epoch(2, 1, 0.5)]))
+    assert asha.should_prune(epoch(1, 3, third_epoch)) == pruned
+
+
 def test_a_trial_that_has_finished_training_is_never_stopped(tmp_path):
     asha = pruner(tmp_path)
     assert not any(asha.should_prune(epoch(1, n, 0.5, last=n == 4)) for n in (1, 2, 3, 4))
