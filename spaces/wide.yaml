@@ -2,6 +2,7 @@
 data: flickr8k
 objective: cider
 trials: 80
+asha: {reduction_factor: 2}   # well regularised models start slowly
 start_with:
   - {architecture: merge, hidden_size: 256, image_dropout: 0.25, output_dropout: 0.25, learning_rate: 2e-3, lr_scheduler: cosine}
 parameters:
