@@ -19,7 +19,7 @@ def contrasts(grid: Sequence[Measured], objective: str) -> Iterator[Contrast]:
     """Each value against its parameter's first: over all matched pairs, then pair by pair."""
     metrics = list(dict.fromkeys((objective, *_METRICS)))
     for (label, value, against), matched in _matched_pairs(grid).items():
-        groups = {(): list(matched.values())}
+        groups: dict[_Choices, list[_Pair]] = {(): list(matched.values())}
         if 1 < len(matched) <= _MOST_PAIRS_LISTED:
             groups |= {held: [pair] for held, pair in matched.items()}
         for held, pairs in groups.items():
