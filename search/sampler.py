@@ -1,7 +1,7 @@
 """Choosing configurations with Optuna's TPE, never the same one twice."""
 
 import random
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from itertools import chain, islice
 
@@ -40,15 +40,16 @@ class Sampler:
         # Drawing without repeats until none is left walks a grid in shuffled order. Optuna's own
         # GridSampler knows no conditional parameters, and none of its samplers avoids repeats.
         offers = chain(self._starts, self._promising(), self._draws(), self._grid)
-        if point := next(self._unseen(offers), None):
-            self._seen[point.identity] = point
-        return point
+        for point in offers:
+            if point and point.identity not in self._seen:
+                self._seen[point.identity] = point
+                return point
+        return None
 
     def _promising(self) -> Iterator[Point]:
         if self._plan.sampler != "tpe":
             return
-        scored = (record for record in self._ledger if record.reports)
-        if next(islice(scored, self._plan.startup_trials - 1, None), None) is None:
+        if sum(bool(record.reports) for record in self._ledger) < self._plan.startup_trials:
             yield from self._far_from_the_rest()
             return
         yield (favourite := self._tpe.suggest())
@@ -81,9 +82,6 @@ class Sampler:
 
     def _draws(self) -> Iterator[Point]:
         return (self._parameters.draw(self._rng) for _ in range(_DRAWS))
-
-    def _unseen(self, points: Iterable[Point | None]) -> Iterator[Point]:
-        return (point for point in points if point and point.identity not in self._seen)
 
 
 def _coarse(value: Value, leaf: Leaf) -> Value:

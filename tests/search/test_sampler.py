@@ -93,7 +93,7 @@ def test_tpe_closes_in_on_the_best_from_a_rebuilt_study(tmp_path, objective, sig
             late += list(ledger)[30:]
         return median(distance(record.start.parameters) for record in late)
 
-    assert late_distance("tpe") < late_distance("random") / 1.5
+    assert late_distance("tpe") < late_distance("random") / 2
 
 
 def test_tpe_sees_each_trial_with_the_score_that_it_has_reached(tmp_path):
