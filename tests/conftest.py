@@ -8,6 +8,7 @@ from hypothesis import settings
 from safetensors.torch import save_file
 
 from data.catalog import open_data
+from models.hardware import use_threads
 from search.cli import main
 from tests.helpers import Finished
 
@@ -35,8 +36,9 @@ def _private_environment(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def _one_thread():
-    torch.set_num_threads(1)
+def _as_in_a_worker():
+    """These settings last for the process, so otherwise they would depend on the tests' order."""
+    use_threads(1)
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@ import os
 import pytest
 
 from models.hardware import usable_cores
+from tests.helpers import Command
 
 VERSION_1 = "3:cpu,cpuacct:/job\n2:memory:/other"
 
@@ -37,3 +38,17 @@ def test_the_affinity_mask_limits_the_cores():
         assert usable_cores() == 1
     finally:
         os.sched_setaffinity(0, allowed)
+
+
+def test_a_trainers_matrix_products_keep_float32_precision(tmp_path):
+    # In a process of its own, since the settings are global. bfloat16 would be out by 0.002.
+    program = """
+import torch
+from models.hardware import use_threads
+use_threads(1)
+left, right = torch.randn(2, 256, 256, generator=torch.Generator().manual_seed(0))
+exact = left.double() @ right.double()
+print(float((left @ right - exact).norm() / exact.norm()))
+"""
+    with Command("-c", program, cwd=tmp_path) as command:
+        assert float(command.finish().succeeded().out) < 1e-5
