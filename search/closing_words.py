@@ -8,7 +8,7 @@ from data.errors import counted
 from search.console import pairs, say
 from search.data_choice import demo_notice
 from search.ledger import describe_counts
-from search.report.result_tables import contrasts_table, finalists_table, paper_table, winner_table
+from search.report.result_tables import answer_tables
 from search.summary import Gallery, Summary
 
 _WIDTH = 100
@@ -21,9 +21,8 @@ def print_winner(out: Path, wanted_data: str | None) -> None:
     say(f"Winner: trial {best.trial}, with validation {summary.objective} {best.score:.4f}.")
     say(textwrap.indent(textwrap.fill(pairs(best.parameters), _WIDTH - 2), "  "))
     say(f"  decoding: {best.decoding}\n")
-    for make_table in (winner_table, finalists_table, paper_table, contrasts_table):
-        if table := make_table(summary):
-            say(f"{table.as_text()}\n")
+    for table in answer_tables(summary):
+        say(f"{table.as_text()}\n")
     say(f"{textwrap.fill(summary.certainty, _WIDTH, break_on_hyphens=False)}\n")
     for exhibit in Gallery.read(out).exhibits:
         if exhibit.group == "typical":

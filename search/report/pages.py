@@ -13,13 +13,7 @@ from search.console import printable, short
 from search.data_choice import demo_notice
 from search.ledger import describe_counts
 from search.report import charts, what_mattered
-from search.report.result_tables import (
-    METRIC_NAMES,
-    contrasts_table,
-    finalists_table,
-    paper_table,
-    winner_table,
-)
+from search.report.result_tables import METRIC_NAMES, answer_tables, paper_table, winner_table
 from search.report.run_view import RunView
 from search.report.table import markdown_text
 from search.run_folder import RunFolder
@@ -36,7 +30,7 @@ def write_report(folder: RunFolder) -> list[Path]:
     content = _content(run)
     texts = {HTML: _html(run, content), MARKDOWN: _markdown(run, content)}
     if run.summary:
-        texts[LATEX] = (content["paper_table"] or content["winner_table"]).as_latex()
+        texts[LATEX] = (paper_table(run.summary) or winner_table(run.summary)).as_latex()
     for name, text in texts.items():
         write_text(folder.path / name, text)
     return [folder.path / name for name in texts]
@@ -55,10 +49,7 @@ def _content(run: RunView) -> dict[str, Any]:
         "parameters": run.leader and run.leader.records[0].start.parameters,
         "metric_names": METRIC_NAMES,
         "retrain": shlex.join(retrain),
-        "winner_table": summary and winner_table(summary),
-        "finalists_table": summary and finalists_table(summary),
-        "paper_table": summary and paper_table(summary),
-        "contrasts_table": summary and contrasts_table(summary),
+        "answer_tables": answer_tables(summary) if summary else [],
         "importances": what_mattered.importances(run),
         "caveat": what_mattered.caveat(run),
         "edges": what_mattered.edges(run),

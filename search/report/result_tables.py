@@ -54,6 +54,12 @@ def differing(configurations: Sequence[Mapping[str, Value]]) -> list[str]:
     return [name for name in varying if not follows_hidden_size(name)]
 
 
+def answer_tables(summary: Summary) -> list[Table]:
+    """The winner's table, and those of the others that apply to the run."""
+    makers = (winner_table, finalists_table, paper_table, contrasts_table)
+    return [table for make in makers if (table := make(summary))]
+
+
 def winner_table(summary: Summary) -> Table:
     best = summary.best
     metrics = [metric for metric in METRIC_NAMES if metric in best.test and metric in best.val]
@@ -110,20 +116,22 @@ def paper_table(summary: Summary) -> Table | None:
 def contrasts_table(summary: Summary) -> Table | None:
     if not summary.contrasts:
         return None
-    metrics = list(summary.contrasts[0].test)
+    metrics, objective = list(summary.contrasts[0].test), summary.objective
     rows = [
         [
             f"{entry.parameter}: {short(entry.value)} less {short(entry.against)}",
             pairs(entry.held) or (f"mean of {entry.pairs} pairs" if entry.pairs > 1 else ""),
+            signed(entry.val[objective]),
             *(signed(entry.test[metric]) for metric in metrics),
         ]
         for entry in summary.contrasts
     ]
     title = (
-        "Test differences between grid points that differ in one choice, with 95% intervals. "
+        "Differences between grid points that differ in one choice, with 95% intervals. "
         "Where an interval holds zero, the two cannot be told apart."
     )
-    return Table(title, ["Change", "At", *map(METRIC_NAMES.__getitem__, metrics)], rows)
+    on_test = (f"{METRIC_NAMES[metric]}, test" for metric in metrics)
+    return Table(title, ["Change", "At", f"{METRIC_NAMES[objective]}, validation", *on_test], rows)
 
 
 def _data(summary: Summary) -> str:

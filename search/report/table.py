@@ -53,14 +53,23 @@ class Table:
         return "\n".join([markdown_text(self.title), "", *lines])
 
     def as_latex(self) -> str:
-        """It needs the booktabs package."""
+        """It needs the booktabs and graphicx packages."""
         heading, *rows = (
             " & ".join(map(latex_text, row)) + r" \\" for row in (self.headings, *self.rows)
         )
         columns = "".join("r" if numeric else "l" for numeric in self.numeric)
-        lines = [r"\begin{table}", r"\centering", rf"\caption{{{latex_text(self.title)}}}"]
-        lines += [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", heading, r"\midrule", *rows]
-        return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", r"\end{table}", ""])
+        lines = [
+            r"\begin{table}",
+            r"\centering",
+            rf"\caption{{{latex_text(self.title)}}}",
+            r"% Needs booktabs and graphicx. A table that is wider than the text shrinks to fit.",
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+            rf"\begin{{tabular}}{{{columns}}}",
+            *(r"\toprule", heading, r"\midrule", *rows, r"\bottomrule"),
+            r"\end{tabular}}",
+            r"\end{table}",
+        ]
+        return "\n".join(lines) + "\n"
 
 
 def _one_line(text: object) -> str:

@@ -1,5 +1,7 @@
+import os
 import re
 import shutil
+import subprocess
 
 import pytest
 
@@ -7,6 +9,7 @@ from search.report import what_mattered
 from search.report.run_view import RunView
 from search.report.table import latex_text, markdown_text
 from search.run_folder import RunFolder
+from tests.conftest import REAL_PATH
 from tests.helpers import make_store, read_json, read_trials
 from tests.report.made_up import invented_run, run_without_ray
 
@@ -78,6 +81,22 @@ def test_top_all_gives_the_papers_table(runs):
     assert len((runs / "grid" / "finalists.csv").read_text().splitlines()) == 1 + 4 * 2
 
 
+def test_the_papers_table_compiles_and_fits_the_page(runs, tmp_path):
+    if not (latex := shutil.which("pdflatex", path=REAL_PATH)):
+        pytest.skip("needs pdflatex")
+    shutil.copy(runs / "grid" / "results.tex", tmp_path)
+    (tmp_path / "paper.tex").write_text(
+        r"\documentclass{article}\usepackage{booktabs,graphicx}"
+        r"\begin{document}\input{results}\end{document}"
+    )
+    command = [latex, "-halt-on-error", "-interaction=nonstopmode", "paper.tex"]
+    done = subprocess.run(
+        command, cwd=tmp_path, env=os.environ | {"PATH": REAL_PATH}, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout
+    assert "Overfull" not in done.stdout
+
+
 def test_top_all_sets_points_that_differ_in_one_choice_against_each_other(runs):
     summary = read_json(runs / "grid" / "summary.json")
     points = {
@@ -96,7 +115,9 @@ def test_top_all_sets_points_that_differ_in_one_choice_against_each_other(runs):
         assert any(gaps)
         assert means == pytest.approx([sum(gaps) / 2, *gaps])
     for name in ("report.md", "report.html"):
-        assert "cell: rnn less gru" in (runs / "grid" / name).read_text()
+        page = (runs / "grid" / name).read_text()
+        assert "cell: rnn less gru" in page
+        assert "CIDEr, validation" in page
     assert read_json(runs / "plain" / "summary.json")["contrasts"] == []
 
 
