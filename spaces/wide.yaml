@@ -2,24 +2,38 @@
 data: flickr8k
 objective: cider
 trials: 80
-asha: {reduction_factor: 2}   # well regularised models start slowly
+# Early greedy scores are too noisy to tell good models apart, and regularised ones start slowly.
+asha: {min_epochs: 2, reduction_factor: 2, watch: loss}
 start_with:
-  - {architecture: merge, hidden_size: 256, image_dropout: 0.25, output_dropout: 0.25, learning_rate: 2e-3, lr_scheduler: cosine}
+  - architecture: init_inject
+    cell: gru
+    hidden_size: 256
+    embeddings: separate
+    feature_norm: centred_l2
+    learning_rate: 5e-3
+    weight_decay: 0.1
+    lr_scheduler: cosine
+    gradient_clip: 1
+    label_smoothing: 0.1
+    image_dropout: 0.375
+    embedding_dropout: 0.25
+    output_dropout: 0.375
 parameters:
   architecture: [pre_inject, par_inject, merge, init_inject]
   cell: [lstm, gru]
-  hidden_size: [128, 256, 384, 512]
+  hidden_size: [128, 256, 384]
   embeddings: [separate, tied]
   feature_norm: [l2, centred_l2]
   optimizer: adamw
-  learning_rate: {low: 7e-4, high: 8e-3, log: true}
-  weight_decay: [0, 0.01, 0.1]
-  lr_scheduler: [none, step, cosine]
+  learning_rate: {low: 2e-3, high: 1e-2, log: true}
+  weight_decay: [0.03, 0.1, 0.3]
+  lr_scheduler: [step, cosine]
+  step_epochs: 6
   gradient_clip: [0, 1]
   label_smoothing: [0, 0.1]
-  image_dropout: {low: 0, high: 0.5, step: 0.125}
+  image_dropout: {low: 0.125, high: 0.5, step: 0.125}
   embedding_dropout: {low: 0, high: 0.5, step: 0.125}
-  output_dropout: {low: 0, high: 0.5, step: 0.125}
+  output_dropout: {low: 0.125, high: 0.5, step: 0.125}
   max_epochs: 9
 decoding:
   beam_width: [1, 3, 5]

@@ -13,7 +13,7 @@ from hatchling.builders.wheel import WheelBuilder
 
 from tests.helpers import ROOT, Command, read_json
 
-SPACES = sorted(path.name for path in (ROOT / "spaces").glob("*.yaml"))
+SPACES = sorted(path.relative_to(ROOT) for path in (ROOT / "spaces").rglob("*.yaml"))
 TINY = [
     "--set", "parameters.hidden_size=16", "--set", "parameters.max_epochs=1", "--data", "demo",
     "--set", "finalists.seeds=1",
@@ -30,7 +30,7 @@ def installed(tmp_path_factory):
 
 
 def test_each_shipped_space_runs_on_the_demo_set_from_the_wheel(installed, tmp_path):
-    runs = [["run", f"spaces/{name}", "--trials", "1", *TINY] for name in SPACES]
+    runs = [["run", str(space), "--trials", "1", *TINY] for space in SPACES]
     program = (
         f"import search.cli, captune; print(search.__file__, captune.__file__); "
         f"raise SystemExit(max(map(search.cli.main, {runs})))"
@@ -38,8 +38,8 @@ def test_each_shipped_space_runs_on_the_demo_set_from_the_wheel(installed, tmp_p
     with Command("-c", program, cwd=tmp_path, PYTHONPATH=str(installed)) as command:
         origins = command.finish().succeeded().out.splitlines()[0].split()
     assert all(origin.startswith(str(installed)) for origin in origins)
-    for name in SPACES:
-        summary = read_json(tmp_path / "runs" / name.replace(".yaml", "-demo") / "summary.json")
+    for space in SPACES:
+        summary = read_json(tmp_path / "runs" / f"{space.stem}-demo" / "summary.json")
         assert summary["best"]["confirmed"]
 
 
