@@ -23,3 +23,8 @@ __all__ = [
     "Words",
     "load_model",
 ]
+
+if __name__ == "__main__":
+    from search.cli import main
+
+    raise SystemExit(main())

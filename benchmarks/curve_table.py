@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from models.settings import Value, identity
-from search.space import Space, load_space
+from search.space import Space
 from search.space.document import to_yaml
+from search.space.loading import load_space
 
 _TOP_SHARE = 0.02
 

@@ -22,7 +22,7 @@ from data.store_writer import write_store
 from models.hardware import usable_cores, use_threads
 from models.settings import Decoding, Parameters, Value, identity
 from models.training import Training
-from search.space import load_space
+from search.space.loading import load_space
 
 SPACE, TABLE = (Path(__file__).parent / "curves" / name for name in ("space.yaml", "table.jsonl"))
 _IMAGES: dict[Split, int] = {"train": 1000, "val": 1000, "test": 1}

@@ -21,7 +21,7 @@ from search.coordinator import Coordinator
 from search.journal import EpochEnded, Event, TrialEnded
 from search.progress import Progress
 from search.run_folder import DataRecord, open_run
-from search.space import load_space
+from search.space.loading import load_space
 from search.tensorboard_log import TensorBoardLog
 from search.worker import Storage
 

@@ -54,9 +54,9 @@ def match_names(
             continue
         rival_closeness, rival = owners.get(position, (-1, image))
         if closeness == rival_closeness:
-            splits = f", in the {rival.split} and the {image.split} split" * (
-                rival.split != image.split
-            )
+            splits = ""
+            if rival.split != image.split:
+                splits = f", in the {rival.split} and the {image.split} split"
             raise InputError(
                 f"{rival.name} and {image.name} are both {names[position]} in {place}{splits}. "
                 "Give each photo one name and one split."

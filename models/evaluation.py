@@ -17,7 +17,7 @@ from models.batches import CaptionBatches
 from models.captioner import Captioner
 from models.decoding import decode
 from models.history import DecodingScore
-from models.scoring import Objective, score_captions, vocabulary_used
+from models.scoring import Objective, decoding_metric, score_captions, vocabulary_used
 from models.scoring.cached_cider import CachedCider
 from models.scoring.meteor import Meteor
 from models.scoring.scores import References, Scores, Sentence, pseudo_values
@@ -88,13 +88,12 @@ class Evaluator:
     ) -> list[DecodingScore]:
         """Score each option, best first; of equals, the earlier wins.
 
-        The loss is the same under every option, so CIDEr stands in for it. Options are left
-        untried once `time.monotonic()` passes `deadline`, but the first is always scored.
+        Options are left untried once `time.monotonic()` passes `deadline`, but the first is
+        always scored.
         """
-        metric = "cider" if objective == "loss" else objective
         tried = []
         for option in options:
-            score = self.score(self.caption(option), metric)
+            score = self.score(self.caption(option), decoding_metric(objective))
             tried.append(DecodingScore(decoding=option, score=score))
             if time.monotonic() > deadline:
                 break

@@ -20,6 +20,10 @@ class Epoch(Settings):
     samples: dict[str, str]
     """Greedy captions of the first validation images."""
 
+    @property
+    def seconds(self) -> float:
+        return self.training_seconds + self.validation_seconds
+
 
 class DecodingScore(Settings):
     decoding: Decoding

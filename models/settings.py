@@ -101,6 +101,11 @@ class Decoding(Settings):
     length_penalty: NonNegative = 0.0
     max_length: Count = 20
 
+    @property
+    def sort_key(self) -> tuple[float, int, float, int]:
+        """It puts the plainest options first, so that they win ties."""
+        return self.temperature, self.beam_width, self.length_penalty, self.max_length
+
     def __str__(self) -> str:
         if self.temperature > 0:
             method = f"sampling at temperature {self.temperature:g}"

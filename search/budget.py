@@ -35,9 +35,9 @@ class Budget:
 
     def observe(self, event: Event) -> None:
         if isinstance(event, EpochEnded):
-            seconds = event.result.validation_seconds
-            self._slowest_validation = max(self._slowest_validation, seconds)
-            self._slowest_epoch = max(self._slowest_epoch, seconds + event.result.training_seconds)
+            epoch = event.result
+            self._slowest_validation = max(self._slowest_validation, epoch.validation_seconds)
+            self._slowest_epoch = max(self._slowest_epoch, epoch.seconds)
         elif isinstance(event, TrialEnded) and event.state == "complete":
             self._has_complete_trial = True
             self._retrainings += event.repeat > 0
@@ -94,5 +94,5 @@ class Budget:
 
 def _without_warm_up(record: TrialRecord) -> float:
     """A worker's first trial also pays for its imports, which a retraining will not."""
-    epochs = sum(epoch.training_seconds + epoch.validation_seconds for epoch in record.epochs)
+    epochs = sum(epoch.seconds for epoch in record.epochs)
     return epochs + (record.end.seconds if record.end else 0)

@@ -47,6 +47,10 @@ def pairs(values: Mapping[str, object]) -> str:
     return " ".join(f"{name}={short(value)}" for name, value in values.items())
 
 
+def split_line(split: str, images: int, captions: int) -> str:
+    return f"  {split:<6}{images:>8,} images{captions:>9,} captions"
+
+
 def score_table(columns: Mapping[str, Mapping[str, float]]) -> str:
     """A row for each metric, and a column for each split."""
     metrics = dict.fromkeys(metric for scores in columns.values() for metric in scores)

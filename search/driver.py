@@ -28,8 +28,8 @@ from search.run_folder import RunFolder
 from search.signals import Interrupted, handling
 from search.sizing import largest_model, training_bytes
 from search.space import Space
-from search.tables import write_tables
 from search.tensorboard_log import TensorBoardLog
+from search.trials_csv import write_csv_files
 from search.worker import Storage
 
 
@@ -70,7 +70,7 @@ def drive(
     finally:
         folder.remove_drafts()
         with suppress(OSError):  # On a full disk, this must not hide the error that says so.
-            write_tables(ledger, folder.path)
+            write_csv_files(ledger, folder.path)
     finish(coordinator, budget)
 
 
@@ -155,7 +155,7 @@ def finish(coordinator: Coordinator, budget: Budget) -> None:
         write_report(coordinator.folder)
         raise CaptuneError(_why_no_winner(ledger))
     if coordinator.is_cut_short:
-        note("The time budget is used up. The same command continues the run.")
+        note("The time budget has cut the run short. The same command continues it.")
     elif len(ledger) < space.plan.trials and not space.trains_whole_grid:
         note(f"The grid is used up: it has only {counted(len(ledger), 'distinct training')}.")
     note(f"Exporting and scoring trial {contenders[0].trial}.")

@@ -28,7 +28,7 @@ class Contender:
             for entry in record.end.decodings if record.end else []:
                 scores[entry.decoding].append(entry.score)
         means = (DecodingScore(decoding=how, score=fmean(each)) for how, each in scores.items())
-        return sorted(means, key=lambda mean: (-mean.score, *mean.decoding.model_dump().values()))
+        return sorted(means, key=lambda mean: (-mean.score, mean.decoding.sort_key))
 
     @property
     def merit(self) -> float:

@@ -88,6 +88,10 @@ class Ledger:
     def trainings(self) -> list[TrialRecord]:
         return [*self, *self.retrainings.values()]
 
+    @property
+    def core_seconds(self) -> float:
+        return sum(record.core_seconds for record in self.trainings)
+
     def apply(self, event: Event) -> None:
         if isinstance(event, TrialStarted):
             records = self.retrainings if event.repeat else self._trials

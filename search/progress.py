@@ -26,9 +26,8 @@ _STYLES = {"running": "cyan", "complete": "green", "pruned": "dim", "failed": "r
 
 def describe_epoch(epoch: Epoch, objective: Objective) -> str:
     score = "" if objective == "loss" else f", greedy {objective} {epoch.objective:.4f}"
-    seconds = duration(epoch.training_seconds + epoch.validation_seconds)
     losses = f"train loss {epoch.train_loss:.3f}, val loss {epoch.val_loss:.3f}"
-    return f"epoch {epoch.epoch}: {losses}{score} ({seconds})"
+    return f"epoch {epoch.epoch}: {losses}{score} ({duration(epoch.seconds)})"
 
 
 class Progress:
@@ -67,7 +66,8 @@ class Progress:
         match event:
             case TrialStarted():
                 given = event.parameters
-                text = f"started {pairs({n: given[n] for n in self._varying if n in given})}"
+                varied = pairs({name: given[name] for name in self._varying if name in given})
+                text = f"started {varied}".rstrip()
             case EpochEnded():
                 text = describe_epoch(event.result, self._ledger.objective)
             case TrialEnded(state="failed"):

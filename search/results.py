@@ -52,7 +52,7 @@ def write_results(coordinator: Coordinator, contenders: list[Contender], budget:
         cut_short=coordinator.is_cut_short,
         journal_events=len(coordinator.events),
         trials=ledger.counts(),
-        core_seconds=sum(record.core_seconds for record in ledger.trainings),
+        core_seconds=ledger.core_seconds,
         certainty=_certainty(coordinator, best, finalists),
         best=best,
         finalists=finalists,
@@ -93,31 +93,44 @@ def _finalist(coordinator: Coordinator, measured: Measured, winner: Measured) ->
 
 def _certainty(coordinator: Coordinator, best: Best, finalists: list[Finalist]) -> str:
     """How sure the choice is, in a few plain sentences."""
-    failed = {key.trial for key, r in coordinator.ledger.retrainings.items() if r.state == "failed"}
-    out = f" A retraining of trial {first_few(sorted(failed))} failed, which rules that out."
-    one_seed = " With one seed, intervals cover the choice of images but not the training's luck."
-    caveats = out * bool(failed) + one_seed * (len(best.seeds) == 1)
-    if not best.confirmed:
-        if best.state != "complete":
-            why = f"no trial is complete, so this is the best so far, and it is {best.state}"
-        elif not coordinator.seeds:
-            why = "the space asks for no finalists"
-        elif not coordinator.finals_are_over:
-            why = "the finalists' retrainings did not fit the time budget"
-        else:
-            why = "no finalist came through its retrainings"
-        flatters = "It was picked for its validation score, so that score flatters it."
-        return f"The winner is unconfirmed: {why}. {flatters}{caveats}"
-    close = [entry.trial for entry in finalists if entry.verdict == "cannot be told apart"]
-    beaten = [entry.trial for entry in finalists if entry.verdict == "worse"]
+    sentences = [_confirmed(best, finalists) if best.confirmed else _unconfirmed(coordinator, best)]
+    retrainings = coordinator.ledger.retrainings.values()
+    if failed := sorted({record.number for record in retrainings if record.state == "failed"}):
+        sentences.append(f"A retraining of trial {first_few(failed)} failed, which rules that out.")
+    if len(best.seeds) == 1:
+        sentences.append(
+            "With one seed, intervals cover the choice of images but not the training's luck."
+        )
+    return " ".join(sentences)
+
+
+def _unconfirmed(coordinator: Coordinator, best: Best) -> str:
+    if best.state != "complete":
+        why = f"no trial is complete, so this is the best so far, and it is {best.state}"
+    elif not coordinator.seeds:
+        why = "the space asks for no finalists"
+    elif not coordinator.finals_are_over:
+        why = "the finalists' retrainings did not fit the time budget"
+    else:
+        why = "no finalist came through its retrainings"
+    return (
+        f"The winner is unconfirmed: {why}. "
+        "It was picked for its validation score, so that score flatters it."
+    )
+
+
+def _confirmed(best: Best, finalists: list[Finalist]) -> str:
     seeds = counted(len(best.seeds), "fresh seed")
     if len(finalists) == 1:
-        return f"The winner was the only finalist, and was retrained with {seeds}.{caveats}"
-    verdicts = [f"cannot be told apart from {_trials(close)}"] * bool(close)
-    verdicts += [f"is clearly ahead of {_trials(beaten)}"] * bool(beaten)
+        return f"The winner was the only finalist, and was retrained with {seeds}."
+    verdicts = []
+    if close := [entry.trial for entry in finalists if entry.verdict == "cannot be told apart"]:
+        verdicts.append(f"cannot be told apart from {_trials(close)}")
+    if beaten := [entry.trial for entry in finalists if entry.verdict == "worse"]:
+        verdicts.append(f"is clearly ahead of {_trials(beaten)}")
     return (
         f"Of {len(finalists)} finalists with {seeds} each, the winner has the best mean on "
-        f"validation. It {', and '.join(verdicts)}.{caveats}"
+        f"validation. It {', and '.join(verdicts)}."
     )
 
 

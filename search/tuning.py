@@ -170,7 +170,7 @@ class _Searcher(_Plugin, Searcher):
         return self._tuning.next_config()
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
-        """Optuna is told when the trial's end reaches the journal."""
+        """The sampler reads each trial's standing from the ledger."""
 
 
 class _Scheduler(_Plugin, FIFOScheduler):

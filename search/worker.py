@@ -92,13 +92,12 @@ def _train(order: Order, storage: Storage) -> Iterator[EpochEnded | TrialEnded]:
     storage.restore(training, order.checkpoint)
     # The checkpoint is written first, so a crash can leave it ahead of the journal.
     for epoch in training.history[order.reported_epochs :]:
-        seconds = epoch.training_seconds + epoch.validation_seconds
-        yield _report(order, training, epoch.epoch, seconds)
+        yield _report(order, training, epoch.epoch, epoch.seconds)
     saving_seconds = 0.0
     unsaved: list[float] = []
     while not training.finished:
         epoch = training.run_epoch()
-        unsaved.append(epoch.training_seconds + epoch.validation_seconds)
+        unsaved.append(epoch.seconds)
         if training.finished or is_time_to_save(unsaved, saving_seconds):
             saving_began = time.perf_counter()
             storage.save(training, order.checkpoint)

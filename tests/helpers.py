@@ -17,7 +17,7 @@ from data.sources.caption_set import CaptionedImage
 from data.store import Encoder
 from data.store_writer import write_store
 from models.settings import Parameters
-from search.space import load_space
+from search.space.loading import load_space
 
 ROOT = Path(__file__).parent.parent
 PATIENCE_SECONDS = 240

@@ -28,7 +28,7 @@ def from_hugging_face(name: str, weights: Path | None, recorded: Preprocessing) 
         import transformers
     except ImportError as error:
         raise InputError(
-            f"{name} needs transformers. Install captune's `hf` extra: pip install '.[hf]'."
+            f"{name} needs captune's `hf` extra. Add it with `pip install transformers`."
         ) from error
     library: Any = transformers
     library.logging.set_verbosity_error()

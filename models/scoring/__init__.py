@@ -49,6 +49,11 @@ def vocabulary_used(captions: Sequence[Sentence], vocabulary_size: int) -> Score
     return Scores({"vocabulary_used": used}, {}, {"vocabulary_used": pseudo_values(used, without)})
 
 
-def merit(objective: Objective, value: float) -> float:
+def merit(metric: str, value: float) -> float:
     """`value` with its sign set so that more is better."""
-    return -value if objective == "loss" else value
+    return -value if metric == "loss" else value
+
+
+def decoding_metric(objective: Objective) -> Objective:
+    """What ranks the decoding options. The loss is the same under all, so CIDEr stands in."""
+    return "cider" if objective == "loss" else objective

@@ -27,7 +27,7 @@ def _drive(ticket: dict[str, Any], out: Path, started: float) -> None:
     from search.cluster.target import Joined
     from search.driver import Limits, drive
     from search.run_folder import DataRecord, open_run
-    from search.space import load_space
+    from search.space.loading import load_space
 
     space = load_space(Path("space.yaml"), [f"trials={ticket['trials']}"])
     store = Store(Path(ticket["store"]).expanduser())

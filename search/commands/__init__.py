@@ -1,1 +1,1 @@
-"""One module for each command of `search.cli`, each with a `main(arguments)`."""
+"""One module for each command of `search.arguments`, each with a `main(arguments)`."""

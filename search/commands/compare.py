@@ -45,7 +45,7 @@ class _Pair:
     def verdict(self) -> str:
         if not self.gap.is_clear:
             return "cannot be told apart"
-        ahead = merit("loss" if self.metric == "loss" else "cider", self.gap.mean) > 0
+        ahead = merit(self.metric, self.gap.mean) > 0
         return f"{self.first if ahead else self.second} is better"
 
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from data.catalog import is_unprepared, open_data
+from data.catalog import is_name, is_unprepared, open_data
 from data.errors import InputError
-from data.store import Store
+from data.store import Store, is_store
 from data.vocabulary import Vocabulary
-from search.console import pairs, say
+from search.console import pairs, say, split_line
 from search.data_choice import demo_notice
 from search.journal import read_journal
 from search.ledger import Ledger, describe_counts
@@ -27,6 +27,11 @@ def main(arguments: Namespace) -> None:
         facts, describe = _run_facts(Path(target)), _describe_run
     elif is_unprepared(target):
         raise InputError(f"{target} is not in the cache. Get it with `captune prepare {target}`.")
+    elif Path(target).exists() and not is_name(target) and not is_store(Path(target)):
+        raise InputError(
+            f"{target} is neither a store nor a run. "
+            "Give a folder that `captune prepare` or a search wrote."
+        )
     else:
         facts, describe = _store_facts(open_data(target)), _describe_store
     if arguments.json:
@@ -60,10 +65,7 @@ def _describe_store(facts: dict[str, Any]) -> list[str]:
     return [
         f"Store {facts['name']}, from {facts['source']}",
         f"Encoder: {encoder['name'] or 'not recorded'}, {encoder['feature_size']:,} features",
-        *(
-            f"  {split:<6}{counts['images']:>8,} images{counts['captions']:>9,} captions"
-            for split, counts in facts["splits"].items()
-        ),
+        *(split_line(split, **counts) for split, counts in facts["splits"].items()),
         f"Words per caption: {', '.join(f'{k} {v:g}' for k, v in facts['caption_length'].items())}",
         "min_token_count" + "".join(f"{count:>8}" for count in sizes),
         "vocabulary size" + "".join(f"{size:>8,}" for size in sizes.values()),
@@ -100,8 +102,6 @@ def _describe_run(facts: dict[str, Any]) -> list[str]:
     ]
     if best := facts["best"]:
         score = f"validation {facts['objective']} {best['score']:.4f}"
-        lines += [
-            f"Best: trial {best['trial']}, {score}{', unconfirmed' * (not best['confirmed'])}"
-        ]
-        lines += [f"  {pairs(best['parameters'])}"]
+        doubt = "" if best["confirmed"] else ", unconfirmed"
+        lines += [f"Best: trial {best['trial']}, {score}{doubt}", f"  {pairs(best['parameters'])}"]
     return lines

@@ -8,7 +8,7 @@ from data.demo import DEMO
 from data.errors import InputError
 from data.prepare import Request, prepare
 from data.sources.caption_set import ReadOptions
-from search.console import say
+from search.console import say, split_line
 from search.data_choice import demo_notice
 
 _FLAGS = ("images", "features", "feature_order", "encoder", "weights", "max_images")
@@ -30,6 +30,6 @@ def main(arguments: Namespace) -> None:
     store = prepare_named(source, request) if named else prepare(request)
     say(f"Wrote {out}, with {store.manifest.encoder.feature_size:,} features per image.")
     for split, counts in store.manifest.counts.items():
-        say(f"  {split:<6}{counts.images:>8,} images{counts.captions:>9,} captions")
+        say(split_line(split, counts.images, counts.captions))
     if store.manifest.demo:
         say(demo_notice())

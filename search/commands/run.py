@@ -16,7 +16,8 @@ from search.data_choice import choose_data
 from search.driver import Limits, drive, require_room_here
 from search.dry_run import dry_run
 from search.run_folder import DataRecord, RunFolder, open_run
-from search.space import Space, load_space
+from search.space import Space
+from search.space.loading import load_space
 
 
 def main(arguments: Namespace) -> int:

@@ -14,7 +14,7 @@ from search.console import note, say, score_table
 from search.data_choice import choose_data, demo_notice
 from search.delivery import DELIVERED_FILES, deliver
 from search.progress import describe_epoch
-from search.space import load_space
+from search.space.loading import load_space
 
 _METRICS = "metrics.json"
 

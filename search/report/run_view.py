@@ -6,7 +6,7 @@ from functools import cached_property
 from statistics import fmean, median
 
 from data.errors import counted
-from models.scoring import Objective, merit
+from models.scoring import Objective, decoding_metric, merit
 from models.settings import Parameters
 from search.console import duration, short
 from search.finalists import Contender, standings
@@ -62,10 +62,6 @@ class RunView:
     def varying(self) -> list[str]:
         return differing([record.start.parameters for record in self.ledger.trainings])
 
-    @property
-    def core_seconds(self) -> float:
-        return sum(record.core_seconds for record in self.ledger.trainings)
-
     def scores_by_compute(self) -> list[tuple[float, float, bool]]:
         """For each complete training: all trainings' seconds so far, its score, if it is a best."""
         spent, best = 0.0, None
@@ -101,7 +97,7 @@ class RunView:
         winner = self.summary.best if self.summary else self.leader
         if not winner or not winner.decodings:
             return None
-        entries = sorted(winner.decodings, key=lambda e: tuple(e.decoding.model_dump().values()))
+        entries = sorted(winner.decodings, key=lambda entry: entry.decoding.sort_key)
         best = winner.decodings[0]
         rows = [
             [
@@ -111,7 +107,7 @@ class RunView:
             ]
             for entry in entries
         ]
-        metric = METRIC_NAMES["cider"] if self.objective == "loss" else self.metric
+        metric = METRIC_NAMES[decoding_metric(self.objective)]
         headings = ["Temperature", "Beam width", "Length penalty", "Most words", metric, "Gap"]
         title = f"Validation {metric} of trial {winner.trial}, as a mean over its seeds."
         return Table(title, headings, rows, entries.index(best))
@@ -138,17 +134,18 @@ class RunView:
         retrained = sorted({record.start.seed for record in self.ledger.retrainings.values()})
         asha = about.space["asha"]
         seeds = f"{about.seed} for the search"
+        if retrained:
+            seeds += f"; {', '.join(map(str, retrained))} for retrainings"
         facts = {
             "Data": f"{data.name}: " + ", ".join(f"{n:,} {s}" for s, n in data.images.items()),
             "Encoder": data.encoder or "not recorded",
             "Store hash": data.hash[:16],
             "Sampler": about.space["sampler"],
             "ASHA": asha if asha == "none" else ", ".join(f"{k} {v}" for k, v in asha.items()),
-            "Seeds": seeds
-            + f"; {', '.join(map(str, retrained))} for retrainings" * bool(retrained),
+            "Seeds": seeds,
             "Hardware": "; ".join(f"{counted(n, 'node')} with {d}" for d, n in machines.items()),
             "Threads per trial": f"{fmean(r.threads for r in reports):.3g}" if reports else "",
-            "Core time": duration(self.core_seconds),
+            "Core time": duration(self.ledger.core_seconds),
             "Versions": ", ".join(f"{name} {version}" for name, version in about.versions.items()),
         }
         return {name: fact for name, fact in facts.items() if fact}
@@ -159,4 +156,4 @@ def _max_epochs(record: TrialRecord) -> int:
 
 
 def _epoch_seconds(record: TrialRecord) -> float:
-    return fmean(epoch.training_seconds + epoch.validation_seconds for epoch in record.epochs)
+    return fmean(epoch.seconds for epoch in record.epochs)

@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from models.settings import Decoding, Parameters
-from search.cli import _parser
+from search.arguments import command_line
 from search.space import Asha, Finalists, Plan
 from tests.helpers import ROOT, space_from
 
@@ -34,4 +34,4 @@ def test_a_pages_links_spaces_and_commands_are_valid(page, tmp_path):
     lines = text.replace("\\\n", "").replace("python -m search.run", "captune run")
     for command in re.findall(r"^captune ([^[>#\n]+)", lines, re.MULTILINE):
         if command.split()[0] in ("prepare", "run", "train", "caption", "compare", "info", "score"):
-            assert _parser().parse_args(shlex.split(command)).command
+            assert command_line().parse_args(shlex.split(command)).command

@@ -8,7 +8,7 @@ from search.coordinator import Coordinator
 from search.driver import finish
 from search.journal import TrialEnded
 from search.run_folder import DataRecord, open_run
-from search.tables import write_tables
+from search.trials_csv import write_csv_files
 from search.worker import Storage, run_trial
 from tests.helpers import space_from
 from tests.search.events import complete, epoch, pruned, started
@@ -27,7 +27,7 @@ def run_without_ray(out, store, *overrides, text=QUICK):
         while record := coordinator.next_trial():
             for event in run_trial(coordinator.order(record, threads=1), Storage()):
                 coordinator.record(event)
-        write_tables(coordinator.ledger, out)
+        write_csv_files(coordinator.ledger, out)
         finish(coordinator, Budget(time.monotonic(), None, space, coordinator.ledger))
     return out
 

@@ -2,6 +2,7 @@
 
 import io
 import sys
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,7 @@ from data.errors import CaptuneError
 from search.console import printable
 from search.data_choice import choose_data
 from search.run_folder import DataRecord, open_run
-from search.space import load_space
+from search.space.loading import load_space
 from tests.helpers import ROOT, Command, make_store, read_json, write_space
 
 CONFIG = """
@@ -125,6 +126,12 @@ def test_a_terminal_user_is_asked_before_the_demo_stands_in(monkeypatch):
     assert choose_data(None, "flickr8k", Path()).open().manifest.demo
     with pytest.raises(CaptuneError, match=r"127\.0\.0\.1:9/Flickr8k_text\.zip could not be"):
         choose_data(None, "flickr8k", Path()).open()
+
+
+def test_the_bare_program_lists_its_commands_and_the_module_is_the_program(captune):
+    assert "search a space" in captune().succeeded().out
+    with Command("-m", "captune", "--version", cwd=ROOT) as command:
+        assert command.finish().succeeded().out == f"captune {metadata.version('captune')}\n"
 
 
 def test_control_characters_never_reach_the_terminal():

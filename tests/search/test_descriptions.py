@@ -23,6 +23,7 @@ def test_info_refuses_what_is_damaged_or_absent(captune, tmp_path):
     (tmp_path / "captions.arrow").write_bytes(content.replace(b"train0", b"train1"))
     captune("info", tmp_path).refused("captions.arrow is damaged")
     captune("info", tmp_path / "absent").refused("does not exist")
+    captune("info", tmp_path.parent).refused("neither a store nor a run")
     captune("info", "coco2014").refused("captune prepare coco2014")
 
 

@@ -9,8 +9,8 @@ from ruamel.yaml import YAML
 
 from data.errors import InputError
 from models.settings import Decoding, Parameters
-from search.space import load_space
 from search.space.document import to_yaml
+from search.space.loading import load_space
 from tests.helpers import ROOT, space_from, write_space
 
 EVERY_FORM = """

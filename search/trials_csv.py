@@ -12,7 +12,7 @@ from search.ledger import Ledger, TrialRecord
 _NAMES = tuple(Parameters.model_fields)
 
 
-def write_tables(ledger: Ledger, folder: Path) -> None:
+def write_csv_files(ledger: Ledger, folder: Path) -> None:
     _write(folder / "trials.csv", ledger, with_seed=False)
     if ledger.retrainings:
         _write(folder / "finalists.csv", ledger.retrainings.values(), with_seed=True)

@@ -1,0 +1,136 @@
+"""Finding a space's YAML file and checking all of it, before any work starts."""
+
+import math
+import random
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from data.errors import InputError
+from models.architectures import look_for_architectures_in
+from models.settings import Decoding, Parameters, Value
+from search.space import Asha, Finalists, Plan, Space, import_folders_of
+from search.space.dimensions import NAMES, Choice, read_choice
+from search.space.document import BadValueError, Document, Key
+from search.space.parameter_space import ParameterSpace
+from search.space.values import Section, means_none, read_mapping, read_section, read_value
+
+# A wheel carries the spaces inside the package; a checkout has them at its top.
+_PACKAGE = Path(__file__).parent.parent
+_SHIPPED_SPACES = (_PACKAGE / "shipped_spaces", _PACKAGE.parent / "spaces")
+
+_KEYS = ("data", *Plan.model_fields, "asha", "finalists", "start_with", "parameters", "decoding")
+
+
+def load_space(path: Path, overrides: Sequence[str] = ()) -> Space:
+    document = Document(_find(path), overrides)
+    for folder in import_folders_of(document.path):
+        look_for_architectures_in(folder)
+    with document.locating_errors():
+        content = _read_top_level(document.content)
+        parameters = ParameterSpace(content["parameters"])
+        finalists = _read_optional(Finalists, content, "finalists")
+        whole_grid = finalists is not None and finalists.top == "all"
+        if whole_grid and ("trials",) not in document.overridden:
+            content.pop("trials", None)  # It was set for a search. Only a flag cuts the grid short.
+        return Space(
+            path=document.path,
+            data=_read_data(content.get("data")),
+            plan=_read_plan(content, parameters, whole_grid),
+            asha=_read_optional(Asha, content, "asha"),
+            finalists=finalists,
+            start_with=_read_start_with(content.get("start_with"), parameters, document.overridden),
+            parameters=parameters,
+            decoding=_read_decoding(content.get("decoding")),
+        )
+
+
+def _find(path: Path) -> Path:
+    if path.exists() or path.parts[:1] != ("spaces",):
+        return path
+    shipped = next(folder for folder in _SHIPPED_SPACES if folder.is_dir())
+    if (installed := shipped.joinpath(*path.parts[1:])).is_file():
+        return installed
+    files = sorted(file.relative_to(shipped) for file in shipped.rglob("*.yaml"))
+    names = ", ".join(f"spaces/{file}" for file in files)
+    raise InputError(f"{path} does not exist. Give your own file, or one of {names}.")
+
+
+def _read_top_level(content: dict[str, Any]) -> dict[str, Any]:
+    for section, names in (("parameters", NAMES), ("decoding", Decoding.model_fields)):
+        for name in content.keys() & names:
+            raise BadValueError((name,), f"this key belongs under `{section}`: {section}.{name}.")
+    read_mapping(content, _KEYS, ())
+    if "parameters" not in content:
+        raise BadValueError(("parameters",), "this section is missing. Add it.")
+    return content
+
+
+def _read_data(raw: Any) -> str | None:
+    if isinstance(raw, dict | list):
+        raise BadValueError(("data",), "expected one store's path, or one data set's name.")
+    return None if raw is None else str(raw)
+
+
+def _read_plan(content: dict[str, Any], parameters: ParameterSpace, whole_grid: bool) -> Plan:
+    plan = read_section(Plan, {k: v for k, v in content.items() if k in Plan.model_fields}, ())
+    if plan.sampler != "grid" and not whole_grid:
+        return plan
+    if (size := parameters.count()) == math.inf:
+        raise BadValueError(
+            ("finalists", "top") if whole_grid else ("sampler",),
+            "this grid has no end, or is too large to walk. "
+            "Give every range a `step`, or search it with the sampler tpe or random.",
+        )
+    return plan if "trials" in content else plan.model_copy(update={"trials": int(size)})
+
+
+def _read_optional(kind: type[Section], content: dict[str, Any], name: str) -> Section | None:
+    raw = content.get(name, {})
+    return None if means_none(raw) else read_section(kind, raw, (name,))
+
+
+def _read_start_with(
+    raw: Any, parameters: ParameterSpace, overridden: Sequence[Key]
+) -> list[dict[str, Value]]:
+    entries = [] if means_none(raw) else raw if isinstance(raw, list) else [raw]
+    typed_now = any(key[0] == "start_with" for key in overridden)
+    changed = {key[1] for key in overridden if key[0] == "parameters" and len(key) > 1}
+    starts = []
+    for index, entry in enumerate(entries):
+        wanted = {}
+        for name, given in read_mapping(entry, NAMES, ("start_with", index)).items():
+            value = read_value(Parameters, name, given, key := ("start_with", index, name))
+            if any(value in leaf for leaf in parameters.leaves(name)):
+                wanted[name] = value
+            elif typed_now or name not in changed:  # A --set outranks the file's starting points.
+                raise BadValueError(
+                    key, f"{value} is outside the space. Add it to parameters.{name}, or drop it."
+                )
+        if parameters.draw_matching(wanted, random.Random(0)) is None:
+            raise BadValueError(
+                ("start_with", index),
+                "these values never occur together. Check them against same_as, by and when.",
+            )
+        starts.append(wanted)
+    return starts
+
+
+def _read_decoding(raw: Any) -> dict[str, Choice]:
+    given = read_mapping(raw, Decoding.model_fields, ("decoding",))
+    choices = {
+        name: read_choice(Decoding, name, given.get(name, field.default), ("decoding", name))
+        for name, field in Decoding.model_fields.items()
+    }
+    temperatures, widths = choices["temperature"], choices["beam_width"]
+    if 1 not in widths and temperatures.values != [0]:
+        raise BadValueError(
+            ("decoding", "temperature"),
+            "a temperature above 0 samples, which needs width 1. Add 1 to beam_width.",
+        )
+    if 0 not in temperatures and widths.values != [1]:
+        raise BadValueError(
+            ("decoding", "beam_width"),
+            "a beam wider than 1 does not sample, so it needs temperature 0. Add 0 to temperature.",
+        )
+    return choices
