@@ -1,5 +1,6 @@
 """A YAML file as plain values that remember their lines, with `--set` laid over it."""
 
+import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from io import StringIO
@@ -40,10 +41,13 @@ class Document:
         self._lines: dict[Key, int] = {}
         self._values_read = 0
         text = read_text(Member.of_file(path), most_bytes=MOST_BYTES)
+        self._hint = _odd_space_hint(text)
         with self.locating_errors():
             self.content = self._parse(text, (), str(path))
         if not isinstance(self.content, dict):
-            raise InputError(f"{path} is not a space. It needs at least a `parameters:` section.")
+            raise InputError(
+                f"{path} is not a space. It needs at least a `parameters:` section.{self._hint}"
+            )
         for override in overrides:
             self._set(override)
 
@@ -54,7 +58,7 @@ class Document:
         except BadValueError as error:
             name = ".".join(part for part in error.key if isinstance(part, str))
             parts = [self._origin(error.key), name, str(error)]
-            raise InputError(": ".join(filter(None, parts))) from error
+            raise InputError(": ".join(filter(None, parts)) + self._hint) from error
 
     def _origin(self, key: Key) -> str:
         for length in range(len(key), 0, -1):
@@ -92,7 +96,7 @@ class Document:
             cause = ", ".join(filter(None, [error.context, error.problem]))
             raise InputError(
                 f"{where}: this is not valid YAML ({cause}). "
-                "Check the brackets and quotes, and indent with spaces."
+                f"Check the brackets and quotes, and indent with spaces.{self._hint}"
             ) from error
         except (YAMLError, RecursionError, ValueError) as error:
             cause = str(error).partition("\n")[0]
@@ -133,6 +137,16 @@ class Document:
             else:
                 own[name] = value
         return merged | own
+
+
+def _odd_space_hint(text: str) -> str:
+    """Text pasted from a page has spaces that YAML takes for letters, and the eye cannot."""
+    for number, line in enumerate(text.split("\n"), start=1):
+        for character in line.partition("#")[0]:
+            if character != " " and unicodedata.category(character) == "Zs":
+                name = f"U+{ord(character):04X} ({unicodedata.name(character).lower()})"
+                return f" Line {number} has {name}, which YAML takes for a letter: retype it."
+    return ""
 
 
 def to_yaml(content: dict[str, Any]) -> str:

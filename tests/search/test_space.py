@@ -130,6 +130,14 @@ def test_a_fault_is_named_with_its_file_line_and_key(tmp_path, captune, entry, w
 
 
 @pytest.mark.parametrize(
+    "lines", ["  cell:\xa0lstm\n  layers: 2", "  cell:\xa0lstm", "\xa0\xa0cell: lstm"]
+)
+def test_a_refusal_points_out_a_no_break_space_outside_comments(tmp_path, captune, lines):
+    path = write_space(tmp_path, f"parameters:  # pasted\xa0text\n{lines}\n")
+    captune("run", path, "--dry-run").refused("Line 2 has U+00A0 (no-break space)")
+
+
+@pytest.mark.parametrize(
     ("override", "words"),
     [
         ("parameters.hiden_size=3", ["--set", "'hidden_size'"]),
