@@ -4,8 +4,9 @@ import argparse
 import math
 import re
 from collections.abc import Callable
-from importlib import metadata
 from pathlib import Path
+
+from search.cluster.versions import installed_versions
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _SPAN = r"(\d+(?:\.\d+)?) *(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:ours?|rs?)?|d(?:ays?)?) *"
@@ -15,7 +16,9 @@ def command_line() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="captune", description="Hyperparameter search for image captioners."
     )
-    parser.add_argument("--version", action="version", version=f"captune {_version()}")
+    parser.add_argument(
+        "--version", action=_ShowVersion, nargs=0, help="show program's version number and exit"
+    )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary, add_arguments in (
         ("prepare", "turn captions, and photos or features, into a store", _prepare_arguments),
@@ -32,11 +35,13 @@ def command_line() -> argparse.ArgumentParser:
     return parser
 
 
-def _version() -> str:
-    try:
-        return metadata.version("captune")
-    except metadata.PackageNotFoundError:  # A cluster's nodes get the code with no installation.
-        return "of unknown version"
+class _ShowVersion(argparse.Action):
+    """argparse's own would have every command look the version up."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        # A cluster's nodes get the code with no installation.
+        print("captune", installed_versions().get("captune", "of unknown version"))
+        parser.exit()
 
 
 def _prepare_arguments(parser: argparse.ArgumentParser) -> None:
