@@ -9,7 +9,7 @@ Or subclass `Captioner`, and name it in a space as `architecture: your.module:Cl
 """
 
 from data.errors import CaptuneError, InputError
-from models.captioner import Captioner, ModelSpec
+from models.architectures.captioner import Captioner, ModelSpec
 from models.model import Model, load_model
 from models.packing import State, Words
 

@@ -19,7 +19,7 @@ import sys, time
 from pathlib import Path
 from data.store import Store
 from models.settings import Parameters
-from models.training import Training
+from models.training.loop import Training
 began = time.perf_counter()
 Training(Store(Path(sys.argv[1])), Parameters())
 print(time.perf_counter() - began)

@@ -17,8 +17,8 @@ from ray.tune.schedulers import ASHAScheduler, TrialScheduler
 from ray.tune.search.optuna import OptunaSearch
 
 from benchmarks.curve_table import Curve, CurveTable
-from models.history import DecodingScore, Epoch
 from models.settings import Decoding
+from models.training.history import DecodingScore, Epoch
 from search.journal import EpochEnded, TrialEnded, TrialStarted
 from search.ledger import Ledger
 from search.pruning import AshaPruner

@@ -22,7 +22,7 @@ from data.store import Store
 from models.hardware import usable_cores, use_threads
 from models.scoring import coco
 from models.settings import Parameters
-from models.training import Training
+from models.training.loop import Training
 from search.cluster.local import local_ray
 from search.journal import EpochEnded, TrialEnded, read_journal
 from search.ledger import Ledger

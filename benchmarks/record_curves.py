@@ -21,7 +21,7 @@ from data.store import Split, Store
 from data.store_writer import write_store
 from models.hardware import usable_cores, use_threads
 from models.settings import Decoding, Parameters, Value, identity
-from models.training import Training
+from models.training.loop import Training
 from search.space.loading import load_space
 
 SPACE, TABLE = (Path(__file__).parent / "curves" / name for name in ("space.yaml", "table.jsonl"))

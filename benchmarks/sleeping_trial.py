@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from models.history import DecodingScore, Epoch
+from models.training.history import DecodingScore, Epoch
 from search.journal import EpochEnded, TrialEnded
 from search.trial import CaptionTrial
 from search.worker import Order

@@ -13,7 +13,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_sequence
 
 from data.store import Split, Store
 from data.vocabulary import EDGE, UNKNOWN, Vocabulary
-from models.captioner import Captioner, ModelSpec
+from models.architectures.captioner import Captioner, ModelSpec
 
 _CELLS = {"lstm": nn.LSTM, "gru": nn.GRU, "rnn": nn.RNN}
 

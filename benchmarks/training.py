@@ -20,10 +20,10 @@ import torch
 from benchmarks.common import flickr8k, report
 from benchmarks.textbook import Captions, Textbook
 from data.store import Store
-from models.batches import CaptionBatches
 from models.hardware import default_device, use_threads
 from models.settings import Parameters
-from models.training import Training
+from models.training.batches import CaptionBatches
+from models.training.loop import Training
 
 SHAPES = {
     "merge 256": Parameters(architecture="merge"),

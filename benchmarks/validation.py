@@ -16,7 +16,7 @@ from data.store import Store
 from models.hardware import use_threads
 from models.scoring import coco
 from models.settings import Decoding, Parameters
-from models.training import Training
+from models.training.loop import Training
 
 _BEAM = Decoding(beam_width=3)
 

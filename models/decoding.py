@@ -11,10 +11,10 @@ from torch import Tensor
 
 from data.store import Features
 from data.vocabulary import EDGE, UNKNOWN
-from models.batches import to_tensor
-from models.captioner import Captioner
+from models.architectures.captioner import Captioner
 from models.packing import State, Words
 from models.settings import Decoding
+from models.training.batches import to_tensor
 
 # Images are decoded in groups of about this many beams, which bounds the logits' memory.
 _ROWS_AT_ONCE = 768

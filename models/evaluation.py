@@ -13,15 +13,15 @@ from torch.nn.functional import cross_entropy
 from data.store import Split, Store
 from data.tokens import detokenize
 from data.vocabulary import Vocabulary
-from models.batches import CaptionBatches
-from models.captioner import Captioner
+from models.architectures.captioner import Captioner
 from models.decoding import decode
-from models.history import DecodingScore
 from models.scoring import Objective, decoding_metric, score_captions, vocabulary_used
 from models.scoring.cached_cider import CachedCider
 from models.scoring.meteor import Meteor
 from models.scoring.scores import References, Scores, Sentence, pseudo_values
 from models.settings import Decoding
+from models.training.batches import CaptionBatches
+from models.training.history import DecodingScore
 
 _CAPTIONS_AT_ONCE = 256
 _CAPTIONS_WITH_LOGITS_KEPT = 50

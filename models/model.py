@@ -24,7 +24,7 @@ from data.store import Features
 from data.tokens import detokenize
 from data.vocabulary import Vocabulary
 from models.architectures import build_network, look_for_architectures_in
-from models.captioner import ModelSpec
+from models.architectures.captioner import ModelSpec
 from models.decoding import decode
 from models.hardware import default_device
 from models.model_folder import (

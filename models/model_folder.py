@@ -10,7 +10,7 @@ from data.errors import InputError
 from data.files import digest_of, new_file, new_folder, read_versioned, write_json
 from data.store import Encoder
 from models.settings import Decoding, Parameters
-from models.training import Training, copy_weights
+from models.training.loop import Training, copy_weights
 
 FORMAT_VERSION = 1
 DESCRIPTION, VOCABULARY, WEIGHTS = "model.json", "vocabulary.json", "weights.safetensors"

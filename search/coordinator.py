@@ -7,8 +7,8 @@ from collections.abc import Callable
 from itertools import islice
 
 from data.store import Store
-from models.checkpoint import saved_epochs
 from models.settings import Parameters
+from models.training.checkpoint import saved_epochs
 from search.finalists import best_trials
 from search.journal import (
     EpochEnded,

@@ -11,7 +11,7 @@ from models.evaluation import Evaluation, Evaluator
 from models.model_folder import export_model
 from models.scoring.meteor import Meteor
 from models.settings import Decoding
-from models.training import Training
+from models.training.loop import Training
 
 DELIVERED_FILES = ("model", "val_captions.json", "test_captions.json")
 

@@ -4,9 +4,9 @@ from collections import defaultdict
 from dataclasses import dataclass
 from statistics import fmean
 
-from models.history import DecodingScore
 from models.scoring import merit
 from models.settings import Decoding
+from models.training.history import DecodingScore
 from search.ledger import Ledger, TrialRecord
 
 

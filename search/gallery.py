@@ -8,7 +8,7 @@ from data.tokens import detokenize
 from models.decoding import decode
 from models.evaluation import Evaluation
 from models.settings import Decoding
-from models.training import Training
+from models.training.loop import Training
 from search.summary import Exhibit, Gallery, Group
 
 _TEMPERATURES = (0, 0.001, 0.4, 5)  # those of Lister 2022's figures

@@ -8,8 +8,8 @@ from typing import Annotated, Literal, NamedTuple
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from data.errors import InputError, first_problem
-from models.history import DecodingScore, Epoch
 from models.settings import Value
+from models.training.history import DecodingScore, Epoch
 
 
 class Key(NamedTuple):

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, get_args
 
-from models.history import Epoch, kept_epoch
 from models.scoring import Objective, merit
+from models.training.history import Epoch, kept_epoch
 from search.journal import EpochEnded, Event, Key, TrialEnded, TrialStarted
 
 TrialState = Literal["complete", "pruned", "failed", "unfinished"]

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from data.errors import CaptuneError, MachineError
-from models.checkpoint import restore_checkpoint
-from models.history import DecodingScore, kept_epoch
 from models.scoring import merit
 from models.scoring.meteor import Meteor
 from models.scoring.scores import Scores
 from models.settings import Decoding
-from models.training import Training
+from models.training.checkpoint import restore_checkpoint
+from models.training.history import DecodingScore, kept_epoch
+from models.training.loop import Training
 from search.budget import Budget
 from search.coordinator import Coordinator
 from search.delivery import deliver, score_both_splits

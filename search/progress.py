@@ -12,8 +12,8 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from models.history import Epoch
 from models.scoring import Objective
+from models.training.history import Epoch
 from search.console import duration, note, pairs, printable, short
 from search.journal import EpochEnded, Event, Key, TrialEnded, TrialStarted
 from search.ledger import Ledger, TrialRecord

@@ -7,7 +7,7 @@ import torch
 from data.store import Store
 from data.vocabulary import Vocabulary
 from models.architectures import find_architecture
-from models.captioner import ModelSpec
+from models.architectures.captioner import ModelSpec
 from models.settings import Parameters
 from search.space import Space
 

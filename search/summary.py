@@ -6,9 +6,9 @@ from typing import ClassVar, Literal, Self
 from pydantic import BaseModel
 
 from data.files import read_versioned, write_json
-from models.history import DecodingScore
 from models.scoring import Objective
 from models.settings import Decoding, Value
+from models.training.history import DecodingScore
 from search.intervals import Difference, Figure, Sample
 from search.ledger import TrialState
 from search.run_folder import FORMAT_VERSION

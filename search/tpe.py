@@ -19,9 +19,9 @@ from optuna.distributions import (
 from optuna.samplers import TPESampler
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
-from models.history import kept_epoch
 from models.scoring import merit
 from models.settings import Value
+from models.training.history import kept_epoch
 from search.ledger import Ledger, TrialRecord
 from search.space.dimensions import Choice, Leaf, Range
 from search.space.parameter_space import ParameterSpace, Point

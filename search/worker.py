@@ -15,12 +15,12 @@ import torch
 from data.errors import CaptuneError, MachineError
 from data.store import Store
 from models.architectures import look_for_architectures_in
-from models.checkpoint import restore_checkpoint, save_checkpoint
 from models.hardware import device_name, use_threads
-from models.history import is_finished
 from models.scoring import Objective
 from models.settings import Decoding, Parameters
-from models.training import Training
+from models.training.checkpoint import restore_checkpoint, save_checkpoint
+from models.training.history import is_finished
+from models.training.loop import Training
 from search.journal import EpochEnded, Key, TrialEnded
 
 # Saving is put off while it would take over this share of the time, but never for long.

@@ -8,11 +8,11 @@ from pathlib import Path
 from torch import nn
 
 from data.errors import InputError, suggest
+from models.architectures.captioner import Captioner, ModelSpec
 from models.architectures.init_inject import InitInject
 from models.architectures.merge import Merge
 from models.architectures.par_inject import ParInject
 from models.architectures.pre_inject import PreInject
-from models.captioner import Captioner, ModelSpec
 
 BUILT_IN: dict[str, type[Captioner]] = {
     "pre_inject": PreInject,

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from models.captioner import Captioner, ModelSpec
+from models.architectures.captioner import Captioner, ModelSpec
 from models.packing import State
 
 

@@ -19,7 +19,7 @@ from data.cache import COPIES, cache_folder, taking_turns
 from data.errors import InputError, MachineError
 from data.files import new_folder
 from data.store import MANIFEST, Manifest, Store
-from models.training import Training
+from models.training.loop import Training
 from search.cluster.depot import CHUNK_BYTES, Depot
 from search.run_folder import LOCK, RunFolder
 from search.worker import Storage

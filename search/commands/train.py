@@ -7,9 +7,9 @@ from pathlib import Path
 from data.errors import InputError, first_few
 from data.files import contents, write_json
 from models.hardware import usable_cores, use_threads
-from models.history import kept_epoch
 from models.scoring.meteor import Meteor
-from models.training import Training
+from models.training.history import kept_epoch
+from models.training.loop import Training
 from search.console import note, say, score_table
 from search.data_choice import choose_data, demo_notice
 from search.delivery import DELIVERED_FILES, deliver

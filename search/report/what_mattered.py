@@ -9,9 +9,9 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
 from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
 
-from models.history import kept_epoch
 from models.scoring import merit
 from models.settings import Value
+from models.training.history import kept_epoch
 from search.console import short
 from search.report.run_view import RunView
 

@@ -9,9 +9,9 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from data.errors import InputError, first_few
-from models.history import Epoch
 from models.scoring import Objective, merit
 from models.settings import Count, Decoding, Parameters, Settings, Value
+from models.training.history import Epoch
 from search.space.dimensions import Choice
 from search.space.parameter_space import ParameterSpace
 

@@ -8,7 +8,7 @@ import signal
 import psutil
 
 from models.settings import Parameters
-from models.training import Training
+from models.training.loop import Training
 from tests.helpers import (
     ROOT,
     read_events,

@@ -10,13 +10,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from data.errors import InputError
 from data.vocabulary import Vocabulary
-from models import softmax_layer
 from models.architectures import BUILT_IN, build_network, find_architecture
-from models.batches import CaptionBatches
-from models.captioner import ModelSpec
+from models.architectures.captioner import ModelSpec
+from models.layers import softmax_layer
+from models.layers.recurrent import Recurrent
 from models.packing import Words
-from models.recurrent import Recurrent
 from models.settings import Parameters
+from models.training.batches import CaptionBatches
 from tests.helpers import make_store, small
 
 CELLS = ("lstm", "gru", "rnn")

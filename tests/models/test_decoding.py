@@ -7,7 +7,7 @@ import torch
 from data.vocabulary import EDGE, UNKNOWN
 from models import decoding
 from models.architectures import BUILT_IN, build_network
-from models.captioner import ModelSpec
+from models.architectures.captioner import ModelSpec
 from models.decoding import decode
 from models.packing import Words
 from models.settings import Decoding

@@ -8,11 +8,12 @@ import captune
 from data.catalog import open_data
 from data.errors import InputError
 from data.tokens import detokenize
-from models.checkpoint import restore_checkpoint, save_checkpoint
 from models.model_folder import export_model
-from models.optimization import learning_rate
 from models.settings import Decoding, Parameters, identity
-from models.training import DivergedError, Training, kept_epoch
+from models.training.checkpoint import restore_checkpoint, save_checkpoint
+from models.training.history import kept_epoch
+from models.training.loop import DivergedError, Training
+from models.training.optimization import learning_rate
 from tests.helpers import make_store, small
 
 

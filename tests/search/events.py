@@ -1,7 +1,7 @@
 """Journal events with made-up results, for testing what is built on them."""
 
-from models.history import DecodingScore, Epoch
 from models.settings import Decoding
+from models.training.history import DecodingScore, Epoch
 from search.journal import EpochEnded, TrialEnded, TrialStarted
 
 

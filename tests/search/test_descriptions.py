@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from models.training import Training
+from models.training.loop import Training
 from tests.helpers import make_store, small, write_space
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from models.history import DecodingScore
 from models.settings import Decoding
+from models.training.history import DecodingScore
 from search import coordinator as coordinating
 from search.coordinator import Coordinator
 from search.finalists import standings

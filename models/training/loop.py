@@ -13,14 +13,14 @@ from data.store import Store
 from data.tokens import detokenize
 from data.vocabulary import Vocabulary
 from models.architectures import build_network
-from models.batches import CaptionBatches
-from models.captioner import ModelSpec
+from models.architectures.captioner import ModelSpec
 from models.evaluation import Evaluator
 from models.hardware import default_device
-from models.history import Epoch, is_finished, kept_epoch
-from models.optimization import build_optimizer, learning_rate
 from models.scoring import Objective
 from models.settings import Decoding, Parameters
+from models.training.batches import CaptionBatches
+from models.training.history import Epoch, is_finished, kept_epoch
+from models.training.optimization import build_optimizer, learning_rate
 
 # Guessing among a million words costs 14 a word. Far past that, a finite loss is as lost as NaN.
 _HOPELESS_LOSS = 100.0

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn.functional import linear
 from torch.nn.utils.rnn import PackedSequence
 
-from models.fast_lstm import PackedLSTM
+from models.layers.fast_lstm import PackedLSTM
 from models.packing import Packing, State
 from models.settings import Cell
 

@@ -7,10 +7,10 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
+from models.layers.recurrent import Recurrent
+from models.layers.softmax_layer import SoftmaxLayer
 from models.packing import State, Words
-from models.recurrent import Recurrent
 from models.settings import Parameters
-from models.softmax_layer import SoftmaxLayer
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from data.errors import MachineError
 from data.files import new_file
-from models.history import Epoch, kept_epoch
-from models.training import Training, copy_weights
+from models.training.history import Epoch, kept_epoch
+from models.training.loop import Training, copy_weights
 
 _HISTORY = TypeAdapter(list[Epoch])
 
