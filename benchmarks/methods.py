@@ -19,10 +19,10 @@ from ray.tune.search.optuna import OptunaSearch
 from benchmarks.curve_table import Curve, CurveTable
 from models.settings import Decoding
 from models.training.history import DecodingScore, Epoch
-from search.journal import EpochEnded, TrialEnded, TrialStarted
-from search.ledger import Ledger
-from search.pruning import AshaPruner
-from search.sampler import Sampler
+from search.policy.asha import AshaPruner
+from search.policy.sampler import Sampler
+from search.record.journal import EpochEnded, TrialEnded, TrialStarted
+from search.record.ledger import Ledger
 from search.space import Space
 
 Trial = Generator[float, None, float | None]

@@ -24,8 +24,8 @@ from models.scoring import coco
 from models.settings import Parameters
 from models.training.loop import Training
 from search.cluster.local import local_ray
-from search.journal import EpochEnded, TrialEnded, read_journal
-from search.ledger import Ledger
+from search.record.journal import EpochEnded, TrialEnded, read_journal
+from search.record.ledger import Ledger
 from search.space.document import to_yaml
 
 _EPOCHS, _RATES, _WIDTHS = 4, (3e-4, 1e-2), [1, 3]

@@ -17,13 +17,13 @@ from benchmarks.common import report
 from data.catalog import open_data
 from search.cluster.local import local_ray
 from search.cluster.resources import Resources
-from search.coordinator import Coordinator
-from search.journal import EpochEnded, Event, TrialEnded
-from search.progress import Progress
-from search.run_folder import DataRecord, open_run
+from search.policy.coordinator import Coordinator
+from search.record.folder import DataRecord, open_run
+from search.record.journal import EpochEnded, Event, TrialEnded
+from search.report.progress import Progress
+from search.report.tensorboard_log import TensorBoardLog
 from search.space.loading import load_space
-from search.tensorboard_log import TensorBoardLog
-from search.worker import Storage
+from search.trial.worker import Storage
 
 _SPACE = """
 finalists: none
@@ -61,7 +61,7 @@ def search(slots: int, epoch_seconds: float, trials: int, window: float = math.i
 
     with tempfile.TemporaryDirectory() as folder, local_ray(slots, 0) as scratch:
         from benchmarks.sleeping_trial import sleeping_trial
-        from search.tuning import Tuning
+        from search.cluster.tune import Tuning
 
         (path := Path(folder, "space.yaml")).write_text(_SPACE)
         space, store = load_space(path, [f"trials={trials}"]), open_data("demo")

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from models.training.history import DecodingScore, Epoch
-from search.journal import EpochEnded, TrialEnded
-from search.trial import CaptionTrial
-from search.worker import Order
+from search.cluster.trainable import CaptionTrial
+from search.record.journal import EpochEnded, TrialEnded
+from search.trial.worker import Order
 
 
 def sleeping_trial(epoch_seconds: float) -> type[CaptionTrial]:

@@ -12,25 +12,25 @@ import torch
 from data.errors import CaptuneError, counted
 from data.store import Store
 from models.hardware import usable_cores
-from search.budget import Budget
 from search.cluster.attached import joined_ray
 from search.cluster.local import local_ray
 from search.cluster.resources import Demand, Resources, share_out, this_node
+from search.cluster.signals import Interrupted, handling
 from search.cluster.target import Joined, Private
-from search.console import note
-from search.coordinator import Coordinator
-from search.finalists import standings
-from search.ledger import Ledger, describe_counts
-from search.progress import Progress
+from search.policy.budget import Budget
+from search.policy.coordinator import Coordinator
+from search.record.folder import RunFolder
+from search.record.ledger import Ledger, describe_counts
+from search.record.standings import standings
+from search.record.trials_csv import write_csv_files
+from search.report.console import note
 from search.report.pages import write_report
-from search.results import write_results
-from search.run_folder import RunFolder
-from search.signals import Interrupted, handling
-from search.sizing import largest_model, training_bytes
+from search.report.progress import Progress
+from search.report.tensorboard_log import TensorBoardLog
+from search.results.answer import write_results
 from search.space import Space
-from search.tensorboard_log import TensorBoardLog
-from search.trials_csv import write_csv_files
-from search.worker import Storage
+from search.space.sizing import largest_model, training_bytes
+from search.trial.worker import Storage
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,9 @@ def _train(
         scratch = stack.enter_context(_ray(target, coordinator.space))
         stack.enter_context(handling(signals.append))  # Ray's start replaces the one for SIGTERM.
         storage, resources = stack.enter_context(_nodes(target, coordinator, demand, has_time))
-        from search.tuning import Tuning  # Ray may be imported only once its switches are set.
+        from search.cluster.tune import (
+            Tuning,  # Ray may be imported only once its switches are set.
+        )
 
         if has_time():
             with progress.shown():

@@ -1,1 +1,1 @@
-"""The machines that trials run on."""
+"""The machines that trials run on. No other package imports Ray."""

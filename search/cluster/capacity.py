@@ -16,7 +16,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from data.errors import InputError, counted
 from search.cluster.resources import Demand, Node, Resources, share_out, this_node
-from search.cluster.versions import installed_versions, mismatch
+from search.record.versions import installed_versions, mismatch
 
 log = logging.getLogger(__name__)
 

@@ -11,8 +11,8 @@ from urllib.parse import urlsplit
 import psutil
 
 from data.errors import CaptuneError, InputError
-from search.cluster.cluster_file import Head, ray_temp_folder, running_head
-from search.cluster.job_record import JobRecord
+from search.remote.cluster_file import Head, ray_temp_folder, running_head
+from search.remote.job_record import JobRecord
 
 _ANSWER_SECONDS = 5
 _DEFAULT_FILE = Path("cluster.yaml")

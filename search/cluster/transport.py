@@ -21,8 +21,8 @@ from data.files import new_folder
 from data.store import MANIFEST, Manifest, Store
 from models.training.loop import Training
 from search.cluster.depot import CHUNK_BYTES, Depot
-from search.run_folder import LOCK, RunFolder
-from search.worker import Storage
+from search.record.folder import LOCK, RunFolder
+from search.trial.worker import Storage
 
 
 @contextmanager

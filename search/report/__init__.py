@@ -1,1 +1,1 @@
-"""A run for people to read: report.html, report.md and a LaTeX table, from its folder alone."""
+"""All that people read: the terminal, TensorBoard, the report and comparisons."""

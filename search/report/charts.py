@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from models.training.history import kept_epoch
-from search.console import printable, short
+from search.report.console import printable, short
 from search.report.run_view import RunView
 from search.report.what_mattered import is_continuous, is_logarithmic, values_of
 

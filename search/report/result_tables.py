@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 
 from models.settings import Parameters, Value
-from search.console import pairs, short
-from search.intervals import Difference, Figure
+from search.record.intervals import Difference, Figure
+from search.record.summary import Summary
+from search.report.console import pairs, short
 from search.report.table import Table
-from search.summary import Summary
 
 METRIC_NAMES = {
     "cider": "CIDEr",

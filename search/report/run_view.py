@@ -8,14 +8,14 @@ from statistics import fmean, median
 from data.errors import counted
 from models.scoring import Objective, decoding_metric, merit
 from models.settings import Parameters
-from search.console import duration, short
-from search.finalists import Contender, standings
-from search.journal import EpochEnded, Event, TrialEnded, read_journal
-from search.ledger import Ledger, TrialRecord
+from search.record.folder import RunDescription, RunFolder
+from search.record.journal import EpochEnded, Event, TrialEnded, read_journal
+from search.record.ledger import Ledger, TrialRecord
+from search.record.standings import Contender, standings
+from search.record.summary import Gallery, Summary
+from search.report.console import duration, short
 from search.report.result_tables import METRIC_NAMES, differing
 from search.report.table import Table
-from search.run_folder import RunDescription, RunFolder
-from search.summary import Gallery, Summary
 
 
 @dataclass(frozen=True)

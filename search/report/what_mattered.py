@@ -12,7 +12,7 @@ from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
 from models.scoring import merit
 from models.settings import Value
 from models.training.history import kept_epoch
-from search.console import short
+from search.report.console import short
 from search.report.run_view import RunView
 
 _MOST_CATEGORIES = 8

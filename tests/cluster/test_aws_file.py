@@ -9,7 +9,7 @@ import json, sys
 from pathlib import Path
 import boto3, moto, yaml
 from ray.autoscaler._private.commands import _bootstrap_config
-from search.cluster.cluster_file import _launched_config
+from search.remote.cluster_file import _launched_config
 
 with moto.mock_aws():
     ec2 = boto3.client("ec2", region_name="us-west-2")

@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from models.settings import Decoding, Parameters
-from search.arguments import command_line
+from search.cli.arguments import command_line
 from search.space import Asha, Finalists, Plan
 from tests.helpers import ROOT, space_from
 

@@ -16,7 +16,7 @@ import captune as api
 from data import demo
 from models.hardware import usable_cores
 from models.settings import Parameters
-from search.journal import Key
+from search.record.journal import Key
 from tests.helpers import Finished, read_events, read_json, read_trials, run_search, start_search
 
 ARGUMENTS = [

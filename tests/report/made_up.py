@@ -3,13 +3,13 @@
 import random
 import time
 
-from search.budget import Budget
-from search.coordinator import Coordinator
 from search.driver import finish
-from search.journal import TrialEnded
-from search.run_folder import DataRecord, open_run
-from search.trials_csv import write_csv_files
-from search.worker import Storage, run_trial
+from search.policy.budget import Budget
+from search.policy.coordinator import Coordinator
+from search.record.folder import DataRecord, open_run
+from search.record.journal import TrialEnded
+from search.record.trials_csv import write_csv_files
+from search.trial.worker import Storage, run_trial
 from tests.helpers import space_from
 from tests.search.events import complete, epoch, pruned, started
 

@@ -5,10 +5,10 @@ import subprocess
 
 import pytest
 
+from search.record.folder import RunFolder
 from search.report import what_mattered
 from search.report.run_view import RunView
 from search.report.table import latex_text, markdown_text
-from search.run_folder import RunFolder
 from tests.conftest import REAL_PATH
 from tests.helpers import make_store, read_json, read_trials
 from tests.report.made_up import invented_run, run_without_ray

@@ -2,7 +2,7 @@
 
 from models.settings import Decoding
 from models.training.history import DecodingScore, Epoch
-from search.journal import EpochEnded, TrialEnded, TrialStarted
+from search.record.journal import EpochEnded, TrialEnded, TrialStarted
 
 
 def started(trial, point=None):

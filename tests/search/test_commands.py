@@ -9,9 +9,9 @@ import pytest
 
 from data.catalog import cache_path
 from data.errors import CaptuneError
-from search.console import printable
-from search.data_choice import choose_data
-from search.run_folder import DataRecord, open_run
+from search.cli.data_choice import choose_data
+from search.record.folder import DataRecord, open_run
+from search.report.console import printable
 from search.space.loading import load_space
 from tests.helpers import ROOT, Command, make_store, read_json, write_space
 

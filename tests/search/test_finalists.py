@@ -4,12 +4,12 @@ import pytest
 
 from models.settings import Decoding
 from models.training.history import DecodingScore
-from search import coordinator as coordinating
-from search.coordinator import Coordinator
-from search.finalists import standings
-from search.journal import Key, TrialEnded
-from search.run_folder import RunFolder
-from search.worker import is_time_to_save
+from search.policy import coordinator as coordinating
+from search.policy.coordinator import Coordinator
+from search.record.folder import RunFolder
+from search.record.journal import Key, TrialEnded
+from search.record.standings import standings
+from search.trial.worker import is_time_to_save
 from tests.helpers import space_from
 from tests.search.events import epoch
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from search import intervals
-from search.intervals import Sample, difference, figure
+from search.record import intervals
+from search.record.intervals import Sample, difference, figure
 
 ROUNDS = 400
 TRUTH = 0.5

@@ -1,8 +1,8 @@
 import pytest
 
 from data.errors import InputError
-from search.journal import JournalWriter, read_journal
-from search.ledger import Ledger
+from search.record.journal import JournalWriter, read_journal
+from search.record.ledger import Ledger
 from tests.search.events import complete, epoch, failed, pruned, started
 
 EVENTS = [started(1), epoch(1, 1, 0.25), complete(1, 0.5)]

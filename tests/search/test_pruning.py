@@ -1,10 +1,10 @@
 import pytest
 
-from search.coordinator import Coordinator
-from search.journal import JournalWriter
-from search.pruning import AshaPruner
-from search.run_folder import RunFolder
-from search.tuning import Tuning
+from search.cluster.tune import Tuning
+from search.policy.asha import AshaPruner
+from search.policy.coordinator import Coordinator
+from search.record.folder import RunFolder
+from search.record.journal import JournalWriter
 from tests.helpers import space_from
 from tests.search.events import epoch, started
 

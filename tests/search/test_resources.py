@@ -2,7 +2,7 @@ import pytest
 
 from data.errors import InputError
 from search.cluster.resources import Demand, Node, Resources, share_out
-from search.cluster.versions import mismatch
+from search.record.versions import mismatch
 
 GB = 2**30
 PLAIN, TWO_CARDS = Node("plain", 8, 0), Node("gpu", 16, 2, 24 * GB)

@@ -5,10 +5,10 @@ from statistics import median
 import pytest
 from optuna.trial import TrialState
 
-from search.ledger import Ledger
-from search.sampler import Sampler
+from search.policy.sampler import Sampler
+from search.policy.tpe import Tpe
+from search.record.ledger import Ledger
 from search.space.parameter_space import Point
-from search.tpe import Tpe
 from tests.helpers import space_from
 from tests.search.events import complete, epoch, failed, pruned, started
 

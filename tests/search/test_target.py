@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from data.errors import CaptuneError, InputError
-from search.cluster.cluster_file import Head
-from search.cluster.job_record import JobRecord
 from search.cluster.target import Private, choose_target
+from search.remote.cluster_file import Head
+from search.remote.job_record import JobRecord
 from tests.helpers import ROOT
 
 HEAD = "YOUR_HEAD_ADDRESS"

@@ -1,0 +1,169 @@
+"""The flags of every command."""
+
+import argparse
+import math
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from search.record.versions import installed_versions
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_SPAN = r"(\d+(?:\.\d+)?) *(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:ours?|rs?)?|d(?:ays?)?) *"
+
+
+def command_line() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="captune", description="Hyperparameter search for image captioners."
+    )
+    parser.add_argument(
+        "--version", action=_ShowVersion, nargs=0, help="show program's version number and exit"
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary, add_arguments in (
+        ("prepare", "turn captions, and photos or features, into a store", _prepare_arguments),
+        ("info", "describe a store or a run", _info_arguments),
+        ("run", "search a space for the best captioner", _run_arguments),
+        ("train", "train and score one configuration", _train_arguments),
+        ("score", "score captions against references", _score_arguments),
+        ("caption", "caption photos with a trained model", _caption_arguments),
+        ("report", "write a run's report, at any time", _one_run_argument),
+        ("compare", "set runs side by side", _compare_arguments),
+        ("stop", "stop a run, here or on its cluster", _one_run_argument),
+    ):
+        add_arguments(commands.add_parser(name, help=summary, description=summary))
+    return parser
+
+
+class _ShowVersion(argparse.Action):
+    """argparse's own would have every command look the version up."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        # A cluster's nodes get the code with no installation.
+        print("captune", installed_versions().get("captune", "of unknown version"))
+        parser.exit()
+
+
+def _prepare_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("source", metavar="SOURCE", help="a caption file, folder or zip; flickr8k, coco2014, demo")
+    add("--out", type=Path, metavar="STORE", help="the store's folder (the cache, for a named set)")
+    add("--images", type=Path, metavar="DIR_OR_ZIP", help="the photos (beside the captions)")
+    add("--encoder", metavar="NAME", help="of timm, torchvision or Hugging Face (resnet50.a1_in1k)")
+    add("--weights", type=Path, metavar="FILE", help="local weights for the encoder")
+    add("--features", type=Path, metavar="FILE", help=".npz, .npy, .mat or a folder of .npy")
+    add("--feature-order", metavar="ORDER", help="of a bare matrix: captions, sorted or a FILE")
+    add("--max-images", type=_whole(3), metavar="N", help="keep a seeded subset")
+    _source_arguments(parser)
+
+
+def _source_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("where a caption source is ambiguous").add_argument
+    add("--image-column", metavar="NAME", help="the column of image names")
+    add("--caption-column", metavar="NAME", help="the column of captions")
+    add("--split-column", metavar="NAME", help="the column of splits; `none` ignores all splits")
+    add("--encoding", metavar="NAME", help="the text's encoding, such as cp1251")
+    add("--match", metavar="GLOB", help="which files of a folder or zip hold the captions")
+
+
+def _info_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("target", metavar="STORE_OR_RUN", help="a folder, or a data set's name")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def _run_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("space", type=Path, metavar="SPACE", help="a YAML search space")
+    _space_arguments(parser)
+    add("--out", type=Path, metavar="RUN", help="the run's folder (runs/<space>-<data>)")
+    add("--trials", type=_whole(1), metavar="N", help="trials in all, in place of the space's")
+    add("--time-budget", type=_duration, metavar="30m", help="a limit on this whole command")
+    add("--dry-run", action="store_true", help="print the resolved space, and train nothing")
+    add("--cpus-per-trial", type=_whole(1), metavar="N", help="cores, and threads, for a trial")
+    add("--gpus-per-trial", type=_gpu_share, metavar="X", help="0, 1 or a share such as 0.25")
+    where = parser.add_mutually_exclusive_group().add_argument
+    where("--local", action="store_true", help="run on a private Ray on this machine")
+    where("--cluster", type=Path, metavar="FILE", help="send the run to this `ray up` cluster")
+    where("--address", metavar="HOST:PORT", help="join a cluster of which this machine is a node")
+
+
+def _train_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("space", type=Path, metavar="CONFIG", help="a space with no parameter left to choose")
+    _space_arguments(parser)
+    add("--out", type=Path, required=True, metavar="DIR", help="the folder for model and scores")
+    add("--threads", type=_whole(1), metavar="N", help="CPU threads (every usable core)")
+
+
+def _space_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--data", metavar="STORE", help="a store's path or a data set's name")
+    add("--seed", type=_whole(0), default=0, metavar="N", help="the random seed (0)")
+    add("--set", action="append", default=[], metavar="KEY.PATH=VALUE", help="change one key")
+
+
+def _score_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("results", type=Path, metavar="RESULTS.json", help="captions in COCO's results format")
+    add("--references", type=Path, required=True, metavar="FILE", help="any caption source")
+    add("--tokenizer", choices=("words", "ptb"), default="words", help="ptb needs Java")
+    add("--vocabulary-size", type=_whole(1), metavar="N", help="also report vocabulary_used")
+    add("--json", action="store_true", help="print {metric: value}")
+    _source_arguments(parser)
+
+
+def _caption_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", type=Path, metavar="MODEL", help="the model/ folder of a run or a training")
+    add("photos", type=Path, nargs="*", metavar="IMAGE", help="photos, or folders or zips of them")
+    add("--data", metavar="STORE", help="caption a split of this store, in COCO's results format")
+    add("--split", choices=("train", "val", "test"), default="test", help="with --data (test)")
+    add("--features", type=Path, metavar="FILE", help="caption features from the model's encoder")
+    add("--json", action="store_true", help="print COCO's results format")
+    add = parser.add_argument_group("in place of the model's own decoding").add_argument
+    add("--temperature", type=float, metavar="T", help="0 is deterministic; above 0 samples")
+    add("--beam-width", type=_whole(1), metavar="N")
+    add("--length-penalty", type=float, metavar="X")
+    add("--max-length", type=_whole(1), metavar="N")
+    add("--seed", type=_whole(0), metavar="N", help="for sampling")
+
+
+def _one_run_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", type=Path, metavar="RUN", help="a run's folder")
+
+
+def _compare_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("runs", type=Path, nargs="+", metavar="RUN", help="each is measured against the first")
+    add("--out", type=Path, metavar="DIR", help="also write compare.md, .tex and .json here")
+
+
+def _whole(lowest: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not text.isdecimal() or not lowest <= int(text) < 2**32:
+            raise argparse.ArgumentTypeError(
+                f"{text!r} is not a whole number from {lowest} to {2**32 - 1}"
+            )
+        return int(text)
+
+    return parse
+
+
+def _gpu_share(text: str) -> float:
+    try:
+        share = float(text)
+    except ValueError:
+        share = math.nan
+    if not (share == 0 or 0.01 <= share <= 1):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not 0 or a share from 0.01 to 1; a trial trains on one GPU at most"
+        )
+    return share
+
+
+def _duration(text: str) -> float:
+    spans = re.findall(_SPAN, text.lower()) if re.fullmatch(f"(?:{_SPAN})+", text.lower()) else []
+    seconds = sum(float(amount) * _SECONDS[unit[0]] for amount, unit in spans)
+    if seconds <= 0:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a time such as 90s, 30m, 2h or 1h30m")
+    return seconds

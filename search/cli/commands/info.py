@@ -1,0 +1,107 @@
+"""`captune info`: describe a store or a run."""
+
+import json
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from data.catalog import is_name, is_unprepared, open_data
+from data.errors import InputError
+from data.store import Store, is_store
+from data.vocabulary import Vocabulary
+from search.cli.data_choice import demo_notice
+from search.record.folder import DESCRIPTION, RunFolder
+from search.record.journal import read_journal
+from search.record.ledger import Ledger, describe_counts
+from search.record.summary import Summary
+from search.report.console import pairs, say, split_line
+
+_THRESHOLDS = (1, 2, 3, 4, 5, 10)
+
+
+def main(arguments: Namespace) -> None:
+    target = arguments.target
+    if (Path(target) / DESCRIPTION).is_file():
+        facts, describe = _run_facts(Path(target)), _describe_run
+    elif is_unprepared(target):
+        raise InputError(f"{target} is not in the cache. Get it with `captune prepare {target}`.")
+    elif Path(target).exists() and not is_name(target) and not is_store(Path(target)):
+        raise InputError(
+            f"{target} is neither a store nor a run. "
+            "Give a folder that `captune prepare` or a search wrote."
+        )
+    else:
+        facts, describe = _store_facts(open_data(target)), _describe_store
+    if arguments.json:
+        say(json.dumps(facts, indent=2))
+        return
+    say("\n".join(describe(facts)))
+    if facts["demo"]:
+        say(demo_notice())
+
+
+def _store_facts(store: Store) -> dict[str, Any]:
+    store.verify()
+    manifest, lengths = store.manifest, np.diff(store.tokens.caption_starts)
+    return {
+        **manifest.model_dump(include={"format_version", "name", "source", "demo", "encoder"}),
+        "hash": store.content_hash,
+        "splits": {split: counts.model_dump() for split, counts in manifest.counts.items()},
+        "caption_length": {
+            "min": int(lengths.min()),
+            "median": float(np.median(lengths)),
+            "mean": round(float(lengths.mean()), 1),
+            "p95": float(np.percentile(lengths, 95, method="higher")),
+            "max": int(lengths.max()),
+        },
+        "vocabulary_size": {str(count): Vocabulary.size_at(store, count) for count in _THRESHOLDS},
+    }
+
+
+def _describe_store(facts: dict[str, Any]) -> list[str]:
+    encoder, sizes = facts["encoder"], facts["vocabulary_size"]
+    return [
+        f"Store {facts['name']}, from {facts['source']}",
+        f"Encoder: {encoder['name'] or 'not recorded'}, {encoder['feature_size']:,} features",
+        *(split_line(split, **counts) for split, counts in facts["splits"].items()),
+        f"Words per caption: {', '.join(f'{k} {v:g}' for k, v in facts['caption_length'].items())}",
+        "min_token_count" + "".join(f"{count:>8}" for count in sizes),
+        "vocabulary size" + "".join(f"{size:>8,}" for size in sizes.values()),
+    ]
+
+
+def _run_facts(path: Path) -> dict[str, Any]:
+    folder = RunFolder(path)
+    run = folder.description()
+    ledger = Ledger(run.space["objective"], events := read_journal(folder.journal))
+    summary = Summary.read_if_current(path, len(events))
+    best = None
+    if summary:
+        best = summary.best.model_dump(include={"trial", "score", "parameters", "confirmed"})
+    elif leader := ledger.leader():
+        best = {"trial": leader.number, "score": leader.score, "confirmed": False}
+        best["parameters"] = leader.start.parameters
+    return {
+        "format_version": run.format_version,
+        "data": run.data.name,
+        "demo": run.data.demo,
+        "objective": ledger.objective,
+        "finished": bool(summary and not summary.cut_short),
+        "trials": ledger.counts(),
+        "retrainings": len(ledger.retrainings),
+        "best": best,
+    }
+
+
+def _describe_run(facts: dict[str, Any]) -> list[str]:
+    lines = [
+        f"{'Finished' if facts['finished'] else 'Unfinished'} run on {facts['data']}",
+        f"Trials: {describe_counts(facts['trials'])}. Retrainings: {facts['retrainings']}.",
+    ]
+    if best := facts["best"]:
+        score = f"validation {facts['objective']} {best['score']:.4f}"
+        doubt = "" if best["confirmed"] else ", unconfirmed"
+        lines += [f"Best: trial {best['trial']}, {score}{doubt}", f"  {pairs(best['parameters'])}"]
+    return lines

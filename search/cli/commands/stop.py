@@ -1,0 +1,65 @@
+"""`captune stop`: end a run's job or process, so that the same command can continue it later."""
+
+import os
+import signal
+import socket
+import time
+from argparse import Namespace
+from collections.abc import Callable
+from contextlib import suppress
+
+from data.errors import CaptuneError
+from search.record.folder import RunFolder
+from search.remote.job_record import JobRecord
+from search.remote.link import LinkError, linked
+from search.remote.remote_job import RemoteJob
+from search.report.console import say
+
+_SECONDS_TO_STOP = 90
+
+
+def main(arguments: Namespace) -> None:
+    folder = RunFolder(arguments.run)
+    folder.description()
+    record = JobRecord.read(folder.path)
+    if _stop_job(record, folder) if record and record.may_be_running else _stop_process(folder):
+        say(f"Stopped {folder.path}. The command that started it continues it.")
+    else:
+        say(f"{folder.path} is not running.")
+
+
+def _stop_job(record: JobRecord, folder: RunFolder) -> bool:
+    try:
+        with linked(record.head) as link:
+            job = RemoteJob(link, folder)
+            if not job.state().active:
+                return False
+            job.stop()
+            _wait(lambda: not job.state().active)
+            if not folder.holder():  # An attached command brings the folder back itself.
+                job.bring_all()
+    except LinkError as error:
+        raise CaptuneError(
+            f"There is no answer from {record.head} ({error}). Try again."
+        ) from error
+    return True
+
+
+def _stop_process(folder: RunFolder) -> bool:
+    if (holder := folder.holder()) is None:
+        return False
+    host, process = holder
+    if host != socket.gethostname() or not process:
+        raise CaptuneError(f"{folder.path} is being run from {host}. Stop it there.")
+    with suppress(ProcessLookupError):
+        os.kill(process, signal.SIGTERM)
+    _wait(lambda: folder.holder() is None)
+    return True
+
+
+def _wait(stopped: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + _SECONDS_TO_STOP
+    while not stopped():
+        if time.monotonic() > deadline:
+            raise CaptuneError("The run was told to stop, but is still going. Try again.")
+        time.sleep(0.2)

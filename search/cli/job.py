@@ -1,0 +1,41 @@
+"""The Ray job: `python -m search.cli.job TICKET`, run on a head in the code that was sent."""
+
+import json
+import os
+import socket
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from search.record.versions import installed_versions, mismatch
+
+
+def main(ticket_file: Path) -> int:
+    started, ticket = time.monotonic(), json.loads(ticket_file.read_bytes())
+    # This comes before any import that a wrong version could break.
+    if problem := mismatch(socket.gethostname(), installed_versions(), ticket["versions"]):
+        print(f"error: {problem}", file=sys.stderr)
+        return 2
+    from search.cli.main import exit_status
+
+    return exit_status(lambda: _drive(ticket, ticket_file.resolve().parent / "run", started))
+
+
+def _drive(ticket: dict[str, Any], out: Path, started: float) -> None:
+    from data.store import Store
+    from search.cluster.target import Joined
+    from search.driver import Limits, drive
+    from search.record.folder import DataRecord, open_run
+    from search.space.loading import load_space
+
+    space = load_space(Path("space.yaml"), [f"trials={ticket['trials']}"])
+    store = Store(Path(ticket["store"]).expanduser())
+    store.verify()
+    limits = Limits(started, ticket["seconds"], ticket["cpus"], ticket["gpus"])
+    with open_run(out, space, DataRecord(**ticket["data"]), ticket["seed"]) as folder:
+        drive(Joined(os.environ["RAY_ADDRESS"]), space, store, folder, limits, show_progress=False)
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1])))

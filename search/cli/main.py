@@ -1,0 +1,46 @@
+"""The `captune` program: it runs a command, and turns errors and signals into exit statuses.
+
+Each command's module is imported only when it runs, so none waits for libraries it has no use for.
+"""
+
+import argparse
+import importlib
+import io
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable, Sequence
+
+from data.errors import CaptuneError, InputError
+from search.cli.arguments import command_line
+from search.cluster.signals import Interrupted, interrupting
+from search.report.console import note, show_package_logs
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    arguments = command_line().parse_args(words, argparse.Namespace(started=time.monotonic()))
+    module = f"search.cli.commands.{arguments.command}"
+    return exit_status(lambda: importlib.import_module(module).main(arguments))
+
+
+def exit_status(command: Callable[[], int | None]) -> int:
+    show_package_logs()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        with interrupting():
+            return command() or 0
+    except Interrupted as interruption:
+        note(str(interruption))
+        return 128 + interruption.signal
+    except CaptuneError as error:
+        note(f"error: {error}")
+        return 2 if isinstance(error, InputError) else 1
+    except BrokenPipeError:  # The reader left, as `| head` does.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except OSError as error:
+        note(f"error: {error}. Check the path, its permissions and the free space on its disk.")
+        return 1

@@ -1,0 +1,186 @@
+"""Running a coordinator's trials on Ray Tune, through a thin searcher, scheduler and callback."""
+
+import logging
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from ray import tune
+from ray.tune.schedulers import FIFOScheduler, TrialScheduler
+from ray.tune.search import Searcher
+
+from data.errors import CaptuneError, MachineError
+from search.cluster.resources import Resources
+from search.cluster.trainable import CaptionTrial
+from search.policy.asha import AshaPruner
+from search.policy.coordinator import Coordinator
+from search.record.journal import EpochEnded, TrialEnded
+from search.trial.worker import Storage
+
+log = logging.getLogger(__name__)
+
+_AFTER_A_FAULT = "Check that disk's free space; the same command then continues the run."
+_TUNE_SWITCHES = {
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # Tables and TensorBoard come from the journal,
+    "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",  # and so does a continued run.
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
+    "TUNE_PRINT_ALL_TRIAL_ERRORS": "0",
+    "TUNE_MAX_PENDING_TRIALS_PG": "10000",  # The searcher holds back, as nodes come and go.
+    "TUNE_WARN_INSUFFICENT_RESOURCE_THRESHOLD_S": "1e9",
+    "RAY_AIR_NEW_OUTPUT": "0",
+}
+
+
+class _LeaveTune(BaseException):
+    """Ends `fit` at once. On an ordinary exception Tune would wait for running epochs to end."""
+
+
+class Tuning:
+    """One call of Tune's `fit`.
+
+    Ray must be up. Trials that are cut short run on until the driver leaves it.
+
+    Args:
+        resources: What a trial gets now, and how many fit at once.
+        keep_going: Asked ten times a second.
+    """
+
+    def __init__(
+        self,
+        coordinator: Coordinator,
+        storage: Storage,
+        resources: Callable[[], Resources],
+        keep_going: Callable[[], bool],
+    ) -> None:
+        self._coordinator, self._storage = coordinator, storage
+        self._resources, self._keep_going = resources, keep_going
+        self._pruner = AshaPruner(coordinator.space)
+        self._error: CaptuneError | None = None
+
+    def run(self, scratch: Path, trainable: type[CaptionTrial] = CaptionTrial) -> None:
+        os.environ.update(_TUNE_SWITCHES)
+        self._rebuild_rungs()
+        tuner = tune.Tuner(
+            trainable,
+            tune_config=tune.TuneConfig(
+                search_alg=_Searcher(self),
+                scheduler=_Scheduler(self),
+                num_samples=-1,
+                reuse_actors=True,
+                trial_dirname_creator=lambda trial: trial.trial_id,
+            ),
+            run_config=tune.RunConfig(
+                name="tune",
+                storage_path=str(scratch),
+                callbacks=[_Callback(self)],
+                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+                verbose=0,
+            ),
+        )
+        with suppress(_LeaveTune):
+            tuner.fit()
+        if self._error:
+            raise self._error
+
+    def next_config(self) -> dict[str, Any] | None:
+        coordinator = self._coordinator
+        with self._leaving_on_errors():
+            resources = self._resources()
+            # If Tune could ask further ahead than there are slots, TPE would choose blind.
+            if len(coordinator.running) >= max(1, resources.slots + resources.coming):
+                return None
+            record = coordinator.next_trial()
+        if record is None:
+            self.leave_if_done()
+            return None
+        order = coordinator.order(record, resources.cpus)
+        shares = {"cpus": resources.cpus, "gpus": resources.gpus}
+        return {"order": order, "storage": self._storage, **shares}
+
+    def take_result(self, result: dict[str, Any]) -> bool:
+        """Record what a trial reports, and say whether it goes on."""
+        coordinator = self._coordinator
+        with self._leaving_on_errors():
+            if "fault" in result:
+                raise MachineError(f"{result['fault']} {_AFTER_A_FAULT}")
+            coordinator.record(event := result["event"])
+            if not isinstance(event, EpochEnded):
+                return False
+            if self._pruner.should_prune(event):
+                coordinator.record(TrialEnded(trial=event.trial, state="pruned"))
+            elif coordinator.search_is_closed and not event.repeat and not event.last:
+                coordinator.put_back(event.key)
+        return event.key in coordinator.running
+
+    def take_error(self, trial: Any) -> None:
+        key = trial.config["order"].key
+        with self._leaving_on_errors():
+            if key in self._coordinator.running and self._keep_going():
+                log.warning("%s lost its worker, and goes back to its last checkpoint.", key)
+                cause = str(trial.get_pickled_error() or "no cause is known").partition("\n")[0]
+                self._coordinator.worker_lost(key, cause)
+
+    def leave_if_done(self) -> None:
+        coordinator = self._coordinator
+        with self._leaving_on_errors():
+            if not self._keep_going() or coordinator.hopeless or coordinator.finals_are_over:
+                raise _LeaveTune
+
+    def _rebuild_rungs(self) -> None:
+        coordinator = self._coordinator
+        for event in list(coordinator.events):
+            stopped = isinstance(event, EpochEnded) and self._pruner.should_prune(event)
+            record = coordinator.ledger[event.key]
+            # A crash can come between an epoch's line and the line of ASHA's verdict on it.
+            if stopped and not record.end and record.reports[-1:] == [event]:
+                coordinator.record(TrialEnded(trial=event.trial, state="pruned"))
+
+    @contextmanager
+    def _leaving_on_errors(self) -> Iterator[None]:
+        """Tune would swallow our errors, or bury them in its own."""
+        try:
+            yield
+        except CaptuneError as error:
+            self._error = error
+            raise _LeaveTune from error
+        except OSError as error:
+            folder = self._coordinator.folder.path
+            self._error = MachineError(f"{folder} cannot be written ({error}). {_AFTER_A_FAULT}")
+            raise _LeaveTune from error
+
+
+class _Plugin:
+    def __init__(self, tuning: Tuning) -> None:
+        super().__init__()
+        self._tuning = tuning
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Tune pickles its plug-ins. Ours hold nothing that the journal lacks."""
+        return {}
+
+    def save(self, checkpoint_path: str) -> None:
+        """The journal is the saved state."""
+
+
+class _Searcher(_Plugin, Searcher):
+    def suggest(self, trial_id: str) -> Any:
+        return self._tuning.next_config()
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        """The sampler reads each trial's standing from the ledger."""
+
+
+class _Scheduler(_Plugin, FIFOScheduler):
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
+        return TrialScheduler.CONTINUE if self._tuning.take_result(result) else TrialScheduler.STOP
+
+
+class _Callback(_Plugin, tune.Callback):
+    def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        self._tuning.take_error(trial)
+
+    def on_step_end(self, iteration: int, trials: Any, **info: Any) -> None:
+        self._tuning.leave_if_done()

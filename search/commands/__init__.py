@@ -1,1 +1,0 @@
-"""One module for each command of `search.arguments`, each with a `main(arguments)`."""

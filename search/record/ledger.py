@@ -1,0 +1,117 @@
+"""Where every trial stands, as the journal's events add up."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, get_args
+
+from models.scoring import Objective, merit
+from models.training.history import Epoch, kept_epoch
+from search.record.journal import EpochEnded, Event, Key, TrialEnded, TrialStarted
+
+TrialState = Literal["complete", "pruned", "failed", "unfinished"]
+
+
+@dataclass
+class TrialRecord:
+    start: TrialStarted
+    objective: Objective
+    reports: list[EpochEnded] = field(default_factory=list)
+    end: TrialEnded | None = None
+
+    def add(self, event: EpochEnded | TrialEnded) -> None:
+        if isinstance(event, TrialEnded):
+            self.end = event
+        else:  # A trial that goes on from an earlier checkpoint reports epochs again.
+            self.reports[event.result.epoch - 1 :] = [event]
+        for cached in ("seconds", "score"):
+            vars(self).pop(cached, None)
+
+    @property
+    def number(self) -> int:
+        return self.start.trial
+
+    @property
+    def key(self) -> Key:
+        return self.start.key
+
+    @property
+    def state(self) -> TrialState:
+        return self.end.state if self.end else "unfinished"
+
+    @property
+    def epochs(self) -> list[Epoch]:
+        return [report.result for report in self.reports]
+
+    @cached_property
+    def seconds(self) -> float:
+        return sum(report.seconds for report in self.reports) + (
+            self.end.seconds if self.end else 0
+        )
+
+    @property
+    def core_seconds(self) -> float:
+        return self.seconds * (self.reports[-1].threads if self.reports else 1)
+
+    @cached_property
+    def score(self) -> float | None:
+        """The kept epoch's objective: under its best decoding if complete, and else greedy."""
+        if not self.reports or self.state == "failed":
+            return None
+        if self.end and self.end.decodings and self.objective != "loss":
+            return self.end.decodings[0].score
+        return kept_epoch(self.epochs).objective
+
+
+class Ledger:
+    """Its length, and iterating over it, are of the search's trials alone."""
+
+    def __init__(self, objective: Objective, events: Iterable[Event] = ()) -> None:
+        self.objective = objective
+        self.retrainings: dict[Key, TrialRecord] = {}
+        self._trials: dict[Key, TrialRecord] = {}
+        for event in events:
+            self.apply(event)
+
+    def __getitem__(self, key: Key | int) -> TrialRecord:
+        key = Key(key) if isinstance(key, int) else key
+        return (self.retrainings if key.repeat else self._trials)[key]
+
+    def __iter__(self) -> Iterator[TrialRecord]:
+        return iter(self._trials.values())
+
+    def __len__(self) -> int:
+        return len(self._trials)
+
+    @property
+    def trainings(self) -> list[TrialRecord]:
+        return [*self, *self.retrainings.values()]
+
+    @property
+    def core_seconds(self) -> float:
+        return sum(record.core_seconds for record in self.trainings)
+
+    def apply(self, event: Event) -> None:
+        if isinstance(event, TrialStarted):
+            records = self.retrainings if event.repeat else self._trials
+            records[event.key] = TrialRecord(event, self.objective)
+        else:
+            self[event.key].add(event)
+
+    def counts(self) -> dict[TrialState, int]:
+        found = Counter(record.state for record in self)
+        return {state: found[state] for state in get_args(TrialState)}
+
+    def ranking(self) -> list[TrialRecord]:
+        """The scored trials, best first. Any complete trial ranks above every other."""
+        scored = [(record, score) for record in self if (score := record.score) is not None]
+        scored.sort(key=lambda pair: (pair[0].state != "complete", -merit(self.objective, pair[1])))
+        return [record for record, _ in scored]
+
+    def leader(self) -> TrialRecord | None:
+        return next(iter(self.ranking()), None)
+
+
+def describe_counts(counts: Mapping[TrialState, int]) -> str:
+    return ", ".join(f"{count} {state}" for state, count in counts.items())

@@ -1,0 +1,1 @@
+"""A laptop's side of a run on a cluster."""

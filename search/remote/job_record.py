@@ -1,0 +1,37 @@
+"""`cluster.json`: where on a cluster a run lives. While it is there, the local folder is a copy."""
+
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from data.files import read_versioned, write_json
+from search.record.folder import FORMAT_VERSION
+from search.remote.cluster_file import Head, recorded_as_up
+
+FILE = "cluster.json"
+
+
+class JobRecord(BaseModel):
+    format_version: int = FORMAT_VERSION
+    head: Head
+    folder: str
+    """On the head, from the SSH user's home."""
+    job: str | None = None
+    """The Ray job whose end has yet to be seen here."""
+    plan: str = ""
+    """That job's trials and finalists."""
+
+    @property
+    def may_be_running(self) -> bool:
+        # Ray's own record is in /tmp. If a reboot has cleared it, the job is still out there.
+        taken_down = recorded_as_up(self.head.cluster, self.head.host) is False
+        return self.job is not None and not taken_down
+
+    @classmethod
+    def read(cls, run: Path) -> "JobRecord | None":
+        if not (run / FILE).is_file():
+            return None
+        return read_versioned(run / FILE, cls, FORMAT_VERSION, "Delete it to start a new job.")
+
+    def write(self, run: Path) -> None:
+        write_json(run / FILE, self.model_dump())

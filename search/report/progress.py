@@ -1,0 +1,131 @@
+"""Showing a run as it goes: a live table on a terminal, and plain lines anywhere else."""
+
+import math
+import sys
+import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+
+from rich import box
+from rich.console import Console, Group
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from models.scoring import Objective
+from models.training.history import Epoch
+from search.record.journal import EpochEnded, Event, Key, TrialEnded, TrialStarted
+from search.record.ledger import Ledger, TrialRecord
+from search.report.console import duration, note, pairs, printable, short
+from search.space import Space
+
+_REFRESH_SECONDS = 0.5
+_LINES_AROUND_TABLE = 9
+_STYLES = {"running": "cyan", "complete": "green", "pruned": "dim", "failed": "red"}
+
+
+def describe_epoch(epoch: Epoch, objective: Objective) -> str:
+    score = "" if objective == "loss" else f", greedy {objective} {epoch.objective:.4f}"
+    losses = f"train loss {epoch.train_loss:.3f}, val loss {epoch.val_loss:.3f}"
+    return f"epoch {epoch.epoch}: {losses}{score} ({duration(epoch.seconds)})"
+
+
+class Progress:
+    """`ledger` and `running` are kept up to date by the caller. Times are `time.monotonic()`'s."""
+
+    def __init__(
+        self, space: Space, ledger: Ledger, running: Collection[Key], started: float, end: float
+    ) -> None:
+        self._space, self._ledger, self._running = space, ledger, running
+        self._started, self._end = started, end
+        self._varying = space.parameters.varying()
+        self._live: Live | None = None
+        self._drawn = -math.inf
+        self._most_at_once = 1
+
+    @contextmanager
+    def shown(self) -> Iterator[None]:
+        """Within the block, a terminal gets a table, which `redraw` keeps fresh."""
+        console = Console(stderr=True)
+        if not (sys.stderr.isatty() and console.is_interactive):
+            yield
+            return
+        with Live(console=console, auto_refresh=False, redirect_stdout=False) as self._live:
+            yield
+            self._live.update(self._screen(console))
+
+    def redraw(self) -> None:
+        self._most_at_once = max(self._most_at_once, len(self._running))
+        if self._live and time.monotonic() - self._drawn > _REFRESH_SECONDS:
+            self._drawn = time.monotonic()
+            self._live.update(self._screen(self._live.console), refresh=True)
+
+    def observe(self, event: Event) -> None:
+        if self._live:
+            return
+        match event:
+            case TrialStarted():
+                given = event.parameters
+                varied = pairs({name: given[name] for name in self._varying if name in given})
+                text = f"started {varied}".rstrip()
+            case EpochEnded():
+                text = describe_epoch(event.result, self._ledger.objective)
+            case TrialEnded(state="failed"):
+                text = f"failed: {event.reason}"
+            case TrialEnded():
+                text = (
+                    f"{event.state}, score {self._ledger[event.key].score:.4f} | {self._status()}"
+                )
+        note(f"[{duration(time.monotonic() - self._started)}] {event.key} {text}")
+
+    def _status(self) -> str:
+        space, ledger = self._space, self._ledger
+        trials = [record for record in ledger if record.end]
+        retrainings = [record for record in ledger.retrainings.values() if record.end]
+        planned = 0 if space.trains_whole_grid else max(space.planned, len(ledger))
+        parts = [f"{len(trials)} of {planned} trials ended"] if planned else []
+        if ledger.retrainings:
+            parts.append(f"{len(retrainings)} of {self._retrainings_planned} retrainings ended")
+        if leader := ledger.leader():
+            parts.append(f"best {leader.objective} {leader.score:.4f} (trial {leader.number})")
+        left = self._end - time.monotonic()
+        if complete := [r.seconds for r in trials + retrainings if r.state == "complete"]:
+            work = (self._retrainings_planned - len(retrainings)) * sum(complete) / len(complete)
+            work += (planned - len(trials)) * sum(r.seconds for r in trials) / max(1, len(trials))
+            left = min(left, work / self._most_at_once)
+        parts.append(f"about {duration(left)} left" if left < math.inf else "time left unknown")
+        return " | ".join(parts)
+
+    @property
+    def _retrainings_planned(self) -> int:
+        return max(self._space.retrainings, len(self._ledger.retrainings))
+
+    def _screen(self, console: Console) -> Group:
+        ledger = self._ledger
+        unscored = (record for record in ledger if record.score is None)
+        others = [*ledger.retrainings.values(), *ledger.ranking(), *unscored]
+        records = [ledger[key] for key in sorted(self._running)]
+        records += [record for record in others if record.key not in self._running]
+        table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+        headings = ("trial", "state", "epochs", "score", "time")
+        for heading, width in zip(headings, (9, 10, 6, 6, 7), strict=True):
+            table.add_column(heading, no_wrap=True, min_width=width)
+        # One cell that can be cut short, where a column for each would not fit a narrow terminal.
+        table.add_column(", ".join(self._varying), no_wrap=True, max_width=console.width - 50)
+        for record in records[: max(3, console.height - _LINES_AROUND_TABLE)]:
+            cells = self._cells(record)
+            table.add_row(*(Text(printable(c)) for c in cells), style=_STYLES.get(cells[1]))
+        return Group(table, Text(self._status(), style="bold"))
+
+    def _cells(self, record: TrialRecord) -> list[str]:
+        parameters = record.start.parameters
+        return [
+            f"{record.number} seed {record.start.seed}"
+            if record.key.repeat
+            else str(record.number),
+            "running" if record.key in self._running else record.state,
+            f"{len(record.reports)}/{parameters['max_epochs']}",
+            "" if record.score is None else f"{record.score:.4f}",
+            duration(record.seconds),
+            ", ".join(short(parameters.get(name, "-")) for name in self._varying),
+        ]

@@ -1,0 +1,1 @@
+"""Measuring the winner, once the journal has chosen it."""

@@ -1,0 +1,151 @@
+"""A run's answer: summary.json, scores.json and best_config.yaml."""
+
+import hashlib
+import json
+import textwrap
+
+from data.errors import counted, first_few
+from data.files import write_text
+from data.store import SPLITS, Store
+from search.cli.data_choice import demo_notice
+from search.policy.budget import Budget
+from search.policy.coordinator import Coordinator
+from search.record.intervals import difference, figure
+from search.record.standings import Contender
+from search.record.summary import Best, Finalist, Fingerprint, Result, Summary, WinnerScores
+from search.results.contrasts import contrasts
+from search.results.measurement import Measured, measure
+from search.space.document import to_yaml
+
+
+def write_results(coordinator: Coordinator, contenders: list[Contender], budget: Budget) -> None:
+    ledger, folder = coordinator.ledger, coordinator.folder.path
+    data = coordinator.folder.description().data
+    winner, *_ = measured = measure(coordinator, contenders, budget)
+    exported = winner.best_record
+    retrained = exported.key.repeat > 0 and exported.state == "complete"
+    finalists = [_finalist(coordinator, entry, winner) for entry in measured if retrained]
+    [seed] = (seed for seed in winner.seeds if seed.seed == exported.start.seed)
+    best = Best(
+        **dict(_result(coordinator, winner)),
+        state=exported.state,
+        confirmed=retrained
+        and coordinator.finals_are_over
+        and len(winner.seeds) == coordinator.seeds,
+        **seed.model_dump(include={"seed", "threads", "kept_epoch"}),
+    )
+    WinnerScores(
+        fingerprints=_fingerprints(coordinator.store),
+        val=winner.val_samples,
+        test=winner.test_samples,
+    ).write(folder)
+    config = {"data": data.path, "objective": ledger.objective, "parameters": best.parameters}
+    seeds = ", ".join(str(entry.seed) for entry in best.seeds)
+    comments = [f"Trial {best.trial}, with seeds {seeds}. model/ is that of --seed {best.seed}."]
+    comments += textwrap.wrap(demo_notice(), 98) if data.demo else []
+    text = to_yaml(config | {"decoding": best.decoding.model_dump()})
+    write_text(folder / "best_config.yaml", "".join(f"# {line}\n" for line in comments) + text)
+    Summary(
+        data=data.name,
+        demo=data.demo,
+        objective=ledger.objective,
+        cut_short=coordinator.is_cut_short,
+        journal_events=len(coordinator.events),
+        trials=ledger.counts(),
+        core_seconds=ledger.core_seconds,
+        certainty=_certainty(coordinator, best, finalists),
+        best=best,
+        finalists=finalists,
+        contrasts=list(contrasts([entry for entry in measured if entry.test], ledger.objective)),
+    ).write(folder)
+
+
+def _result(coordinator: Coordinator, measured: Measured) -> Result:
+    val, test = (
+        {metric: figure(sample, metric) for metric, sample in samples.items()}
+        for samples in (measured.val_samples, measured.test_samples)
+    )
+    return Result(
+        trial=measured.contender.trial,
+        score=val[coordinator.ledger.objective].mean,
+        parameters=measured.contender.records[0].start.parameters,
+        decoding=measured.decoding,
+        decodings=measured.decodings,
+        parameter_count=measured.parameter_count,
+        vocabulary_size=measured.vocabulary_size,
+        val=val,
+        test=test,
+        seeds=measured.seeds,
+    )
+
+
+def _finalist(coordinator: Coordinator, measured: Measured, winner: Measured) -> Finalist:
+    ledger = coordinator.ledger
+    gap = difference(*(entry.val_samples[ledger.objective] for entry in (measured, winner)))
+    won = measured is winner
+    return Finalist(
+        **dict(_result(coordinator, measured)),
+        search_score=ledger[measured.contender.trial].score if len(ledger) else None,
+        against_winner=None if won else gap,
+        verdict="winner" if won else "worse" if gap.is_clear else "cannot be told apart",
+    )
+
+
+def _certainty(coordinator: Coordinator, best: Best, finalists: list[Finalist]) -> str:
+    """How sure the choice is, in a few plain sentences."""
+    sentences = [_confirmed(best, finalists) if best.confirmed else _unconfirmed(coordinator, best)]
+    retrainings = coordinator.ledger.retrainings.values()
+    if failed := sorted({record.number for record in retrainings if record.state == "failed"}):
+        sentences.append(f"A retraining of trial {first_few(failed)} failed, which rules that out.")
+    if len(best.seeds) == 1:
+        sentences.append(
+            "With one seed, intervals cover the choice of images but not the training's luck."
+        )
+    return " ".join(sentences)
+
+
+def _unconfirmed(coordinator: Coordinator, best: Best) -> str:
+    if best.state != "complete":
+        why = f"no trial is complete, so this is the best so far, and it is {best.state}"
+    elif not coordinator.seeds:
+        why = "the space asks for no finalists"
+    elif not coordinator.finals_are_over:
+        why = "the finalists' retrainings did not fit the time budget"
+    else:
+        why = "no finalist came through its retrainings"
+    return (
+        f"The winner is unconfirmed: {why}. "
+        "It was picked for its validation score, so that score flatters it."
+    )
+
+
+def _confirmed(best: Best, finalists: list[Finalist]) -> str:
+    seeds = counted(len(best.seeds), "fresh seed")
+    if len(finalists) == 1:
+        return f"The winner was the only finalist, and was retrained with {seeds}."
+    verdicts = []
+    if close := [entry.trial for entry in finalists if entry.verdict == "cannot be told apart"]:
+        verdicts.append(f"cannot be told apart from {_trials(close)}")
+    if beaten := [entry.trial for entry in finalists if entry.verdict == "worse"]:
+        verdicts.append(f"is clearly ahead of {_trials(beaten)}")
+    return (
+        f"Of {len(finalists)} finalists with {seeds} each, the winner has the best mean on "
+        f"validation. It {', and '.join(verdicts)}."
+    )
+
+
+def _trials(numbers: list[int]) -> str:
+    return f"trial{'s' * (len(numbers) > 1)} {first_few(numbers, 6)}"
+
+
+def _fingerprints(store: Store) -> dict[str, Fingerprint]:
+    def digest(content: object) -> str:
+        return hashlib.sha256(json.dumps(content).encode()).hexdigest()
+
+    return {
+        split: Fingerprint(
+            images=digest(store.image_names(split)),
+            references=digest([sorted(captions) for captions in store.captions(split)]),
+        )
+        for split in SPLITS
+    }

@@ -1,0 +1,51 @@
+"""The test photos that a report shows: the model's best, its most typical and its worst."""
+
+import base64
+
+import numpy as np
+
+from data.tokens import detokenize
+from models.decoding import decode
+from models.evaluation import Evaluation
+from models.settings import Decoding
+from models.training.loop import Training
+from search.record.summary import Exhibit, Gallery, Group
+
+_TEMPERATURES = (0, 0.001, 0.4, 5)  # those of Lister 2022's figures
+_IN_A_GROUP = 3
+_METRIC = "cider"
+
+
+def make_gallery(training: Training, decoding: Decoding, test: Evaluation) -> Gallery:
+    store, scores = training.store, test.scores.per_image[_METRIC]
+    groups = _choose(scores)
+    features = store.features[store.rows("test")[list(groups)]]
+    written = {}
+    for temperature in _TEMPERATURES:
+        how = Decoding(temperature=temperature, max_length=decoding.max_length)
+        captions = decode(training.network, features, how, training.seed)
+        written[f"{temperature:g}"] = [detokenize(training.vocabulary.decode(c)) for c in captions]
+    references, jpegs = store.captions("test"), store.thumbnails()
+    exhibits = [
+        Exhibit(
+            group=group,
+            image=test.images[row],
+            score=scores[row],
+            caption=detokenize(test.captions[row]),
+            by_temperature={temperature: texts[place] for temperature, texts in written.items()},
+            references=references[row],
+            jpeg=base64.b64encode(jpegs.get(test.images[row], b"")).decode() or None,
+        )
+        for place, (row, group) in enumerate(groups.items())
+    ]
+    return Gallery(metric=_METRIC, exhibits=exhibits)
+
+
+def _choose(scores: list[float]) -> dict[int, Group]:
+    ranked: list[int] = np.argsort(np.negative(scores), kind="stable").tolist()
+    size = min(_IN_A_GROUP, len(ranked) // 3)
+    if size == 0:
+        return dict.fromkeys(ranked, "typical")
+    middle = (len(ranked) - size) // 2
+    starts: dict[Group, int] = {"best": 0, "typical": middle, "worst": len(ranked) - size}
+    return {row: group for group, start in starts.items() for row in ranked[start : start + size]}

@@ -1,0 +1,1 @@
+"""One training, from its order to its events. It knows no Ray."""

@@ -1,0 +1,146 @@
+"""One trial's work, from its order to its events. It runs in a Ray worker, but knows no Ray."""
+
+import os
+import socket
+import time
+import traceback
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import torch
+
+from data.errors import CaptuneError, MachineError
+from data.store import Store
+from models.architectures import look_for_architectures_in
+from models.hardware import device_name, use_threads
+from models.scoring import Objective
+from models.settings import Decoding, Parameters
+from models.training.checkpoint import restore_checkpoint, save_checkpoint
+from models.training.history import is_finished
+from models.training.loop import Training
+from search.record.journal import EpochEnded, Key, TrialEnded
+
+# Saving is put off while it would take over this share of the time, but never for long.
+_MOST_TIME_FOR_SAVING = 0.1
+_MOST_UNSAVED_EPOCHS = 5
+
+
+@dataclass(frozen=True)
+class Order:
+    """All that a worker needs for a trial. Paths are absolute, on the driver's machine."""
+
+    key: Key
+    parameters: Parameters
+    seed: int
+    objective: Objective
+    decodings: list[Decoding]
+    store: Path
+    checkpoint: Path
+    reported_epochs: int
+    threads: int
+    import_folders: list[Path]
+
+
+class Storage:
+    """The store and the checkpoints, for a worker that sees the driver's disk."""
+
+    def store(self, path: Path) -> Store:
+        return _open_store(path)
+
+    def restore(self, training: Training, checkpoint: Path) -> None:
+        with suppress(MachineError):  # With none, or a damaged one, the trial starts over.
+            restore_checkpoint(training, checkpoint)
+
+    def save(self, training: Training, checkpoint: Path) -> None:
+        save_checkpoint(training, checkpoint)
+
+
+def run_trial(order: Order, storage: Storage) -> Iterator[EpochEnded | TrialEnded]:
+    """An event for each epoch, then one for the end. Each is computed only when asked for.
+
+    Raises:
+        MachineError: The configuration is not at fault, so the trial must stay open.
+    """
+    try:
+        yield from _train(order, storage)
+    except MachineError:
+        raise
+    except Exception as error:  # Whatever sinks one configuration, the search goes on.
+        yield TrialEnded(**order.key._asdict(), state="failed", reason=_reason(error))
+
+
+def new_training(order: Order, store: Store) -> Training:
+    use_threads(order.threads)
+    for folder in order.import_folders:
+        look_for_architectures_in(folder)
+    return Training(
+        store,
+        order.parameters,
+        seed=order.seed,
+        objective=order.objective,
+        max_length=max(option.max_length for option in order.decodings),
+    )
+
+
+def _train(order: Order, storage: Storage) -> Iterator[EpochEnded | TrialEnded]:
+    store = storage.store(order.store)
+    started = time.perf_counter()
+    training = new_training(order, store)
+    storage.restore(training, order.checkpoint)
+    # The checkpoint is written first, so a crash can leave it ahead of the journal.
+    for epoch in training.history[order.reported_epochs :]:
+        yield _report(order, training, epoch.epoch, epoch.seconds)
+    saving_seconds = 0.0
+    unsaved: list[float] = []
+    while not training.finished:
+        epoch = training.run_epoch()
+        unsaved.append(epoch.seconds)
+        if training.finished or is_time_to_save(unsaved, saving_seconds):
+            saving_began = time.perf_counter()
+            storage.save(training, order.checkpoint)
+            saving_seconds, unsaved = time.perf_counter() - saving_began, []
+        yield _report(order, training, epoch.epoch, time.perf_counter() - started)
+        started = time.perf_counter()
+    training.return_to_kept_epoch()
+    decodings = training.validation.rank_decodings(order.decodings, order.objective)
+    seconds = time.perf_counter() - started
+    yield TrialEnded(**order.key._asdict(), state="complete", seconds=seconds, decodings=decodings)
+
+
+def is_time_to_save(unsaved_epochs: list[float], saving_seconds: float) -> bool:
+    """`unsaved_epochs` has the seconds of each, and `saving_seconds` is what the last save took."""
+    affordable = saving_seconds <= _MOST_TIME_FOR_SAVING * (sum(unsaved_epochs) + saving_seconds)
+    return affordable or len(unsaved_epochs) >= _MOST_UNSAVED_EPOCHS
+
+
+def _report(order: Order, training: Training, epoch: int, seconds: float) -> EpochEnded:
+    return EpochEnded(
+        **order.key._asdict(),
+        result=training.history[epoch - 1],
+        last=is_finished(training.history[:epoch], order.parameters),
+        seconds=seconds,
+        node=socket.gethostname(),
+        device=device_name(),
+        worker=os.getpid(),
+        threads=torch.get_num_threads(),
+    )
+
+
+@lru_cache(maxsize=1)
+def _open_store(path: Path) -> Store:
+    """A reused worker keeps its mapping and its word counts from one trial to the next."""
+    return Store(path)
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, CaptuneError):
+        return str(error)
+    if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(error):
+        return "Out of memory. Try smaller sizes, a smaller batch_size or fewer trials at once."
+    # Frames inside torch say less than the last one in captune or in the user's own module.
+    frames = traceback.extract_tb(error.__traceback__)
+    frame = next(f for f in reversed(frames) if not f.filename.startswith(torch.__path__[0]))
+    return f"{type(error).__name__}: {error} ({Path(frame.filename).name}, line {frame.lineno})"
