@@ -18,6 +18,11 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "captune"
 
 
+def cache_path(name: str) -> Path:
+    """Where the store of a named data set lives."""
+    return cache_folder() / "stores" / name
+
+
 @contextmanager
 def taking_turns(name: str) -> Iterator[None]:
     """Of two commands that need the same thing, the second waits and then finds it made."""

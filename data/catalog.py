@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from data.cache import cache_folder, taking_turns
+from data.cache import cache_folder, cache_path, taking_turns
 from data.demo import DEMO, write_demo_store
 from data.download import Download, fetch
 from data.errors import InputError
@@ -54,11 +54,6 @@ PUBLIC_SETS = {
         caption_file="dataset_coco.json",
     ),
 }
-
-
-def cache_path(name: str) -> Path:
-    """Where the store of a named data set lives."""
-    return cache_folder() / "stores" / name
 
 
 def is_name(data: str) -> bool:

@@ -5,10 +5,10 @@ import textwrap
 from pathlib import Path
 
 from data.errors import counted
-from search.cli.data_choice import demo_notice
 from search.record.ledger import describe_counts
 from search.record.summary import Gallery, Summary
 from search.report.console import pairs, say
+from search.report.demo_notice import demo_notice
 from search.report.result_tables import answer_tables
 
 _WIDTH = 100

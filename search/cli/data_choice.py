@@ -1,4 +1,4 @@
-"""Which store a command works on, and the notice that goes with demo data."""
+"""Which store a command works on: the one that is named, or the demo set in its place."""
 
 import sys
 from dataclasses import dataclass
@@ -9,25 +9,8 @@ from data.demo import DEMO
 from data.errors import InputError
 from data.store import Store
 from search.report.console import note
-
-
-def demo_notice(wanted: str | None = None) -> str:
-    """`wanted` is the data that the space names."""
-    real = wanted if wanted in PUBLIC_SETS else "flickr8k"
-    return (
-        "DEMO DATA: drawn shapes with generated captions; scores on it say nothing about photos. "
-        f"For real data add `--data {real}` (a download of {PUBLIC_SETS[real].size}), "
-        "or make a store of your own with `captune prepare`."
-    )
-
-
-def named_data(flag: str | None, in_space: str | None, space_folder: Path) -> str:
-    """`--data`, else the space's `data`, whose path may start at the space, else the demo set."""
-    if flag is not None or in_space is None:
-        return DEMO if flag is None else flag
-    beside = space_folder / in_space
-    elsewhere = is_name(in_space) or Path(in_space).exists() or not beside.exists()
-    return in_space if elsewhere else str(beside)
+from search.report.demo_notice import demo_notice
+from search.space.data import named_data
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from data.catalog import PUBLIC_SETS, is_unprepared, open_data
 from data.errors import counted
-from search.cli.data_choice import named_data
 from search.report.console import note, pairs, say
 from search.space import Space
+from search.space.data import named_data
 from search.space.document import to_yaml
 from search.space.sizing import largest_model, parameter_count, training_bytes
 

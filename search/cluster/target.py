@@ -1,7 +1,8 @@
-"""Where a run goes. It is settled before Ray is imported, and with no cluster contacted in vain."""
+"""The Ray that a driver on this machine uses: one of its own, or a cluster that it joins."""
 
 import os
 import socket
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,11 +12,8 @@ from urllib.parse import urlsplit
 import psutil
 
 from data.errors import CaptuneError, InputError
-from search.remote.cluster_file import Head, ray_temp_folder, running_head
-from search.remote.job_record import JobRecord
 
 _ANSWER_SECONDS = 5
-_DEFAULT_FILE = Path("cluster.yaml")
 
 
 @dataclass(frozen=True)
@@ -36,41 +34,11 @@ class Joined:
         return f"the Ray cluster at {self.address}"
 
 
-Target = Private | Joined | Head
-
-
-def choose_target(local: bool, cluster: Path | None, address: str | None, run: Path) -> Target:
-    if local:
-        return Private()
-    if address:
-        return _named(address, "--address")
-    away = _head_with_a_job_of(run)
-    if cluster:
-        if head := running_head(cluster) or away:
-            return head
-        raise InputError(f"{cluster} is not up. Run `ray up {cluster}` first, or pass --local.")
-    if away:
-        return away
-    if address := os.environ.get("RAY_ADDRESS"):
-        return _named(address, "RAY_ADDRESS")
-    if address := _started_on_this_machine():
-        return Joined(address)
-    with suppress(InputError):  # No such file, or one that is some other tool's.
-        return running_head(_DEFAULT_FILE) or Private()
-    return Private()
-
-
-def _head_with_a_job_of(run: Path) -> Head | None:
-    record = JobRecord.read(run)
-    # A cloud's address may be a stranger's by now, so there the provider is asked instead.
-    return record.head if record and record.may_be_running and not record.head.in_cloud else None
-
-
-def _named(address: str, origin: str) -> Private | Joined:
+def named_target(address: str, origin: str) -> Private | Joined:
     if address == "local":
         return Private()
     if address == "auto":
-        if found := _started_on_this_machine():
+        if found := started_on_this_machine():
             return Joined(found)
         raise CaptuneError(f"{origin} is auto, but no cluster runs on this machine. Pass --local.")
     try:
@@ -85,7 +53,7 @@ def _named(address: str, origin: str) -> Private | Joined:
             f"Nothing answers at {address}, which {origin} names. "
             "Start the cluster, or pass --local to run on this machine alone."
         )
-    if parts.scheme and _ray_listens_here(host, port) and (found := _started_on_this_machine()):
+    if parts.scheme and _ray_listens_here(host, port) and (found := started_on_this_machine()):
         return Joined(found)
     if parts.scheme or not any(_raylet_addresses()):
         raise InputError(
@@ -96,7 +64,12 @@ def _named(address: str, origin: str) -> Private | Joined:
     return Joined(address)
 
 
-def _started_on_this_machine() -> str | None:
+def ray_temp_folder() -> Path:
+    linux_temp = os.environ.get("TMPDIR") if sys.platform == "linux" else None
+    return Path(os.environ.get("RAY_TMPDIR") or linux_temp or "/tmp", "ray")
+
+
+def started_on_this_machine() -> str | None:
     """The cluster of `ray start`, which alone writes this file. A private Ray does not."""
     with suppress(OSError, ValueError):
         address = (ray_temp_folder() / "ray_current_cluster").read_text().strip()

@@ -12,7 +12,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
-from data.catalog import cache_path
+from data.cache import cache_path
 from data.errors import InputError, first_few
 from data.files import contents, read_versioned, write_json
 from data.store import Store

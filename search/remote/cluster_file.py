@@ -1,10 +1,7 @@
 """A `ray up` cluster file, and what Ray's records on this machine say has become of it."""
 
 import json
-import os
 import re
-import subprocess
-import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -15,9 +12,10 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from data.errors import CaptuneError, InputError
+from search.cluster.cloud import cloud_head
+from search.cluster.target import ray_temp_folder
 
 _DASHBOARD_PORT = 8265
-_CLOUD_SECONDS = 60
 
 
 class Head(BaseModel):
@@ -35,11 +33,6 @@ class Head(BaseModel):
         return f"the cluster {self.cluster} (head {self.host})"
 
 
-def ray_temp_folder() -> Path:
-    linux_temp = os.environ.get("TMPDIR") if sys.platform == "linux" else None
-    return Path(os.environ.get("RAY_TMPDIR") or linux_temp or "/tmp", "ray")
-
-
 def running_head(path: Path) -> Head | None:
     """The head that `ray up` started from this file, if it is up. The head is not contacted."""
     try:
@@ -53,7 +46,7 @@ def running_head(path: Path) -> Head | None:
         ) from error
     if host is None:
         config = _launched_config(name, provider["type"]) or {}
-        host = _cloud_head(path) if config else None
+        host = cloud_head(path) if config else None
     elif not recorded_as_up(name, host):
         return None
     if host is None:
@@ -99,24 +92,3 @@ def _launched_config(cluster: str, provider: str) -> dict[str, Any] | None:
             if (config["cluster_name"], config["provider"]["type"]) == (cluster, provider):
                 return config
     return None
-
-
-def _cloud_head(path: Path) -> str | None:
-    """Ask the cloud, in a process of its own: this one may yet need Ray with other switches."""
-    program = (
-        "import sys; from ray.autoscaler.sdk import get_head_node_ip as ip; print(ip(sys.argv[1]))"
-    )
-    command = [sys.executable, "-P", "-c", program, str(path)]
-    try:
-        answer = subprocess.run(command, capture_output=True, text=True, timeout=_CLOUD_SECONDS)
-    except subprocess.TimeoutExpired:
-        cause = "no answer"
-    else:
-        if answer.returncode == 0:
-            return answer.stdout.split()[-1]
-        if re.search(r"Head node of cluster .* not found", answer.stderr):
-            return None
-        cause = answer.stderr.strip().rpartition("\n")[2]
-    raise CaptuneError(
-        f"The cloud could not be asked about {path} ({cause}). Retry, or pass --local."
-    )

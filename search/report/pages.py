@@ -9,11 +9,11 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from data.files import write_text
-from search.cli.data_choice import demo_notice
 from search.record.folder import RunFolder
 from search.record.ledger import describe_counts
 from search.report import charts, what_mattered
 from search.report.console import printable, short
+from search.report.demo_notice import demo_notice
 from search.report.result_tables import METRIC_NAMES, answer_tables, paper_table, winner_table
 from search.report.run_view import RunView
 from search.report.table import markdown_text

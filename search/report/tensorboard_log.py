@@ -17,9 +17,9 @@ from tensorboard.plugins.text.summary_v2 import text_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from data.store import Store
-from search.cli.data_choice import demo_notice
 from search.record.journal import EpochEnded, Event, TrialEnded, TrialStarted
 from search.record.ledger import Ledger
+from search.report.demo_notice import demo_notice
 from search.space import Space
 from search.space.dimensions import NAMES
 

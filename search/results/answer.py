@@ -7,12 +7,12 @@ import textwrap
 from data.errors import counted, first_few
 from data.files import write_text
 from data.store import SPLITS, Store
-from search.cli.data_choice import demo_notice
 from search.policy.budget import Budget
 from search.policy.coordinator import Coordinator
 from search.record.intervals import difference, figure
 from search.record.standings import Contender
 from search.record.summary import Best, Finalist, Fingerprint, Result, Summary, WinnerScores
+from search.report.demo_notice import demo_notice
 from search.results.contrasts import contrasts
 from search.results.measurement import Measured, measure
 from search.space.document import to_yaml

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from data.catalog import cache_path
+from data.cache import cache_path
 from data.errors import CaptuneError
 from search.cli.data_choice import choose_data
 from search.record.folder import DataRecord, open_run

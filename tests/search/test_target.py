@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 
 from data.errors import CaptuneError, InputError
-from search.cluster.target import Private, choose_target
+from search.cluster.target import Private
 from search.remote.cluster_file import Head
+from search.remote.discovery import choose_target
 from search.remote.job_record import JobRecord
 from tests.helpers import ROOT
 

@@ -20,8 +20,8 @@ from data.store import Encoder, Features
 from models.model import Model, model_folder
 from models.model_folder import read_description
 from models.settings import Decoding
-from search.cli.data_choice import demo_notice
 from search.report.console import note, say
+from search.report.demo_notice import demo_notice
 
 # Fewer photos than this are done before a progress bar could be read.
 _PHOTOS_WORTH_A_BAR = 50

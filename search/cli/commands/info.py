@@ -11,12 +11,12 @@ from data.catalog import is_name, is_unprepared, open_data
 from data.errors import InputError
 from data.store import Store, is_store
 from data.vocabulary import Vocabulary
-from search.cli.data_choice import demo_notice
 from search.record.folder import DESCRIPTION, RunFolder
 from search.record.journal import read_journal
 from search.record.ledger import Ledger, describe_counts
 from search.record.summary import Summary
 from search.report.console import pairs, say, split_line
+from search.report.demo_notice import demo_notice
 
 _THRESHOLDS = (1, 2, 3, 4, 5, 10)
 

@@ -3,13 +3,14 @@
 from argparse import Namespace
 from pathlib import Path
 
-from data.catalog import cache_path, is_name, prepare_named
+from data.cache import cache_path
+from data.catalog import is_name, prepare_named
 from data.demo import DEMO
 from data.errors import InputError
 from data.prepare import Request, prepare
 from data.sources.caption_set import ReadOptions
-from search.cli.data_choice import demo_notice
 from search.report.console import say, split_line
+from search.report.demo_notice import demo_notice
 
 _FLAGS = ("images", "features", "feature_order", "encoder", "weights", "max_images")
 

@@ -8,11 +8,12 @@ from data.vocabulary import Vocabulary
 from search.cli.closing_words import print_winner, tensorboard_command
 from search.cli.data_choice import choose_data
 from search.cli.dry_run import dry_run
-from search.cluster.target import Private, choose_target
+from search.cluster.target import Private
 from search.driver import Limits, drive, require_room_here
 from search.record.folder import DataRecord, RunFolder, open_run
 from search.remote import job_record
 from search.remote.cluster_file import Head
+from search.remote.discovery import choose_target
 from search.remote.follow import run_on_cluster
 from search.remote.job_record import JobRecord
 from search.report.console import note

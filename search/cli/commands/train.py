@@ -10,8 +10,9 @@ from models.hardware import usable_cores, use_threads
 from models.scoring.meteor import Meteor
 from models.training.history import kept_epoch
 from models.training.loop import Training
-from search.cli.data_choice import choose_data, demo_notice
+from search.cli.data_choice import choose_data
 from search.report.console import note, say, score_table
+from search.report.demo_notice import demo_notice
 from search.report.progress import describe_epoch
 from search.space.loading import load_space
 from search.trial.delivery import DELIVERED_FILES, deliver

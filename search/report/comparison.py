@@ -1,0 +1,167 @@
+"""The winners of several runs, side by side and in pairs."""
+
+from dataclasses import dataclass
+from itertools import combinations
+from pathlib import Path
+
+from data.errors import InputError
+from data.files import write_json, write_text
+from models.scoring import merit
+from search.record.folder import RunFolder
+from search.record.intervals import Difference, difference
+from search.record.summary import Summary, WinnerScores
+from search.report.console import duration, short
+from search.report.demo_notice import demo_notice
+from search.report.result_tables import METRIC_NAMES, differing, interval, signed
+from search.report.run_view import RunView
+from search.report.table import Table, markdown_text
+
+# Beyond this ratio of compute, a gap may be the budget's doing and not the space's.
+_EQUAL_ENOUGH = 1.5
+
+
+@dataclass(frozen=True)
+class _Run:
+    name: str
+    summary: Summary
+    scores: WinnerScores
+    encoder: str | None
+
+    @property
+    def trainings(self) -> int:
+        return sum(self.summary.trials.values()) or len(self.summary.finalists)
+
+
+@dataclass(frozen=True)
+class _Pair:
+    first: str
+    second: str
+    split: str
+    metric: str
+    gap: Difference
+
+    @property
+    def verdict(self) -> str:
+        if not self.gap.is_clear:
+            return "cannot be told apart"
+        ahead = merit(self.metric, self.gap.mean) > 0
+        return f"{self.first if ahead else self.second} is better"
+
+
+class Comparison:
+    def __init__(self, paths: list[Path]) -> None:
+        self._runs = runs = _read(paths)
+        for run in runs[1:]:
+            _require_same_data(runs[0], run)
+        self.warnings, self._pairs = _warnings(runs), _pairs(runs)
+        self.tables = [_scores_table(runs), _pairs_table(self._pairs), _setup_table(runs)]
+
+    def write(self, out: Path) -> None:
+        out.mkdir(parents=True, exist_ok=True)
+        parts = [
+            *map(markdown_text, self.warnings),
+            *(table.as_markdown() for table in self.tables),
+        ]
+        write_text(out / "compare.md", "\n\n".join(parts) + "\n")
+        write_text(out / "compare.tex", "\n".join(table.as_latex() for table in self.tables))
+        shown = {"objective", "trials", "core_seconds", "best"}
+        content = {
+            "runs": {run.name: run.summary.model_dump(include=shown) for run in self._runs},
+            "differences": [
+                vars(p) | {"gap": dict(p.gap), "verdict": p.verdict} for p in self._pairs
+            ],
+            "warnings": self.warnings,
+        }
+        write_json(out / "compare.json", content)
+
+
+def _read(paths: list[Path]) -> list[_Run]:
+    if len({path.resolve() for path in paths}) != len(paths) or len(paths) < 2:
+        raise InputError("Give two or more different runs to compare.")
+    names_differ = len({path.resolve().name for path in paths}) == len(paths)
+    runs = []
+    for path in paths:
+        view = RunView.of(RunFolder(path))
+        if view.summary is None:
+            raise InputError(f"{path} has not finished. Give its command again, to let it end.")
+        name = view.name if names_differ else str(path)
+        runs.append(_Run(name, view.summary, WinnerScores.read(path), view.about.data.encoder))
+    return runs
+
+
+def _require_same_data(first: _Run, other: _Run) -> None:
+    for split in ("test", "val"):
+        ours, theirs = first.scores.fingerprints[split], other.scores.fingerprints[split]
+        if ours != theirs:
+            what = "images" if ours.images != theirs.images else "references"
+            raise InputError(
+                f"{first.name} and {other.name} have different {split} {what}, so their scores "
+                "cannot be compared. Run both on stores made from the same captions and splits."
+            )
+
+
+def _warnings(runs: list[_Run]) -> list[str]:
+    warnings = [demo_notice()] if any(run.summary.demo for run in runs) else []
+    spent, tried = [run.summary.core_seconds for run in runs], [run.trainings for run in runs]
+    if max(spent) > _EQUAL_ENOUGH * min(spent) or max(tried) > _EQUAL_ENOUGH * min(tried):
+        budgets = "; ".join(
+            f"{run.name} tried {run.trainings:,} in {duration(run.summary.core_seconds)}"
+            for run in runs
+        )
+        warnings.append(f"The budgets are unequal, which favours the larger: {budgets}.")
+    if len({run.scores.fingerprints["train"].model_dump_json() for run in runs}) > 1:
+        warnings.append("The runs were trained on different images or captions.")
+    if len({run.summary.objective for run in runs}) > 1:
+        warnings.append("The runs chose their winners by different objectives.")
+    if single := [run.name for run in runs if len(run.summary.best.seeds) == 1]:
+        warnings.append(
+            f"{', '.join(single)}: with one seed, the training's luck is not in the intervals, "
+            "so a verdict is surer than it should be."
+        )
+    return warnings
+
+
+def _pairs(runs: list[_Run]) -> list[_Pair]:
+    """Each later run less each earlier one."""
+    metrics = dict.fromkeys([*(run.summary.objective for run in runs), "cider", "bleu4"])
+    return [
+        _Pair(a.name, b.name, split, m, difference(*(getattr(r.scores, split)[m] for r in (a, b))))
+        for b, a in combinations(runs, 2)
+        for split in ("test", "val")
+        for m in metrics
+    ]
+
+
+def _scores_table(runs: list[_Run]) -> Table:
+    tests = [run.summary.best.test for run in runs]
+    rows = [
+        [name, *(f"{test[metric].mean:.3f} ({interval(test[metric])})" for test in tests)]
+        for metric, name in METRIC_NAMES.items()
+        if all(metric in test for test in tests)
+    ]
+    title = "The winners' test scores, with 95% intervals."
+    return Table(title, ["Metric", *(run.name for run in runs)], rows)
+
+
+def _pairs_table(pairs: list[_Pair]) -> Table:
+    rows = [
+        [f"{p.first} less {p.second}", p.split, METRIC_NAMES[p.metric], signed(p.gap), p.verdict]
+        for p in pairs
+    ]
+    headings = ["Runs", "Split", "Metric", "Difference", "Verdict"]
+    return Table("Paired differences, with 95% intervals.", headings, rows)
+
+
+def _setup_table(runs: list[_Run]) -> Table:
+    winners = [run.summary.best for run in runs]
+    names = differing([best.parameters for best in winners])
+    rows = [[name, *(short(best.parameters.get(name, "")) for best in winners)] for name in names]
+    rows += [
+        ["Decoding", *(str(best.decoding) for best in winners)],
+        ["Encoder", *(run.encoder or "not recorded" for run in runs)],
+        ["Parameters", *(f"{best.parameter_count:,}" for best in winners)],
+        ["Seeds", *(str(len(best.seeds)) for best in winners)],
+        ["Configurations tried", *(f"{run.trainings:,}" for run in runs)],
+        ["Core time", *(duration(run.summary.core_seconds) for run in runs)],
+    ]
+    return Table("The winners, and the compute spent.", ["", *(run.name for run in runs)], rows)
