@@ -6,8 +6,8 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from tests.conftest import REAL_PATH
-from tests.report.conftest import HOSTILE, hostile_run  # noqa: F401
-from tests.report.made_up import invented_run
+from tests.search.conftest import HOSTILE, hostile_run  # noqa: F401
+from tests.search.made_up import invented_run
 
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync"]
 

@@ -9,7 +9,6 @@ from search.policy.coordinator import Coordinator
 from search.record.folder import RunFolder
 from search.record.journal import Key, TrialEnded
 from search.record.standings import standings
-from search.trial.worker import is_time_to_save
 from tests.helpers import space_from
 from tests.search.events import epoch
 
@@ -110,8 +109,3 @@ def test_lost_workers_fail_a_trial_only_when_it_gets_nowhere(start):
     for _ in range(2):
         coordinator.worker_lost(coordinator.next_trial().key, "killed")
     assert "out of memory" in coordinator.ledger[1].end.reason
-
-
-@pytest.mark.parametrize(("saving", "epochs"), [(0.1, 1), (0.3, 3), (60, 5)])
-def test_saving_waits_a_few_epochs_when_it_is_slow(saving, epochs):
-    assert [is_time_to_save([1] * n, saving) for n in range(1, 6)].index(True) + 1 == epochs

@@ -7,7 +7,8 @@ from PIL import Image
 from data.sources.caption_set import CaptionedImage
 from data.store import Encoder
 from data.store_writer import write_store
-from tests.report.made_up import run_without_ray
+from tests.helpers import make_store
+from tests.search.made_up import run_without_ray
 
 HOSTILE = "<script>alert(1)</script> [x](http://x.invalid) | \\input{x} $5 & 100% \x1b[2J _a_"
 
@@ -31,3 +32,23 @@ def hostile_run(tmp_path_factory):
         thumbnails={images[-1].name: jpeg.getvalue()},
     )
     return run_without_ray(folder / "<u>run", store)
+
+
+KNOWN = {
+    "train": [["a dog runs"], ["a cat naps"]] * 9,
+    "val": [["a dog naps"], ["a cat"], ["a dog runs"]],
+}
+
+
+TEST = [["a dog"], ["a cat naps"], ["a dog runs"]]
+
+
+@pytest.fixture(scope="session")
+def runs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("runs")
+    store = make_store(folder / "store", **KNOWN, test=TEST)
+    changed = make_store(folder / "changed", **KNOWN, test=[["yak yak"], ["naps"], ["a a"]])
+    run_without_ray(folder / "plain", store)
+    run_without_ray(folder / "other_test_captions", changed)
+    run_without_ray(folder / "grid", store, "finalists.top=all", "parameters.cell=[gru, rnn]")
+    return folder

@@ -13,7 +13,7 @@ from data.prepare import Request, prepare
 from data.store import Store
 from tests.data.photos import picture, write_photos
 from tests.helpers import make_store, read_json
-from tests.report.made_up import run_without_ray
+from tests.search.made_up import run_without_ray
 
 ONE = "finalists: none\nparameters: {hidden_size: 16, min_token_count: 1, max_epochs: 2}"
 
