@@ -17,6 +17,7 @@ from ray.tune.schedulers import ASHAScheduler, TrialScheduler
 from ray.tune.search.optuna import OptunaSearch
 
 from benchmarks.curve_table import Curve, CurveTable
+from models.scoring.metrics import CIDER
 from models.settings import Decoding
 from models.training.history import DecodingScore, Epoch
 from search.policy.asha import AshaPruner
@@ -53,7 +54,7 @@ def time_to_target(
 
 
 def captune(table: CurveTable, space: Space, seed: int) -> Iterator[Trial]:
-    ledger = Ledger("cider")
+    ledger = Ledger(CIDER)
     sampler, pruner = Sampler(space, seed, ledger), AshaPruner(space)
 
     def run(number: int, curve: Curve) -> Trial:

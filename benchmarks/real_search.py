@@ -21,6 +21,7 @@ from benchmarks.textbook import Captions, Textbook
 from data.store import Store
 from models.hardware import usable_cores, use_threads
 from models.scoring import coco
+from models.scoring.metrics import CIDER
 from models.settings import Parameters
 from models.training.loop import Training
 from search.cluster.local import local_ray
@@ -56,7 +57,7 @@ def with_captune(store: Store, seconds: int, out: Path) -> tuple[Scores, dict[st
         [sys.executable, "-m", "search.run", path, "--local", *flags], stdout=sys.stderr, check=True
     )
     events = read_journal(out / "journal.jsonl")
-    ledger, epochs = Ledger("cider", events), [e for e in events if isinstance(e, EpochEnded)]
+    ledger, epochs = Ledger(CIDER, events), [e for e in events if isinstance(e, EpochEnded)]
     scores = [(event.time - began, event.result.objective) for event in epochs]
     ends = [event for event in events if isinstance(event, TrialEnded) and event.decodings]
     scores += [(end.time - began, end.decodings[0].score) for end in ends]

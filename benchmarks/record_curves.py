@@ -20,6 +20,7 @@ from data.sources.caption_set import CaptionedImage
 from data.store import Split, Store
 from data.store_writer import write_store
 from models.hardware import usable_cores, use_threads
+from models.scoring.metrics import CIDER
 from models.settings import Decoding, Parameters, Value, identity
 from models.training.loop import Training
 from search.space.loading import load_space
@@ -57,7 +58,7 @@ def record(store: Path, decodings: list[Decoding], parameters: dict[str, Value])
     training.return_to_kept_epoch()
     for decoding in decodings:
         began = time.process_time()
-        score = round(training.validation.rank_decodings([decoding], "cider")[0].score, 4)
+        score = round(training.validation.rank_decodings([decoding], CIDER)[0].score, 4)
         cost = round(time.process_time() - began, 2)
         options.append(
             decoding.model_dump(exclude_defaults=True) | {"seconds": cost, "score": score}

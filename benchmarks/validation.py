@@ -15,6 +15,7 @@ from benchmarks.training import SHAPES
 from data.store import Store
 from models.hardware import use_threads
 from models.scoring import coco
+from models.scoring.metrics import CIDER
 from models.settings import Decoding, Parameters
 from models.training.loop import Training
 
@@ -29,7 +30,7 @@ def compare(store: Store, chosen: Parameters) -> dict[str, float]:
     references = [store.tokens.captions_of(row) for row in rows.tolist()]
     began = time.perf_counter()
     ours = training.validation.caption(_BEAM)
-    score = training.validation.score(ours, "cider")
+    score = training.validation.score(ours, CIDER)
     between = time.perf_counter()
     theirs = [training.vocabulary.decode(textbook.beam_search(row, 3)) for row in features]
     coco.cider(theirs, references)

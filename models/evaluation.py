@@ -15,9 +15,10 @@ from data.tokens import detokenize
 from data.vocabulary import Vocabulary
 from models.architectures.captioner import Captioner
 from models.decoding import decode
-from models.scoring import Objective, decoding_metric, score_captions, vocabulary_used
+from models.scoring import score_captions, vocabulary_used
 from models.scoring.cached_cider import CachedCider
 from models.scoring.meteor import Meteor
+from models.scoring.metrics import CIDER, LOSS, Metric
 from models.scoring.scores import References, Scores, Sentence, pseudo_values
 from models.settings import Decoding
 from models.training.batches import CaptionBatches
@@ -78,13 +79,13 @@ class Evaluator:
         numbers = decode(self._network, self._store.features[self._rows], how, self._seed)
         return [self._vocabulary.decode(caption) for caption in numbers]
 
-    def score(self, captions: Sequence[Sentence], metric: str) -> float:
-        if metric == "cider":
+    def score(self, captions: Sequence[Sentence], metric: Metric) -> float:
+        if metric == CIDER:
             return _cider(self._store, self._split)(captions)
-        return score_captions(captions, self._references, [metric]).corpus[metric]
+        return score_captions(captions, self._references, [metric]).corpus[metric.name]
 
     def rank_decodings(
-        self, options: Sequence[Decoding], objective: Objective, deadline: float = math.inf
+        self, options: Sequence[Decoding], objective: Metric, deadline: float = math.inf
     ) -> list[DecodingScore]:
         """Score each option, best first; of equals, the earlier wins.
 
@@ -93,7 +94,7 @@ class Evaluator:
         """
         tried = []
         for option in options:
-            score = self.score(self.caption(option), decoding_metric(objective))
+            score = self.score(self.caption(option), objective.for_decodings)
             tried.append(DecodingScore(decoding=option, score=score))
             if time.monotonic() > deadline:
                 break
@@ -118,8 +119,8 @@ class Evaluator:
         totals, words = totals[self._rows], words[self._rows]
         loss = float(totals.sum() / words.sum())
         without = (totals.sum() - totals) / np.maximum(words.sum() - words, 1)
-        per_image = {"loss": (totals / words).tolist()}
-        return Scores({"loss": loss}, per_image, {"loss": pseudo_values(loss, without)})
+        per_image = {LOSS.name: (totals / words).tolist()}
+        return Scores({LOSS.name: loss}, per_image, {LOSS.name: pseudo_values(loss, without)})
 
 
 # A reused worker keeps these from one trial to the next.

@@ -14,7 +14,7 @@ from pycocoevalcap.rouge.rouge import Rouge
 
 from models.scoring.scores import References, Scores, Sentence, pseudo_values
 
-BLEU_METRICS = ("bleu1", "bleu2", "bleu3", "bleu4")
+_BLEU_NAMES = ("bleu1", "bleu2", "bleu3", "bleu4")
 
 
 def bleu(captions: Sequence[Sentence], references: References) -> Scores:
@@ -25,7 +25,7 @@ def bleu(captions: Sequence[Sentence], references: References) -> Scores:
     corpus, per_image = scorer.compute_score(option="closest", verbose=0)
     influence = map(pseudo_values, corpus, _bleu_without_each_image(scorer.ctest))
     named: list[Any] = [
-        dict(zip(BLEU_METRICS, part, strict=True)) for part in (corpus, per_image, influence)
+        dict(zip(_BLEU_NAMES, part, strict=True)) for part in (corpus, per_image, influence)
     ]
     return Scores(*named)
 

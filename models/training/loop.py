@@ -16,7 +16,7 @@ from models.architectures import build_network
 from models.architectures.captioner import ModelSpec
 from models.evaluation import Evaluator
 from models.hardware import default_device
-from models.scoring import Objective
+from models.scoring.metrics import CIDER, Metric
 from models.settings import Decoding, Parameters
 from models.training.batches import CaptionBatches
 from models.training.history import Epoch, is_finished, kept_epoch
@@ -49,7 +49,7 @@ class Training:
         parameters: Parameters,
         *,
         seed: int = 0,
-        objective: Objective = "cider",
+        objective: Metric = CIDER,
         max_length: int = 20,
     ) -> None:
         self.store, self.parameters, self.seed, self.objective = store, parameters, seed, objective
@@ -79,10 +79,10 @@ class Training:
         if not val_loss < _HOPELESS_LOSS:
             raise DivergedError(number, "validation", val_loss)
         captions = self.validation.caption(self._greedy)
-        if self.objective == "loss":
-            objective = val_loss
-        else:
+        if self.objective.judges_captions:
             objective = self.validation.score(captions, self.objective)
+        else:
+            objective = val_loss
         samples = zip(self.validation.images[:_SAMPLE_CAPTIONS], captions, strict=False)
         epoch = Epoch(
             epoch=number,

@@ -1,13 +1,25 @@
 """Ray's ASHA, fed from the journal's events so that its rungs outlive the process."""
 
 import math
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
 from ray.tune.schedulers import ASHAScheduler, TrialScheduler
 
+from models.training.history import Epoch
 from search.record.journal import EpochEnded
 from search.space import Space
+
+_TIE_BREAK = 1e-9
+
+
+def early_merit(space: Space, epoch: Epoch) -> float:
+    """What a trial is judged by before it completes. More is better."""
+    watched = space.watched
+    value = epoch.objective if watched == space.objective else epoch.val_loss
+    # Models that have learnt nothing yet write the same captions, and ASHA lets ties pass.
+    return watched.merit(value) - _TIE_BREAK * epoch.val_loss
 
 
 class AshaPruner:
@@ -17,7 +29,7 @@ class AshaPruner:
     """
 
     def __init__(self, space: Space) -> None:
-        self._merit = space.early_merit
+        self._merit = partial(early_merit, space)
         self._asha: Any = None
         self._leader, self._best_merit = 0, -math.inf
         longest = max(int(epochs) for epochs in space.parameters.landmarks("max_epochs"))

@@ -40,7 +40,7 @@ class Coordinator:
     def __init__(self, space: Space, store: Store, folder: RunFolder, seed: int) -> None:
         self.space, self.store, self.folder, self.seed = space, store, folder, seed
         self.events = read_journal(folder.journal)
-        self.ledger = Ledger(space.plan.objective, self.events)
+        self.ledger = Ledger(space.objective, self.events)
         self.seeds = space.finalists.seeds if space.finalists else 0
         self.running: set[Key] = set()
         self.listeners: list[Callable[[Event], None]] = []
@@ -87,7 +87,7 @@ class Coordinator:
             key=record.key,
             parameters=Parameters.model_validate(record.start.parameters),
             seed=record.start.seed,
-            objective=self.space.plan.objective,
+            objective=self.space.objective,
             decodings=self.space.decodings,
             store=self.store.path,
             checkpoint=self.folder.checkpoint(record.key),

@@ -19,7 +19,6 @@ from optuna.distributions import (
 from optuna.samplers import TPESampler
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
-from models.scoring import merit
 from models.settings import Value
 from models.training.history import kept_epoch
 from search.record.ledger import Ledger, TrialRecord
@@ -84,7 +83,7 @@ def _standing(record: TrialRecord) -> tuple[float, ...]:
     """More is better. A failure ranks last, and the loss parts models that have learnt nothing."""
     if record.score is None:
         return ()
-    return merit(record.objective, record.score), -kept_epoch(record.epochs).val_loss
+    return record.objective.merit(record.score), -kept_epoch(record.epochs).val_loss
 
 
 def _distribution(leaf: Leaf) -> BaseDistribution:

@@ -16,6 +16,7 @@ from data.cache import cache_path
 from data.errors import InputError, first_few
 from data.files import contents, read_versioned, write_json
 from data.store import Store
+from models.scoring.metrics import OBJECTIVES, Metric
 from search.record.journal import Key
 from search.record.versions import installed_versions
 
@@ -58,6 +59,10 @@ class RunDescription(BaseModel):
     seed: int
     data: DataRecord
     versions: dict[str, str]
+
+    @property
+    def objective(self) -> Metric:
+        return OBJECTIVES[self.space["objective"]]
 
 
 @dataclass(frozen=True)

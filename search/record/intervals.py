@@ -14,12 +14,12 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 from scipy.special import ndtri, stdtrit
 
+from models.scoring.metrics import Metric
 from models.scoring.scores import Scores
 
 _UPPER = 0.975
 _RESAMPLES = 2000
 _BLOCK = 100
-_UNBOUNDED = ("cider", "loss")
 
 
 class Sample(BaseModel):
@@ -61,14 +61,15 @@ class Difference(BaseModel):
         return self.low > 0 or self.high < 0
 
 
-def figure(sample: Sample, metric: str) -> Figure:
+def figure(sample: Sample, metric: Metric) -> Figure:
     mean, seeds = fmean(sample.by_seed), sample.by_seed
     below, above = _half_widths([seeds], np.array(sample.by_image))
+    lowest, highest = metric.bounds
     return Figure(
         mean=mean,
         sd=stdev(seeds) if len(seeds) > 1 else None,
-        low=max(0, mean - below),
-        high=min(math.inf if metric in _UNBOUNDED else 1, mean + above),
+        low=max(lowest, mean - below),
+        high=min(highest, mean + above),
     )
 
 

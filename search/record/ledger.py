@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, get_args
 
-from models.scoring import Objective, merit
+from models.scoring.metrics import Metric
 from models.training.history import Epoch, kept_epoch
 from search.record.journal import EpochEnded, Event, Key, TrialEnded, TrialStarted
 
@@ -16,7 +16,7 @@ TrialState = Literal["complete", "pruned", "failed", "unfinished"]
 @dataclass
 class TrialRecord:
     start: TrialStarted
-    objective: Objective
+    objective: Metric
     reports: list[EpochEnded] = field(default_factory=list)
     end: TrialEnded | None = None
 
@@ -59,7 +59,7 @@ class TrialRecord:
         """The kept epoch's objective: under its best decoding if complete, and else greedy."""
         if not self.reports or self.state == "failed":
             return None
-        if self.end and self.end.decodings and self.objective != "loss":
+        if self.end and self.end.decodings and self.objective.judges_captions:
             return self.end.decodings[0].score
         return kept_epoch(self.epochs).objective
 
@@ -67,7 +67,7 @@ class TrialRecord:
 class Ledger:
     """Its length, and iterating over it, are of the search's trials alone."""
 
-    def __init__(self, objective: Objective, events: Iterable[Event] = ()) -> None:
+    def __init__(self, objective: Metric, events: Iterable[Event] = ()) -> None:
         self.objective = objective
         self.retrainings: dict[Key, TrialRecord] = {}
         self._trials: dict[Key, TrialRecord] = {}
@@ -106,7 +106,7 @@ class Ledger:
     def ranking(self) -> list[TrialRecord]:
         """The scored trials, best first. Any complete trial ranks above every other."""
         scored = [(record, score) for record in self if (score := record.score) is not None]
-        scored.sort(key=lambda pair: (pair[0].state != "complete", -merit(self.objective, pair[1])))
+        scored.sort(key=lambda pair: (pair[0].state != "complete", -self.objective.merit(pair[1])))
         return [record for record, _ in scored]
 
     def leader(self) -> TrialRecord | None:

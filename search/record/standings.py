@@ -4,7 +4,6 @@ from collections import defaultdict
 from dataclasses import dataclass
 from statistics import fmean
 
-from models.scoring import merit
 from models.settings import Decoding
 from models.training.history import DecodingScore
 from search.record.ledger import Ledger, TrialRecord
@@ -33,9 +32,9 @@ class Contender:
     @property
     def merit(self) -> float:
         objective = self.records[0].objective
-        if objective != "loss" and (decodings := self.decodings):
+        if objective.judges_captions and (decodings := self.decodings):
             return decodings[0].score
-        return merit(objective, fmean(record.score or 0 for record in self.records))
+        return objective.merit(fmean(record.score or 0 for record in self.records))
 
 
 def best_trials(ledger: Ledger, top: int) -> list[TrialRecord]:

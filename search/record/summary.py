@@ -6,7 +6,7 @@ from typing import ClassVar, Literal, Self
 from pydantic import BaseModel
 
 from data.files import read_versioned, write_json
-from models.scoring import Objective
+from models.scoring.metrics import OBJECTIVES, Metric, ObjectiveName
 from models.settings import Decoding, Value
 from models.training.history import DecodingScore
 from search.record.folder import FORMAT_VERSION
@@ -89,7 +89,7 @@ class Summary(_File):
     name = "summary.json"
     data: str
     demo: bool
-    objective: Objective
+    objective: ObjectiveName
     cut_short: bool
     journal_events: int
     """How far the journal had got. A longer one means that the run has gone on since."""
@@ -99,6 +99,10 @@ class Summary(_File):
     best: Best
     finalists: list[Finalist]
     contrasts: list[Contrast] = []
+
+    @property
+    def metric(self) -> Metric:
+        return OBJECTIVES[self.objective]
 
     @classmethod
     def read_if_current(cls, run: Path, journal_events: int) -> Self | None:

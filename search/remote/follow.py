@@ -89,7 +89,7 @@ class _Follower:
         self, job: RemoteJob, space: Space, store: Store, folder: RunFolder, limits: Limits
     ) -> None:
         self._job, self._journal = job, JournalReader(folder.journal)
-        self._ledger = Ledger(space.plan.objective)
+        self._ledger = Ledger(space.objective)
         self._running: set[Key] = set()
         self._board = TensorBoardLog(folder.tensorboard, space, store)
         end = limits.started + (limits.seconds or math.inf)

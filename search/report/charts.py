@@ -96,7 +96,7 @@ def score_by(run: RunView, name: str) -> Chart:
             axes.plot(places[chosen], scores[chosen], "o", color=colour, markersize=3.5, alpha=0.8)
         won = [bool(run.leader and r.number == run.leader.trial) for r in run.compared]
         axes.plot(places[won], scores[won], "o", color=_ORANGE, markersize=5.5)
-        axes.set_ylabel(run.metric)
+        axes.set_ylabel(run.objective.label)
     return chart
 
 
@@ -113,7 +113,7 @@ def _best_against_compute(run: RunView) -> Chart | None:
             [*scores[improved], scores[improved][-1]],
         )
         axes.step(*steps, where="post", color=_ORANGE, zorder=1, label="the best so far")
-        axes.set(xlabel=f"Trial time in all, in {name}", ylabel=f"Validation {run.metric}")
+        axes.set(xlabel=f"Trial time in all, in {name}", ylabel=f"Validation {run.objective.label}")
         axes.set_xlim(left=0)
         _legend(axes)
     return chart
@@ -138,7 +138,7 @@ def _learning_curves(run: RunView) -> Chart | None:
             if run.leader and record.number == run.leader.trial:
                 curve = [(epoch.epoch, epoch.objective) for epoch in record.epochs]
                 axes.plot(*zip(*curve, strict=True), ".-", color=_ORANGE, label="winner")
-        axes.set(xlabel="Epoch", ylabel=f"Validation {run.metric}, greedy")
+        axes.set(xlabel="Epoch", ylabel=f"Validation {run.objective.label}, greedy")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         _legend(axes)
     return chart

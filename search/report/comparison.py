@@ -6,13 +6,13 @@ from pathlib import Path
 
 from data.errors import InputError
 from data.files import write_json, write_text
-from models.scoring import merit
+from models.scoring.metrics import METRICS
 from search.record.folder import RunFolder
 from search.record.intervals import Difference, difference
 from search.record.summary import Summary, WinnerScores
 from search.report.console import duration, short
 from search.report.demo_notice import demo_notice
-from search.report.result_tables import METRIC_NAMES, differing, interval, signed
+from search.report.result_tables import differing, interval, signed
 from search.report.run_view import RunView
 from search.report.table import Table, markdown_text
 
@@ -44,7 +44,7 @@ class _Pair:
     def verdict(self) -> str:
         if not self.gap.is_clear:
             return "cannot be told apart"
-        ahead = merit(self.metric, self.gap.mean) > 0
+        ahead = METRICS[self.metric].merit(self.gap.mean) > 0
         return f"{self.first if ahead else self.second} is better"
 
 
@@ -135,9 +135,9 @@ def _pairs(runs: list[_Run]) -> list[_Pair]:
 def _scores_table(runs: list[_Run]) -> Table:
     tests = [run.summary.best.test for run in runs]
     rows = [
-        [name, *(f"{test[metric].mean:.3f} ({interval(test[metric])})" for test in tests)]
-        for metric, name in METRIC_NAMES.items()
-        if all(metric in test for test in tests)
+        [metric.label, *(f"{test[name].mean:.3f} ({interval(test[name])})" for test in tests)]
+        for name, metric in METRICS.items()
+        if all(name in test for test in tests)
     ]
     title = "The winners' test scores, with 95% intervals."
     return Table(title, ["Metric", *(run.name for run in runs)], rows)
@@ -145,7 +145,7 @@ def _scores_table(runs: list[_Run]) -> Table:
 
 def _pairs_table(pairs: list[_Pair]) -> Table:
     rows = [
-        [f"{p.first} less {p.second}", p.split, METRIC_NAMES[p.metric], signed(p.gap), p.verdict]
+        [f"{p.first} less {p.second}", p.split, METRICS[p.metric].label, signed(p.gap), p.verdict]
         for p in pairs
     ]
     headings = ["Runs", "Split", "Metric", "Difference", "Verdict"]

@@ -9,12 +9,13 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from data.files import write_text
+from models.scoring.metrics import METRICS
 from search.record.folder import RunFolder
 from search.record.ledger import describe_counts
 from search.report import charts, what_mattered
 from search.report.console import printable, short
 from search.report.demo_notice import demo_notice
-from search.report.result_tables import METRIC_NAMES, answer_tables, paper_table, winner_table
+from search.report.result_tables import answer_tables, paper_table, winner_table
 from search.report.run_view import RunView
 from search.report.table import markdown_text
 
@@ -47,7 +48,7 @@ def _content(run: RunView) -> dict[str, Any]:
         "demo_notice": demo_notice() if run.about.data.demo else None,
         "counts": describe_counts(ledger.counts()),
         "parameters": run.leader and run.leader.records[0].start.parameters,
-        "metric_names": METRIC_NAMES,
+        "metrics": METRICS,
         "retrain": shlex.join(retrain),
         "answer_tables": answer_tables(summary) if summary else [],
         "importances": what_mattered.importances(run),
@@ -62,13 +63,14 @@ def _html(run: RunView, content: dict[str, Any]) -> str:
     names = sorted(run.varying, key=lambda name: -shares.get(name, 0)) if run.compared else []
     style, script = ((_TEMPLATES / f"report.{kind}").read_text() for kind in ("css", "js"))
     tested = run.summary.best.test if run.summary else {}
+    wanted = dict.fromkeys((run.objective.name, *_HEADLINE_METRICS))
     environment = _environment(autoescape=True, finalize=_without_control_characters)
     return environment.get_template("report.html.jinja").render(
         **content,
         style=style,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        headline=[m for m in dict.fromkeys((run.objective, *_HEADLINE_METRICS)) if m in tested][:4],
+        headline=[name for name in wanted if name in tested][:4],
         course=charts.course_of_the_search(run),
         importance_chart=charts.importance(shares) if shares else None,
         parameter_charts=[charts.score_by(run, name) for name in names],

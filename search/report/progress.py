@@ -12,7 +12,7 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from models.scoring import Objective
+from models.scoring.metrics import Metric
 from models.training.history import Epoch
 from search.record.journal import EpochEnded, Event, Key, TrialEnded, TrialStarted
 from search.record.ledger import Ledger, TrialRecord
@@ -24,8 +24,8 @@ _LINES_AROUND_TABLE = 9
 _STYLES = {"running": "cyan", "complete": "green", "pruned": "dim", "failed": "red"}
 
 
-def describe_epoch(epoch: Epoch, objective: Objective) -> str:
-    score = "" if objective == "loss" else f", greedy {objective} {epoch.objective:.4f}"
+def describe_epoch(epoch: Epoch, objective: Metric) -> str:
+    score = f", greedy {objective.name} {epoch.objective:.4f}" if objective.judges_captions else ""
     losses = f"train loss {epoch.train_loss:.3f}, val loss {epoch.val_loss:.3f}"
     return f"epoch {epoch.epoch}: {losses}{score} ({duration(epoch.seconds)})"
 
@@ -87,7 +87,7 @@ class Progress:
         if ledger.retrainings:
             parts.append(f"{len(retrainings)} of {self._retrainings_planned} retrainings ended")
         if leader := ledger.leader():
-            parts.append(f"best {leader.objective} {leader.score:.4f} (trial {leader.number})")
+            parts.append(f"best {leader.objective.name} {leader.score:.4f} (trial {leader.number})")
         left = self._end - time.monotonic()
         if complete := [r.seconds for r in trials + retrainings if r.state == "complete"]:
             work = (self._retrainings_planned - len(retrainings)) * sum(complete) / len(complete)

@@ -2,22 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 
+from models.scoring.metrics import METRICS
 from models.settings import Parameters, Value
 from search.record.intervals import Difference, Figure
 from search.record.summary import Summary
 from search.report.console import pairs, short
 from search.report.table import Table
 
-METRIC_NAMES = {
-    "cider": "CIDEr",
-    **{f"bleu{size}": f"BLEU-{size}" for size in range(1, 5)},
-    "meteor": "METEOR",
-    "rouge_l": "ROUGE-L",
-    "sentence_bleu1": "Sentence BLEU-1",
-    "sentence_bleu4_only": "Sentence 4-gram BLEU",
-    "vocabulary_used": "Vocabulary used",
-    "loss": "Loss per word",
-}
 _PAPER_METRICS = (
     "vocabulary_used",
     "cider",
@@ -62,10 +53,10 @@ def answer_tables(summary: Summary) -> list[Table]:
 
 def winner_table(summary: Summary) -> Table:
     best = summary.best
-    metrics = [metric for metric in METRIC_NAMES if metric in best.test and metric in best.val]
+    metrics = [metric for metric in METRICS if metric in best.test and metric in best.val]
     cells = (mean_and_sd, interval)
     rows = [
-        [METRIC_NAMES[m], *(cell(split[m]) for split in (best.test, best.val) for cell in cells)]
+        [METRICS[m].label, *(cell(split[m]) for split in (best.test, best.val) for cell in cells)]
         for m in metrics
     ]
     over = f"mean (sd) over {len(best.seeds)} seeds" if len(best.seeds) > 1 else "one seed"
@@ -91,7 +82,7 @@ def finalists_table(summary: Summary) -> Table | None:
         for entry in summary.finalists
     ]
     headings = ["Trial", *["In search"] * searched, "Retrained", "Against the winner", "Verdict"]
-    title = f"Finalists by validation {METRIC_NAMES[summary.objective]}, with 95% intervals."
+    title = f"Finalists by validation {summary.metric.label}, with 95% intervals."
     return Table(title, [*headings, "Differs in"], rows, 0)
 
 
@@ -110,7 +101,7 @@ def paper_table(summary: Summary) -> Table | None:
     ]
     title = f"Test scores on {_data(summary)}: mean (sd) over {len(summary.best.seeds)} seeds."
     won = [entry.trial for entry in entries].index(summary.best.trial)
-    return Table(title, [*names, *map(METRIC_NAMES.__getitem__, metrics)], rows, won)
+    return Table(title, [*names, *(METRICS[metric].label for metric in metrics)], rows, won)
 
 
 def contrasts_table(summary: Summary) -> Table | None:
@@ -130,8 +121,8 @@ def contrasts_table(summary: Summary) -> Table | None:
         "Differences between grid points that differ in one choice, with 95% intervals. "
         "Where an interval holds zero, the two cannot be told apart."
     )
-    on_test = (f"{METRIC_NAMES[metric]}, test" for metric in metrics)
-    return Table(title, ["Change", "At", f"{METRIC_NAMES[objective]}, validation", *on_test], rows)
+    on_test = (f"{METRICS[metric].label}, test" for metric in metrics)
+    return Table(title, ["Change", "At", f"{summary.metric.label}, validation", *on_test], rows)
 
 
 def _data(summary: Summary) -> str:

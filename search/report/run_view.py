@@ -6,7 +6,7 @@ from functools import cached_property
 from statistics import fmean, median
 
 from data.errors import counted
-from models.scoring import Objective, decoding_metric, merit
+from models.scoring.metrics import Metric
 from models.settings import Parameters
 from search.record.folder import RunDescription, RunFolder
 from search.record.journal import EpochEnded, Event, TrialEnded, read_journal
@@ -14,7 +14,7 @@ from search.record.ledger import Ledger, TrialRecord
 from search.record.standings import Contender, standings
 from search.record.summary import Gallery, Summary
 from search.report.console import duration, short
-from search.report.result_tables import METRIC_NAMES, differing
+from search.report.result_tables import differing
 from search.report.table import Table
 
 
@@ -32,17 +32,13 @@ class RunView:
     def of(cls, folder: RunFolder) -> "RunView":
         about, events, path = folder.description(), read_journal(folder.journal), folder.path
         summary = Summary.read_if_current(path, len(events))
-        ledger = Ledger(about.space["objective"], events)
+        ledger = Ledger(about.objective, events)
         gallery = Gallery.read(path) if summary else None
         return cls(path.resolve().name, about, events, ledger, summary, gallery)
 
     @property
-    def objective(self) -> Objective:
+    def objective(self) -> Metric:
         return self.ledger.objective
-
-    @property
-    def metric(self) -> str:
-        return METRIC_NAMES[self.objective]
 
     @cached_property
     def leader(self) -> Contender | None:
@@ -71,8 +67,8 @@ class RunView:
             record = self.ledger[event.key]
             counts = record.state == "complete" and not (event.repeat and len(self.ledger))
             if event is record.end and counts and record.score is not None:
-                improved = best is None or merit(self.objective, record.score) > best
-                best = merit(self.objective, record.score) if improved else best
+                improved = best is None or self.objective.merit(record.score) > best
+                best = self.objective.merit(record.score) if improved else best
                 points.append((spent, record.score, improved))
         return points
 
@@ -107,7 +103,7 @@ class RunView:
             ]
             for entry in entries
         ]
-        metric = METRIC_NAMES[decoding_metric(self.objective)]
+        metric = self.objective.for_decodings.label
         headings = ["Temperature", "Beam width", "Length penalty", "Most words", metric, "Gap"]
         title = f"Validation {metric} of trial {winner.trial}, as a mean over its seeds."
         return Table(title, headings, rows, entries.index(best))
@@ -124,7 +120,15 @@ class RunView:
             + [r.end.reason if r.end else ""] * with_reason
             for r in records
         ]
-        headings = ["Trial", "Seed", "State", "Epochs", self.metric, "Seconds", *self.varying]
+        headings = [
+            "Trial",
+            "Seed",
+            "State",
+            "Epochs",
+            self.objective.label,
+            "Seconds",
+            *self.varying,
+        ]
         return Table(title, [*headings, "Node", *["Reason"] * with_reason], rows)
 
     def provenance(self) -> dict[str, str]:

@@ -30,7 +30,7 @@ class TensorBoardLog:
     """One folder of events for each trial. Making one replaces whatever `folder` held."""
 
     def __init__(self, folder: Path, space: Space, store: Store) -> None:
-        self._folder, self._ledger = folder, Ledger(space.plan.objective)
+        self._folder, self._ledger = folder, Ledger(space.objective)
         self._file_name = f"events.out.tfevents.{time.time():.6f}.captune"
         self._curve = f"val/greedy_{space.plan.objective}"
         self._references = dict(zip(store.image_names("val"), store.captions("val"), strict=True))

@@ -9,7 +9,6 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
 from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
 
-from models.scoring import merit
 from models.settings import Value
 from models.training.history import kept_epoch
 from search.report.console import short
@@ -39,7 +38,7 @@ def importances(run: RunView) -> dict[str, float]:
     """Optuna's measure, in which a pruned trial counts with the score that it had reached."""
     columns = {name: values_of(run, name) for name in run.varying}
     columns = {name: values for name, values in columns.items() if len(set(values)) > 1}
-    scores = [merit(run.objective, record.score or 0) for record in run.compared]
+    scores = [run.objective.merit(record.score or 0) for record in run.compared]
     if not columns or len(scores) < _FEWEST_FOR_IMPORTANCE or len(set(scores)) < 2:
         return {}
     optuna.logging.set_verbosity(optuna.logging.ERROR)

@@ -7,6 +7,7 @@ import textwrap
 from data.errors import counted, first_few
 from data.files import write_text
 from data.store import SPLITS, Store
+from models.scoring.metrics import METRICS
 from search.policy.budget import Budget
 from search.policy.coordinator import Coordinator
 from search.record.intervals import difference, figure
@@ -20,7 +21,7 @@ from search.space.document import to_yaml
 
 def write_results(coordinator: Coordinator, contenders: list[Contender], budget: Budget) -> None:
     ledger, folder = coordinator.ledger, coordinator.folder.path
-    data = coordinator.folder.description().data
+    data, objective = coordinator.folder.description().data, ledger.objective.name
     winner, *_ = measured = measure(coordinator, contenders, budget)
     exported = winner.best_record
     retrained = exported.key.repeat > 0 and exported.state == "complete"
@@ -39,7 +40,7 @@ def write_results(coordinator: Coordinator, contenders: list[Contender], budget:
         val=winner.val_samples,
         test=winner.test_samples,
     ).write(folder)
-    config = {"data": data.path, "objective": ledger.objective, "parameters": best.parameters}
+    config = {"data": data.path, "objective": objective, "parameters": best.parameters}
     seeds = ", ".join(str(entry.seed) for entry in best.seeds)
     comments = [f"Trial {best.trial}, with seeds {seeds}. model/ is that of --seed {best.seed}."]
     comments += textwrap.wrap(demo_notice(), 98) if data.demo else []
@@ -48,7 +49,7 @@ def write_results(coordinator: Coordinator, contenders: list[Contender], budget:
     Summary(
         data=data.name,
         demo=data.demo,
-        objective=ledger.objective,
+        objective=objective,
         cut_short=coordinator.is_cut_short,
         journal_events=len(coordinator.events),
         trials=ledger.counts(),
@@ -56,18 +57,18 @@ def write_results(coordinator: Coordinator, contenders: list[Contender], budget:
         certainty=_certainty(coordinator, best, finalists),
         best=best,
         finalists=finalists,
-        contrasts=list(contrasts([entry for entry in measured if entry.test], ledger.objective)),
+        contrasts=list(contrasts([entry for entry in measured if entry.test], objective)),
     ).write(folder)
 
 
 def _result(coordinator: Coordinator, measured: Measured) -> Result:
     val, test = (
-        {metric: figure(sample, metric) for metric, sample in samples.items()}
+        {name: figure(sample, METRICS[name]) for name, sample in samples.items()}
         for samples in (measured.val_samples, measured.test_samples)
     )
     return Result(
         trial=measured.contender.trial,
-        score=val[coordinator.ledger.objective].mean,
+        score=val[coordinator.ledger.objective.name].mean,
         parameters=measured.contender.records[0].start.parameters,
         decoding=measured.decoding,
         decodings=measured.decodings,
@@ -81,7 +82,7 @@ def _result(coordinator: Coordinator, measured: Measured) -> Result:
 
 def _finalist(coordinator: Coordinator, measured: Measured, winner: Measured) -> Finalist:
     ledger = coordinator.ledger
-    gap = difference(*(entry.val_samples[ledger.objective] for entry in (measured, winner)))
+    gap = difference(*(entry.val_samples[ledger.objective.name] for entry in (measured, winner)))
     won = measured is winner
     return Finalist(
         **dict(_result(coordinator, measured)),

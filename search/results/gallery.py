@@ -7,17 +7,17 @@ import numpy as np
 from data.tokens import detokenize
 from models.decoding import decode
 from models.evaluation import Evaluation
+from models.scoring.metrics import CIDER
 from models.settings import Decoding
 from models.training.loop import Training
 from search.record.summary import Exhibit, Gallery, Group
 
 _TEMPERATURES = (0, 0.001, 0.4, 5)  # those of Lister 2022's figures
 _IN_A_GROUP = 3
-_METRIC = "cider"
 
 
 def make_gallery(training: Training, decoding: Decoding, test: Evaluation) -> Gallery:
-    store, scores = training.store, test.scores.per_image[_METRIC]
+    store, scores = training.store, test.scores.per_image[CIDER.name]
     groups = _choose(scores)
     features = store.features[store.rows("test")[list(groups)]]
     written = {}
@@ -38,7 +38,7 @@ def make_gallery(training: Training, decoding: Decoding, test: Evaluation) -> Ga
         )
         for place, (row, group) in enumerate(groups.items())
     ]
-    return Gallery(metric=_METRIC, exhibits=exhibits)
+    return Gallery(metric=CIDER.name, exhibits=exhibits)
 
 
 def _choose(scores: list[float]) -> dict[int, Group]:

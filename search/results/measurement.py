@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from data.errors import CaptuneError, MachineError
-from models.scoring import merit
 from models.scoring.meteor import Meteor
 from models.scoring.scores import Scores
 from models.settings import Decoding
@@ -53,8 +52,8 @@ class Measured:
         """The seed that does best on validation under the chosen decoding."""
 
         def under_decoding(record: TrialRecord) -> float:
-            if record.objective == "loss" or not (record.end and record.end.decodings):
-                return merit(record.objective, record.score or 0)
+            if not (record.objective.judges_captions and record.end and record.end.decodings):
+                return record.objective.merit(record.score or 0)
             return next(e.score for e in record.end.decodings if e.decoding == self.decoding)
 
         return max(self.contender.records, key=under_decoding)

@@ -9,13 +9,10 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from data.errors import InputError, first_few
-from models.scoring import Objective, merit
+from models.scoring.metrics import OBJECTIVES, Metric, ObjectiveName
 from models.settings import Count, Decoding, Parameters, Settings, Value
-from models.training.history import Epoch
 from search.space.dimensions import Choice
 from search.space.parameter_space import ParameterSpace
-
-_TIE_BREAK = 1e-9
 
 
 class Asha(Settings):
@@ -30,7 +27,7 @@ class Finalists(Settings):
 
 
 class Plan(Settings):
-    objective: Objective = "cider"
+    objective: ObjectiveName = "cider"
     trials: Count = 40
     sampler: Literal["tpe", "random", "grid"] = "tpe"
     startup_trials: Count = 4
@@ -48,6 +45,10 @@ class Space:
     decoding: dict[str, Choice]
 
     @property
+    def objective(self) -> Metric:
+        return OBJECTIVES[self.plan.objective]
+
+    @property
     def decodings(self) -> list[Decoding]:
         return _decoding_options(self.decoding)
 
@@ -61,18 +62,15 @@ class Space:
         """How many configurations are to be tried."""
         return int(min(self.plan.trials, self.parameters.count()))
 
-    @cached_property
-    def watches_loss(self) -> bool:
-        """Losses cannot be compared across vocabularies, so there the objective stands in."""
-        one_vocabulary = len(self.parameters.landmarks("min_token_count")) == 1
-        return self.asha is not None and self.asha.watch == "loss" and one_vocabulary
+    @property
+    def has_one_vocabulary(self) -> bool:
+        return len(self.parameters.landmarks("min_token_count")) == 1
 
-    def early_merit(self, epoch: Epoch) -> float:
-        """What a trial is judged by before it completes. More is better."""
-        if self.watches_loss:
-            return -epoch.val_loss
-        # Models that have learnt nothing yet write the same captions, and ASHA lets ties pass.
-        return merit(self.plan.objective, epoch.objective) - _TIE_BREAK * epoch.val_loss
+    @cached_property
+    def watched(self) -> Metric:
+        """What ASHA ranks trials by: the objective, unless another is asked for and can serve."""
+        asked = OBJECTIVES.get(self.asha.watch, self.objective) if self.asha else self.objective
+        return asked if asked.judges_captions or self.has_one_vocabulary else self.objective
 
     @property
     def retrainings(self) -> int:

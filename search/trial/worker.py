@@ -16,7 +16,7 @@ from data.errors import CaptuneError, MachineError
 from data.store import Store
 from models.architectures import look_for_architectures_in
 from models.hardware import device_name, use_threads
-from models.scoring import Objective
+from models.scoring.metrics import Metric
 from models.settings import Decoding, Parameters
 from models.training.checkpoint import restore_checkpoint, save_checkpoint
 from models.training.history import is_finished
@@ -35,7 +35,7 @@ class Order:
     key: Key
     parameters: Parameters
     seed: int
-    objective: Objective
+    objective: Metric
     decodings: list[Decoding]
     store: Path
     checkpoint: Path

@@ -75,7 +75,7 @@ def _describe_store(facts: dict[str, Any]) -> list[str]:
 def _run_facts(path: Path) -> dict[str, Any]:
     folder = RunFolder(path)
     run = folder.description()
-    ledger = Ledger(run.space["objective"], events := read_journal(folder.journal))
+    ledger = Ledger(run.objective, events := read_journal(folder.journal))
     summary = Summary.read_if_current(path, len(events))
     best = None
     if summary:
@@ -87,7 +87,7 @@ def _run_facts(path: Path) -> dict[str, Any]:
         "format_version": run.format_version,
         "data": run.data.name,
         "demo": run.data.demo,
-        "objective": ledger.objective,
+        "objective": ledger.objective.name,
         "finished": bool(summary and not summary.cut_short),
         "trials": ledger.counts(),
         "retrainings": len(ledger.retrainings),

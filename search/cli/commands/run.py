@@ -5,6 +5,7 @@ from pathlib import Path
 
 from data.store import Store
 from data.vocabulary import Vocabulary
+from models.scoring.metrics import CIDER
 from search.cli.closing_words import print_winner, tensorboard_command
 from search.cli.data_choice import choose_data
 from search.cli.dry_run import dry_run
@@ -53,12 +54,12 @@ def _check_fit(space: Space, store: Store) -> None:
     """Find out now, and not in every trial, what cannot work on this store."""
     thresholds = [int(count) for count in space.parameters.landmarks("min_token_count")]
     Vocabulary.from_store(store, min(thresholds))
-    if space.plan.objective == "loss" and len(thresholds) > 1:
+    if not space.objective.judges_captions and not space.has_one_vocabulary:
         note(
             "Losses cannot be compared across vocabularies: a higher min_token_count will win "
             "by having fewer words to predict. Fix it, or choose another objective."
         )
-    if space.plan.objective == "cider" and store.manifest.counts["val"].images == 1:
+    if space.objective == CIDER and store.manifest.counts["val"].images == 1:
         note("With one validation image CIDEr is always 0. Add images, or set objective=bleu1.")
 
 

@@ -22,7 +22,7 @@ _METRICS = "metrics.json"
 
 def main(arguments: Namespace) -> None:
     space = load_space(arguments.space, arguments.set)
-    parameters, objective = space.only_configuration(), space.plan.objective
+    parameters, objective = space.only_configuration(), space.objective
     _check_destination(arguments.out)
     store = choose_data(arguments.data, space.data, space.path.parent).open()
     use_threads(threads := arguments.threads or _default_threads())

@@ -15,6 +15,7 @@ from data.tokens import tokenize
 from models.scoring import meteor, score_captions
 from models.scoring.cached_cider import CachedCider
 from models.scoring.meteor import Meteor
+from models.scoring.metrics import CIDER, METRICS
 from models.scoring.ptb import tokenize_ptb
 from tests.helpers import make_store
 
@@ -28,7 +29,7 @@ words = st.lists(st.sampled_from("abcd"), max_size=9)
 
 @given(words, st.lists(words.filter(len), min_size=1, max_size=3))
 def test_listers_scores_equal_nltks(caption, references):
-    scores = score_captions([caption], [references], ["sentence_bleu1"]).corpus
+    scores = score_captions([caption], [references], [METRICS["sentence_bleu1"]]).corpus
     weights = {"sentence_bleu1": (1, 0, 0, 0), "sentence_bleu4_only": (0, 0, 0, 1)}
     with warnings.catch_warnings(action="ignore"):
         for name, weight in weights.items():
@@ -195,7 +196,7 @@ corpora = st.lists(
 @given(corpora)
 def test_the_cached_cider_equals_pycocoevalcaps(corpus):
     captions, references = zip(*corpus, strict=True)
-    expected = score_captions(captions, references, ["cider"]).corpus["cider"]
+    expected = score_captions(captions, references, [CIDER]).corpus["cider"]
     assert CachedCider(references)(captions) == pytest.approx(expected, abs=1e-9)
 
 

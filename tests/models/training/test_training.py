@@ -9,6 +9,7 @@ from data.catalog import open_data
 from data.errors import InputError
 from data.tokens import detokenize
 from models.model_folder import export_model
+from models.scoring.metrics import CIDER, LOSS
 from models.settings import Decoding, Parameters, identity
 from models.training.checkpoint import restore_checkpoint, save_checkpoint
 from models.training.history import kept_epoch
@@ -18,7 +19,7 @@ from tests.helpers import make_store, small
 
 
 def train(store, parameters, seed=0):
-    training = Training(store, parameters, seed=seed, objective="loss")
+    training = Training(store, parameters, seed=seed, objective=LOSS)
     while not training.finished:
         training.run_epoch()
     return training
@@ -134,8 +135,7 @@ def test_a_trained_model_is_worse_on_shuffled_images(demo_store):
     training = train(demo_store, small(max_epochs=3, batch_size=50))
     captions = training.validation.caption(Decoding())
     own, shuffled = (
-        training.validation.score(order, "cider")
-        for order in (captions, captions[1:] + captions[:1])
+        training.validation.score(order, CIDER) for order in (captions, captions[1:] + captions[:1])
     )
     assert own > 3 * shuffled
 
@@ -154,11 +154,11 @@ def test_a_restored_training_goes_on_exactly_as_before(overfitting_store, tmp_pa
         output_dropout=0.1, lr_scheduler="cosine",
     )  # fmt: skip
     whole = train(overfitting_store, parameters)
-    pieces = Training(overfitting_store, parameters, objective="loss")
+    pieces = Training(overfitting_store, parameters, objective=LOSS)
     while not pieces.finished:
         pieces.run_epoch()
         save_checkpoint(pieces, tmp_path / "checkpoint")
-        pieces = Training(overfitting_store, parameters, objective="loss")
+        pieces = Training(overfitting_store, parameters, objective=LOSS)
         restore_checkpoint(pieces, tmp_path / "checkpoint")
     assert [e.val_loss for e in pieces.history] == [e.val_loss for e in whole.history]
     torch.testing.assert_close(pieces.kept_weights, whole.kept_weights, rtol=0, atol=0)

@@ -5,6 +5,7 @@ from statistics import median
 import pytest
 from optuna.trial import TrialState
 
+from models.scoring.metrics import CIDER
 from search.policy.sampler import Sampler
 from search.policy.tpe import Tpe
 from search.record.ledger import Ledger
@@ -26,7 +27,7 @@ GRID_SIZE = 3 * 3 * 2 * 3
 
 def search(space, trials, score=lambda p: p["hidden_size"], seed=0, ledger=None):
     """Propose and complete trials one by one, on from those in `ledger`."""
-    ledger = ledger or Ledger(space.plan.objective)
+    ledger = ledger or Ledger(space.objective)
     sampler = Sampler(space, seed, ledger)
     while len(ledger) < trials and (point := sampler.propose()):
         number, value = len(ledger) + 1, score(point.parameters)
@@ -52,7 +53,7 @@ def test_the_grid_sampler_plans_the_whole_grid_unless_told_otherwise(tmp_path):
 
 
 def test_running_trials_are_not_proposed_again(tmp_path):
-    sampler = Sampler(space_from(tmp_path, "parameters: {layers: [1, 2, 3]}"), 0, Ledger("cider"))
+    sampler = Sampler(space_from(tmp_path, "parameters: {layers: [1, 2, 3]}"), 0, Ledger(CIDER))
     points = [sampler.propose() for _ in range(4)]
     assert sorted(point.parameters["layers"] for point in points[:3]) == [1, 2, 3]
     assert points[3] is None
@@ -97,7 +98,7 @@ def test_tpe_closes_in_on_the_best_from_a_rebuilt_study(tmp_path, objective, sig
 
 
 def test_tpe_sees_each_trial_with_the_score_that_it_has_reached(tmp_path):
-    space, ledger = space_from(tmp_path, GRID), Ledger("cider")
+    space, ledger = space_from(tmp_path, GRID), Ledger(CIDER)
     for number, point in zip(range(1, 7), space.parameters.distinct_points(), strict=False):
         ledger.apply(started(number, point))
     events = [epoch(1, 1, 0.2, val_loss=5), pruned(1), epoch(2, 1, 0.9), failed(2)]

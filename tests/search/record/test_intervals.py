@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from models.scoring.metrics import CIDER, METRICS
 from search.record import intervals
 from search.record.intervals import Sample, difference, figure
 
@@ -34,7 +35,7 @@ SETTINGS = [(3, 0.012, 1000), (3, 0.1, 300), (3, 0, 100), (2, 0.05, 30), (10, 0.
 def test_an_interval_covers_the_truth(seeds, seed_sd, count):
     rng = np.random.default_rng(0)
     samples = (train(rng, images(rng, count), seeds, seed_sd) for _ in range(ROUNDS))
-    figures = [figure(sample, "cider") for sample in samples]
+    figures = [figure(sample, CIDER) for sample in samples]
     assert 0.93 <= np.mean([f.low <= TRUTH <= f.high for f in figures]) < 1
 
 
@@ -51,10 +52,10 @@ def test_pairing_shows_a_gap_that_the_separate_intervals_hide():
     rng = np.random.default_rng(0)
     ease = images(rng, 1000)
     better, worse = train(rng, ease, 5, 0.002, edge=0.04), train(rng, ease, 5, 0.002)
-    assert figure(better, "cider").low < figure(worse, "cider").high
+    assert figure(better, CIDER).low < figure(worse, CIDER).high
     assert difference(better, worse).low > 0
 
 
 def test_one_seed_has_no_sd_and_fractions_stay_fractions():
-    alone = figure(Sample(by_seed=[0.5], by_image=[0, 1]), "bleu1")
+    alone = figure(Sample(by_seed=[0.5], by_image=[0, 1]), METRICS["bleu1"])
     assert (alone.sd, alone.low, alone.high) == (None, 0, 1)

@@ -1,6 +1,7 @@
 import pytest
 
 from data.errors import InputError
+from models.scoring.metrics import CIDER, LOSS
 from search.record.journal import JournalWriter, read_journal
 from search.record.ledger import Ledger
 from tests.search.events import complete, epoch, failed, pruned, started
@@ -33,7 +34,7 @@ def test_a_damaged_line_is_named(journal):
 
 
 def test_only_complete_trials_win_unless_there_is_none():
-    ledger = Ledger("cider", [started(number) for number in range(1, 6)])
+    ledger = Ledger(CIDER, [started(number) for number in range(1, 6)])
     assert ledger.leader() is None
     for event in (epoch(1, 1, 0.9), failed(1), epoch(2, 1, 0.5), pruned(2), epoch(3, 1, 0.6)):
         ledger.apply(event)
@@ -46,7 +47,7 @@ def test_only_complete_trials_win_unless_there_is_none():
 
 def test_a_score_is_that_of_the_epoch_with_the_lowest_loss():
     events = [started(1), epoch(1, 1, 0.3, val_loss=2), epoch(1, 2, 0.4, val_loss=3)]
-    assert Ledger("cider", events)[1].score == 0.3
+    assert Ledger(CIDER, events)[1].score == 0.3
 
 
 def test_the_lowest_loss_wins():
@@ -58,9 +59,9 @@ def test_the_lowest_loss_wins():
         epoch(2, 1, 2),
         complete(2, 0.1),
     ]
-    assert [(r.number, r.score) for r in Ledger("loss", events).ranking()] == [(2, 2), (1, 3)]
+    assert [(r.number, r.score) for r in Ledger(LOSS, events).ranking()] == [(2, 2), (1, 3)]
 
 
 def test_an_epoch_reported_twice_counts_once():
     events = [started(1), epoch(1, 1, 0.1), epoch(1, 2, 0.2), epoch(1, 2, 0.3)]
-    assert [e.objective for e in Ledger("cider", events)[1].epochs] == [0.1, 0.3]
+    assert [e.objective for e in Ledger(CIDER, events)[1].epochs] == [0.1, 0.3]

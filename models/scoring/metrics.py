@@ -1,0 +1,68 @@
+"""What is known about each metric: its label, its direction, its bounds and how it is scored."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from models.scoring.coco import bleu, cider, rouge_l
+from models.scoring.scores import References, Scores, Sentence
+from models.scoring.sentence_bleu import sentence_bleu
+
+Scorer = Callable[[Sequence[Sentence], References], Scores]
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    """Its key in spaces and in every file."""
+    label: str
+    """What people read."""
+    scorer: Scorer | None = None
+    """For a metric that needs only captions and references. It may give its siblings too."""
+    direction: Literal["maximize", "minimize"] = "maximize"
+    bounds: tuple[float, float] = (0, 1)
+    judges_captions: bool = True
+    """False for one that judges the model's probabilities.
+
+    Such a metric is the same under every decoding, and cannot be compared across vocabularies.
+    """
+
+    def merit(self, value: float) -> float:
+        """`value` with its sign set so that more is better."""
+        return value if self.direction == "maximize" else -value
+
+    @property
+    def for_decodings(self) -> "Metric":
+        """What ranks the decoding options when this is the objective."""
+        return self if self.judges_captions else CIDER
+
+
+def _by_name(metrics: Iterable[Metric]) -> dict[str, Metric]:
+    return {metric.name: metric for metric in metrics}
+
+
+CIDER = Metric("cider", "CIDEr", cider, bounds=(0, math.inf))
+LOSS = Metric(
+    "loss", "Loss per word", direction="minimize", bounds=(0, math.inf), judges_captions=False
+)
+METRICS = _by_name(
+    [
+        CIDER,
+        *(Metric(f"bleu{size}", f"BLEU-{size}", bleu) for size in range(1, 5)),
+        Metric("meteor", "METEOR"),
+        Metric("rouge_l", "ROUGE-L", rouge_l),
+        Metric("sentence_bleu1", "Sentence BLEU-1", sentence_bleu),
+        Metric("sentence_bleu4_only", "Sentence 4-gram BLEU", sentence_bleu),
+        Metric("vocabulary_used", "Vocabulary used"),
+        LOSS,
+    ]
+)
+"""In the order of a report's tables."""
+OBJECTIVES = _by_name([*(metric for metric in METRICS.values() if metric.scorer), LOSS])
+"""Those that a worker can measure after every epoch."""
+
+if TYPE_CHECKING:  # mypy takes no computed Literal.
+    ObjectiveName = str
+else:
+    ObjectiveName = Literal[*OBJECTIVES]
