@@ -79,8 +79,9 @@ class CurveTable:
         return CurveTable(one), CurveTable(other)
 
     def space(self, overrides: Sequence[str] = ()) -> Space:
+        content = {"trials": len(self.curves), "finalists": "none", "parameters": self.choices}
         with tempfile.TemporaryDirectory() as scratch:
-            (path := Path(scratch, "space.yaml")).write_text(to_yaml({"parameters": self.choices}))
+            (path := Path(scratch, "space.yaml")).write_text(to_yaml(content))
             space = load_space(path, overrides)
         if space.parameters.count() != len(self.curves):
             raise SystemExit("The table must hold every combination of its parameters' values.")

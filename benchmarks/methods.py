@@ -17,13 +17,10 @@ from ray.tune.schedulers import ASHAScheduler, TrialScheduler
 from ray.tune.search.optuna import OptunaSearch
 
 from benchmarks.curve_table import Curve, CurveTable
-from models.scoring.metrics import CIDER
 from models.settings import Decoding
 from models.training.history import DecodingScore, Epoch
-from search.policy.asha import AshaPruner
-from search.policy.sampler import Sampler
+from search.policy.dispatcher import Dispatcher
 from search.record.journal import EpochEnded, TrialEnded, TrialStarted
-from search.record.ledger import Ledger
 from search.space import Space
 
 Trial = Generator[float, None, float | None]
@@ -53,32 +50,32 @@ def time_to_target(
                 return now
 
 
-def captune(table: CurveTable, space: Space, seed: int) -> Iterator[Trial]:
-    ledger = Ledger(CIDER)
-    sampler, pruner = Sampler(space, seed, ledger), AshaPruner(space)
+def captune(table: CurveTable, space: Space, seed: int) -> Iterator[Trial | None]:
+    """The product's own dispatcher, with recorded events in place of a worker's."""
+    dispatcher = Dispatcher(space, seed)
 
-    def run(number: int, curve: Curve) -> Trial:
-        for done, epoch in enumerate(curve.epochs, start=1):
-            yield epoch["seconds"]
-            result = Epoch(
-                epoch=done, val_loss=epoch["loss"], objective=epoch["score"], **_UNRECORDED
-            )
-            last = done == len(curve.epochs)
-            report = EpochEnded(trial=number, result=result, last=last, seconds=0, **_NOWHERE)
-            ledger.apply(report)
-            if pruner.should_prune(report):
-                ledger.apply(TrialEnded(trial=number, state="pruned"))
-                return None
-        yield curve.decoding_seconds
-        best = [DecodingScore(decoding=Decoding(), score=curve.score)]
-        ledger.apply(TrialEnded(trial=number, state="complete", decodings=best))
-        return curve.score
+    def work(start: TrialStarted) -> Trial:
+        curve = table[start.parameters]
+        for event in _recorded_events(start.trial, curve):
+            yield event.seconds
+            if not dispatcher.take(event):
+                break
+        return curve.score if dispatcher.ledger[start.key].state == "complete" else None
 
-    for number in count(1):
-        if (point := sampler.propose()) is None:
-            return
-        ledger.apply(TrialStarted(trial=number, seed=seed, **vars(point)))
-        yield run(number, table[point.parameters])
+    while True:
+        assignment = dispatcher.assign()
+        yield work(assignment.start) if assignment else None
+
+
+def _recorded_events(trial: int, curve: Curve) -> Iterator[EpochEnded | TrialEnded]:
+    for done, epoch in enumerate(curve.epochs, start=1):
+        result = Epoch(epoch=done, val_loss=epoch["loss"], objective=epoch["score"], **_UNRECORDED)
+        last = done == len(curve.epochs)
+        yield EpochEnded(
+            trial=trial, result=result, last=last, seconds=epoch["seconds"], **_NOWHERE
+        )
+    best = [DecodingScore(decoding=Decoding(), score=curve.score)]
+    yield TrialEnded(trial=trial, state="complete", seconds=curve.decoding_seconds, decodings=best)
 
 
 def stock(table: CurveTable, space: Space, seed: int) -> Iterator[Trial]:

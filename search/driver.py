@@ -57,7 +57,7 @@ def drive(
     budget = Budget(limits.started, limits.seconds, space, ledger)
     for listener in (budget.observe, TensorBoardLog(folder.tensorboard, space, store).observe):
         coordinator.listeners.append(listener)
-        for event in coordinator.events:
+        for event in ledger.events:
             listener(event)
     if len(ledger):
         note(f"Continuing from {describe_counts(ledger.counts())}.")
@@ -104,7 +104,7 @@ def _train(
         progress.redraw()
         if not coordinator.search_is_closed and budget.finalists_are_due(resources().slots):
             coordinator.search_is_closed = True
-            if not coordinator.search_is_over:
+            if not coordinator.policy.search_is_over:
                 note("The rest of the time budget goes to the finalists.")
         return has_time()
 

@@ -14,9 +14,7 @@ from ray.tune.search import Searcher
 from data.errors import CaptuneError, MachineError
 from search.cluster.resources import Resources
 from search.cluster.trainable import CaptionTrial
-from search.policy.asha import AshaPruner
 from search.policy.coordinator import Coordinator
-from search.record.journal import EpochEnded, TrialEnded
 from search.trial.worker import Storage
 
 log = logging.getLogger(__name__)
@@ -57,12 +55,10 @@ class Tuning:
     ) -> None:
         self._coordinator, self._storage = coordinator, storage
         self._resources, self._keep_going = resources, keep_going
-        self._pruner = AshaPruner(coordinator.space)
         self._error: CaptuneError | None = None
 
     def run(self, scratch: Path, trainable: type[CaptionTrial] = CaptionTrial) -> None:
         os.environ.update(_TUNE_SWITCHES)
-        self._rebuild_rungs()
         tuner = tune.Tuner(
             trainable,
             tune_config=tune.TuneConfig(
@@ -92,28 +88,20 @@ class Tuning:
             # If Tune could ask further ahead than there are slots, TPE would choose blind.
             if len(coordinator.running) >= max(1, resources.slots + resources.coming):
                 return None
-            record = coordinator.next_trial()
-        if record is None:
+            assignment = coordinator.assign()
+        if assignment is None:
             self.leave_if_done()
             return None
-        order = coordinator.order(record, resources.cpus)
+        order = coordinator.order(assignment.key, resources.cpus)
         shares = {"cpus": resources.cpus, "gpus": resources.gpus}
         return {"order": order, "storage": self._storage, **shares}
 
     def take_result(self, result: dict[str, Any]) -> bool:
         """Record what a trial reports, and say whether it goes on."""
-        coordinator = self._coordinator
         with self._leaving_on_errors():
             if "fault" in result:
                 raise MachineError(f"{result['fault']} {_AFTER_A_FAULT}")
-            coordinator.record(event := result["event"])
-            if not isinstance(event, EpochEnded):
-                return False
-            if self._pruner.should_prune(event):
-                coordinator.record(TrialEnded(trial=event.trial, state="pruned"))
-            elif coordinator.search_is_closed and not event.repeat and not event.last:
-                coordinator.put_back(event.key)
-        return event.key in coordinator.running
+            return self._coordinator.take(result["event"])
 
     def take_error(self, trial: Any) -> None:
         key = trial.config["order"].key
@@ -128,15 +116,6 @@ class Tuning:
         with self._leaving_on_errors():
             if not self._keep_going() or coordinator.hopeless or coordinator.finals_are_over:
                 raise _LeaveTune
-
-    def _rebuild_rungs(self) -> None:
-        coordinator = self._coordinator
-        for event in list(coordinator.events):
-            stopped = isinstance(event, EpochEnded) and self._pruner.should_prune(event)
-            record = coordinator.ledger[event.key]
-            # A crash can come between an epoch's line and the line of ASHA's verdict on it.
-            if stopped and not record.end and record.reports[-1:] == [event]:
-                coordinator.record(TrialEnded(trial=event.trial, state="pruned"))
 
     @contextmanager
     def _leaving_on_errors(self) -> Iterator[None]:

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Literal, get_args
 
 from models.scoring.metrics import Metric
+from models.settings import Parameters
 from models.training.history import Epoch, kept_epoch
 from search.record.journal import EpochEnded, Event, Key, TrialEnded, TrialStarted
 
@@ -41,6 +42,10 @@ class TrialRecord:
         return self.end.state if self.end else "unfinished"
 
     @property
+    def max_epochs(self) -> int:
+        return int(self.start.parameters.get("max_epochs", Parameters().max_epochs))
+
+    @property
     def epochs(self) -> list[Epoch]:
         return [report.result for report in self.reports]
 
@@ -69,6 +74,7 @@ class Ledger:
 
     def __init__(self, objective: Metric, events: Iterable[Event] = ()) -> None:
         self.objective = objective
+        self.events: list[Event] = []
         self.retrainings: dict[Key, TrialRecord] = {}
         self._trials: dict[Key, TrialRecord] = {}
         for event in events:
@@ -77,6 +83,9 @@ class Ledger:
     def __getitem__(self, key: Key | int) -> TrialRecord:
         key = Key(key) if isinstance(key, int) else key
         return (self.retrainings if key.repeat else self._trials)[key]
+
+    def __contains__(self, key: Key) -> bool:
+        return key in self._trials or key in self.retrainings
 
     def __iter__(self) -> Iterator[TrialRecord]:
         return iter(self._trials.values())
@@ -93,6 +102,7 @@ class Ledger:
         return sum(record.core_seconds for record in self.trainings)
 
     def apply(self, event: Event) -> None:
+        self.events.append(event)
         if isinstance(event, TrialStarted):
             records = self.retrainings if event.repeat else self._trials
             records[event.key] = TrialRecord(event, self.objective)

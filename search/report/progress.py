@@ -124,7 +124,7 @@ class Progress:
             if record.key.repeat
             else str(record.number),
             "running" if record.key in self._running else record.state,
-            f"{len(record.reports)}/{parameters['max_epochs']}",
+            f"{len(record.reports)}/{record.max_epochs}",
             "" if record.score is None else f"{record.score:.4f}",
             duration(record.seconds),
             ", ".join(short(parameters.get(name, "-")) for name in self._varying),

@@ -7,9 +7,8 @@ from statistics import fmean, median
 
 from data.errors import counted
 from models.scoring.metrics import Metric
-from models.settings import Parameters
 from search.record.folder import RunDescription, RunFolder
-from search.record.journal import EpochEnded, Event, TrialEnded, read_journal
+from search.record.journal import EpochEnded, TrialEnded, read_journal
 from search.record.ledger import Ledger, TrialRecord
 from search.record.standings import Contender, standings
 from search.record.summary import Gallery, Summary
@@ -22,7 +21,6 @@ from search.report.table import Table
 class RunView:
     name: str
     about: RunDescription
-    events: list[Event]
     ledger: Ledger
     summary: Summary | None
     """None until the run has ended, and again once it has gone on."""
@@ -34,7 +32,7 @@ class RunView:
         summary = Summary.read_if_current(path, len(events))
         ledger = Ledger(about.objective, events)
         gallery = Gallery.read(path) if summary else None
-        return cls(path.resolve().name, about, events, ledger, summary, gallery)
+        return cls(path.resolve().name, about, ledger, summary, gallery)
 
     @property
     def objective(self) -> Metric:
@@ -62,7 +60,7 @@ class RunView:
         """For each complete training: all trainings' seconds so far, its score, if it is a best."""
         spent, best = 0.0, None
         points = []
-        for event in self.events:
+        for event in self.ledger.events:
             spent += event.seconds if isinstance(event, EpochEnded | TrialEnded) else 0
             record = self.ledger[event.key]
             counts = record.state == "complete" and not (event.repeat and len(self.ledger))
@@ -77,9 +75,9 @@ class RunView:
         if not pruned:
             return "ASHA has stopped no trial."
         # Early stopping would have ended them too, so they get the usual share of max_epochs.
-        shares = [len(r.reports) / _max_epochs(r) for r in self.ledger if r.state == "complete"]
+        shares = [len(r.reports) / r.max_epochs for r in self.ledger if r.state == "complete"]
         usual = median(shares or [1])
-        epochs = [max(0, usual * _max_epochs(r) - len(r.reports)) for r in pruned]
+        epochs = [max(0, usual * r.max_epochs - len(r.reports)) for r in pruned]
         saved = sum(n * _epoch_seconds(r) for n, r in zip(epochs, pruned, strict=True))
         spent = sum(record.seconds for record in self.ledger)
         return (
@@ -153,10 +151,6 @@ class RunView:
             "Versions": ", ".join(f"{name} {version}" for name, version in about.versions.items()),
         }
         return {name: fact for name, fact in facts.items() if fact}
-
-
-def _max_epochs(record: TrialRecord) -> int:
-    return Parameters.model_validate(record.start.parameters).max_epochs
 
 
 def _epoch_seconds(record: TrialRecord) -> float:

@@ -51,7 +51,7 @@ def write_results(coordinator: Coordinator, contenders: list[Contender], budget:
         demo=data.demo,
         objective=objective,
         cut_short=coordinator.is_cut_short,
-        journal_events=len(coordinator.events),
+        journal_events=len(ledger.events),
         trials=ledger.counts(),
         core_seconds=ledger.core_seconds,
         certainty=_certainty(coordinator, best, finalists),

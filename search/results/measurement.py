@@ -119,7 +119,7 @@ def _rank_now(coordinator: Coordinator, winner: Contender, budget: Budget) -> li
 
 def _load(coordinator: Coordinator, record: TrialRecord) -> Training:
     # The trial's own thread count gives its own sums, and so its own captions to the letter.
-    order = coordinator.order(record, record.reports[-1].threads)
+    order = coordinator.order(record.key, record.reports[-1].threads)
     training = new_training(order, coordinator.store)
     try:
         restore_checkpoint(training, order.checkpoint)

@@ -14,6 +14,7 @@ from tests.helpers import space_from
 from tests.search.events import complete, epoch, pruned, started
 
 QUICK = """
+asha: none
 finalists: {top: 2, seeds: 2}
 parameters: {hidden_size: [8, 16], min_token_count: 1, learning_rate: 0.02, max_epochs: 2}
 decoding: {temperature: [0, 0.5], beam_width: [1, 2]}
@@ -24,9 +25,10 @@ def run_without_ray(out, store, *overrides, text=QUICK):
     space = space_from(out.parent, text, *overrides)
     with open_run(out, space, DataRecord.of(store), seed=0) as folder:
         coordinator = Coordinator(space, store, folder, seed=0)
-        while record := coordinator.next_trial():
-            for event in run_trial(coordinator.order(record, threads=1), Storage()):
-                coordinator.record(event)
+        while assignment := coordinator.assign():
+            for event in run_trial(coordinator.order(assignment.key, threads=1), Storage()):
+                if not coordinator.take(event):
+                    break
         write_csv_files(coordinator.ledger, out)
         finish(coordinator, Budget(time.monotonic(), None, space, coordinator.ledger))
     return out

@@ -27,23 +27,25 @@ def start(tmp_path, demo_store, monkeypatch):
     return lambda *sets: Coordinator(space_from(tmp_path, SPACE, *sets), demo_store, folder, seed=7)
 
 
-def finish(coordinator, record, scores):
+def finish(coordinator, assignment, scores):
     """`scores` has one for each decoding option; None fails the training."""
-    coordinator.folder.checkpoint(record.key).touch()
-    coordinator.record(epoch(record.number, 1, 0).model_copy(update=record.key._asdict()))
+    coordinator.folder.checkpoint(assignment.key).touch()
+    coordinator.record(
+        epoch(assignment.key.trial, 1, 0).model_copy(update=assignment.key._asdict())
+    )
     ranked = sorted((scores or {}).items(), key=lambda entry: -entry[1])
     decodings = [DecodingScore(decoding=how, score=score) for how, score in ranked]
     state = "complete" if scores else "failed"
-    coordinator.record(TrialEnded(**record.key._asdict(), state=state, decodings=decodings))
+    coordinator.record(TrialEnded(**assignment.key._asdict(), state=state, decodings=decodings))
 
 
 def run(coordinator, score=lambda size, repeat: {GREEDY: size}):
     """Returns each training's size and seed, in order."""
     trained = []
-    while record := coordinator.next_trial():
-        size = record.start.parameters["hidden_size"]
-        finish(coordinator, record, score(size, record.key.repeat))
-        trained.append((size, record.start.seed))
+    while assignment := coordinator.assign():
+        size = assignment.start.parameters["hidden_size"]
+        finish(coordinator, assignment, score(size, assignment.key.repeat))
+        trained.append((size, assignment.start.seed))
     return trained
 
 
@@ -65,12 +67,12 @@ def test_the_best_mean_over_fresh_seeds_wins_with_its_decoding(start):
 
 def test_finalists_wait_for_the_last_trial_and_then_run_side_by_side(start):
     coordinator = start()
-    *early, late = (coordinator.next_trial() for _ in range(4))
-    for record in early:
-        finish(coordinator, record, {GREEDY: 1})
-    assert coordinator.next_trial() is None
+    *early, late = (coordinator.assign() for _ in range(4))
+    for assignment in early:
+        finish(coordinator, assignment, {GREEDY: 1})
+    assert coordinator.assign() is None
     finish(coordinator, late, {GREEDY: 2})
-    assert [coordinator.next_trial().key for _ in range(4)][:2] == [Key(4, 1), Key(4, 2)]
+    assert [coordinator.assign().key for _ in range(4)][:2] == [Key(4, 1), Key(4, 2)]
 
 
 def test_an_extended_run_retrains_only_new_finalists_and_keeps_the_old_in_the_running(start):
@@ -102,10 +104,10 @@ def test_checkpoints_do_not_grow_with_the_trials(start):
 def test_lost_workers_fail_a_trial_only_when_it_gets_nowhere(start):
     coordinator = start("parameters.hidden_size=1")
     for number in range(1, 6):
-        key = coordinator.next_trial().key
+        key = coordinator.assign().key
         coordinator.record(epoch(1, number, 0))
         coordinator.worker_lost(key, "spot machine taken back")
     assert coordinator.ledger[1].state == "unfinished"
     for _ in range(2):
-        coordinator.worker_lost(coordinator.next_trial().key, "killed")
+        coordinator.worker_lost(coordinator.assign().key, "killed")
     assert "out of memory" in coordinator.ledger[1].end.reason
