@@ -9,9 +9,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from models.settings import Value, identity
+from models.settings import Value
 from search.space import Space
 from search.space.document import to_yaml
+from search.space.identity import identity
 from search.space.loading import load_space
 
 _TOP_SHARE = 0.02

@@ -18,10 +18,10 @@ _START_A_TRIAL = """
 import sys, time
 from pathlib import Path
 from data.store import Store
-from models.settings import Parameters
+from models.architectures import configure
 from models.training.loop import Training
 began = time.perf_counter()
-Training(Store(Path(sys.argv[1])), Parameters())
+Training(Store(Path(sys.argv[1])), configure({}))
 print(time.perf_counter() - began)
 """
 

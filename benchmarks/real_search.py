@@ -19,10 +19,10 @@ import torch
 from benchmarks.common import flickr8k, report
 from benchmarks.textbook import Captions, Textbook
 from data.store import Store
+from models.architectures import configure
 from models.hardware import usable_cores, use_threads
 from models.scoring import coco
 from models.scoring.metrics import CIDER
-from models.settings import Parameters
 from models.training.loop import Training
 from search.cluster.local import local_ray
 from search.record.journal import EpochEnded, TrialEnded, read_journal
@@ -78,7 +78,7 @@ def textbook_trial(config: dict[str, Any], path: Path, log: Path) -> None:
     use_threads(1)
     store, width = Store(path), config.pop("beam_width")
     sizes = dict.fromkeys(("embedding_size", "image_embedding_size"), config["hidden_size"])
-    start = Training(store, Parameters.model_validate(config | sizes))
+    start = Training(store, configure(config | sizes))
     network, vocabulary = Textbook.copy_of(start.network), start.vocabulary
     optimizer = torch.optim.Adam(network.parameters(), config["learning_rate"])
     train, val = (Captions(store, s, vocabulary, start.network.device) for s in ("train", "val"))

@@ -19,10 +19,12 @@ from benchmarks.common import flickr8k
 from data.sources.caption_set import CaptionedImage
 from data.store import Split, Store
 from data.store_writer import write_store
+from models.architectures import configure
 from models.hardware import usable_cores, use_threads
 from models.scoring.metrics import CIDER
-from models.settings import Decoding, Parameters, Value, identity
+from models.settings import Decoding, Value
 from models.training.loop import Training
+from search.space.identity import identity
 from search.space.loading import load_space
 
 SPACE, TABLE = (Path(__file__).parent / "curves" / name for name in ("space.yaml", "table.jsonl"))
@@ -46,7 +48,7 @@ def subset(scratch: Path) -> Store:
 
 def record(store: Path, decodings: list[Decoding], parameters: dict[str, Value]) -> dict[str, Any]:
     use_threads(1)
-    training = Training(_open_store(store), Parameters.model_validate(parameters))
+    training = Training(_open_store(store), configure(parameters))
     epochs, options = [], []
     while not training.finished:
         began = time.process_time()

@@ -13,7 +13,8 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_sequence
 
 from data.store import Split, Store
 from data.vocabulary import EDGE, UNKNOWN, Vocabulary
-from models.architectures.captioner import Captioner, ModelSpec
+from models.architectures.captioner import Captioner
+from models.network import ModelSpec, Network
 
 _CELLS = {"lstm": nn.LSTM, "gru": nn.GRU, "rnn": nn.RNN}
 
@@ -42,7 +43,7 @@ class Textbook(nn.Module):
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
-        chosen = self.chosen = spec.parameters
+        chosen = self.chosen = spec.options
         self.merges, image = chosen.architecture == "merge", chosen.image_embedding_size
         self.dropout = nn.Dropout(chosen.image_dropout)
         self.projection = nn.Linear(spec.feature_size, image)
@@ -52,7 +53,8 @@ class Textbook(nn.Module):
         self.output = nn.Linear(chosen.hidden_size + image * self.merges, spec.vocabulary_size)
 
     @classmethod
-    def copy_of(cls, network: Captioner) -> "Textbook":
+    def copy_of(cls, network: Network) -> "Textbook":
+        assert isinstance(network, Captioner)
         twin, softmax = cls(network.spec), network.softmax
         weights = [softmax.from_output.weight] + [
             softmax.from_context.weight for _ in range(twin.merges)

@@ -20,21 +20,24 @@ import torch
 from benchmarks.common import flickr8k, report
 from benchmarks.textbook import Captions, Textbook
 from data.store import Store
+from models.architectures import configure
 from models.hardware import default_device, use_threads
 from models.settings import Parameters
 from models.training.batches import CaptionBatches
 from models.training.loop import Training
 
 SHAPES = {
-    "merge 256": Parameters(architecture="merge"),
-    "par_inject 256": Parameters(architecture="par_inject"),
-    "par_inject 2x512": Parameters(
-        architecture="par_inject",
-        layers=2,
-        hidden_size=512,
-        embedding_size=150,
-        image_embedding_size=300,
-        batch_size=64,
+    "merge 256": configure({"architecture": "merge"}),
+    "par_inject 256": configure({"architecture": "par_inject"}),
+    "par_inject 2x512": configure(
+        {
+            "architecture": "par_inject",
+            "layers": 2,
+            "hidden_size": 512,
+            "embedding_size": 150,
+            "image_embedding_size": 300,
+            "batch_size": 64,
+        }
     ),
 }
 _SHARING_A_CARD = 4
@@ -74,7 +77,7 @@ def compare(store: Store, chosen: Parameters, steps: int, rounds: int) -> dict[s
 
 def _floor_seconds(training: Training) -> float:
     """Products with the image count once per caption, and with a word once per distinct one."""
-    network, chosen = training.network, training.parameters
+    network, chosen = training.network, training.network.spec.options
     gates = {"lstm": 4, "gru": 3, "rnn": 1}[chosen.cell] * chosen.hidden_size
     tokens, image = network.spec.vocabulary_size, chosen.image_embedding_size
     per_word = chosen.hidden_size * (gates * (2 * chosen.layers - 1) + tokens)

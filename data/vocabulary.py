@@ -19,7 +19,7 @@ class Vocabulary:
 
     def __init__(self, words: Sequence[str]) -> None:
         self.words = list(words)
-        self._tokens = [*_SPECIAL_TOKENS, *words]
+        self.tokens = [*_SPECIAL_TOKENS, *words]
 
     @classmethod
     def from_store(cls, store: Store, min_token_count: int) -> "Vocabulary":
@@ -39,11 +39,11 @@ class Vocabulary:
         return len(_SPECIAL_TOKENS) + sum(count >= min_token_count for count in counts)
 
     def __len__(self) -> int:
-        return len(self._tokens)
+        return len(self.tokens)
 
     def encode(self, words: Iterable[str]) -> NDArray[np.int64]:
-        numbers = {token: number for number, token in enumerate(self._tokens)}
+        numbers = {token: number for number, token in enumerate(self.tokens)}
         return np.array([numbers.get(word, UNKNOWN) for word in words], dtype=np.int64)
 
     def decode(self, numbers: Iterable[int]) -> list[str]:
-        return [self._tokens[number] for number in numbers]
+        return [self.tokens[number] for number in numbers]

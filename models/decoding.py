@@ -11,7 +11,7 @@ from torch import Tensor
 
 from data.store import Features
 from data.vocabulary import EDGE, UNKNOWN
-from models.architectures.captioner import Captioner
+from models.network import Network
 from models.packing import State, Words
 from models.settings import Decoding
 from models.training.batches import to_tensor
@@ -23,7 +23,7 @@ _SIGNS = 64
 
 
 @torch.no_grad()
-def decode(network: Captioner, features: Features, how: Decoding, seed: int = 0) -> list[list[int]]:
+def decode(network: Network, features: Features, how: Decoding, seed: int = 0) -> list[list[int]]:
     """The token numbers of a caption for each row of `features`."""
     network.eval()
     group_size = max(1, _ROWS_AT_ONCE // how.beam_width)
@@ -53,7 +53,7 @@ def _draws(features: Features, how: Decoding, seed: int) -> Tensor:
     return torch.from_numpy(draws)
 
 
-def _word_by_word(network: Captioner, state: State, draws: Tensor, how: Decoding) -> Tensor:
+def _word_by_word(network: Network, state: State, draws: Tensor, how: Decoding) -> Tensor:
     tokens = torch.full(draws.shape, EDGE, device=draws.device)
     going = torch.arange(len(draws), device=draws.device)
     latest = torch.full_like(going, EDGE)
@@ -69,7 +69,8 @@ def _word_by_word(network: Captioner, state: State, draws: Tensor, how: Decoding
         if len(unfinished) == 0:
             break
         if len(unfinished) < len(going):
-            going, latest, state = going[unfinished], latest[unfinished], _rows(state, unfinished)
+            going, latest = going[unfinished], latest[unfinished]
+            state = network.reorder_state(state, unfinished)
     return tokens
 
 
@@ -82,7 +83,7 @@ def _sample(logits: Tensor, temperature: float, draws: Tensor) -> Tensor:
     return torch.searchsorted(cumulative, marks).squeeze(1)
 
 
-def _beam_search(network: Captioner, state: State, images: int, how: Decoding) -> Tensor:
+def _beam_search(network: Network, state: State, images: int, how: Decoding) -> Tensor:
     """Beam search as in Tanti 2017: finished captions stay in the beam and compete with the rest.
 
     The tensors below have a row per image and a column per beam. Only the `live` beams, those
@@ -125,7 +126,7 @@ def _beam_search(network: Captioner, state: State, images: int, how: Decoding) -
         live &= ~settled.unsqueeze(1)
         if not live.any():
             break
-        latest, state = words[live], _rows(state, parent_rows[live])
+        latest, state = words[live], network.reorder_state(state, parent_rows[live])
     return tokens[:, 0]
 
 
@@ -133,7 +134,3 @@ def _forbid_special_tokens(scores: Tensor, step: int) -> None:
     scores[:, UNKNOWN] = -math.inf
     if step == 0:
         scores[:, EDGE] = -math.inf
-
-
-def _rows(state: State, rows: Tensor) -> State:
-    return {name: tensor.index_select(0, rows) for name, tensor in state.items()}

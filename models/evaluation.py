@@ -13,8 +13,8 @@ from torch.nn.functional import cross_entropy
 from data.store import Split, Store
 from data.tokens import detokenize
 from data.vocabulary import Vocabulary
-from models.architectures.captioner import Captioner
 from models.decoding import decode
+from models.network import Network
 from models.scoring import score_captions, vocabulary_used
 from models.scoring.cached_cider import CachedCider
 from models.scoring.meteor import Meteor
@@ -57,7 +57,7 @@ class Evaluator:
     """Captions and scores one split with `network`, as its weights are at the time of asking."""
 
     def __init__(
-        self, network: Captioner, vocabulary: Vocabulary, store: Store, split: Split, seed: int
+        self, network: Network, vocabulary: Vocabulary, store: Store, split: Split, seed: int
     ) -> None:
         self.images = store.image_names(split)
         self._network, self._vocabulary, self._seed = network, vocabulary, seed

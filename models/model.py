@@ -23,8 +23,7 @@ from data.photos import BrokenPhotoError, open_photo, tidied
 from data.store import Features
 from data.tokens import detokenize
 from data.vocabulary import Vocabulary
-from models.architectures import build_network, look_for_architectures_in
-from models.architectures.captioner import ModelSpec
+from models.architectures import build_network, configure, look_for_architectures_in
 from models.decoding import decode
 from models.hardware import default_device
 from models.model_folder import (
@@ -35,6 +34,7 @@ from models.model_folder import (
     find_encoder_weights,
     read_description,
 )
+from models.network import ModelSpec
 from models.settings import Decoding
 
 log = logging.getLogger(__name__)
@@ -55,7 +55,10 @@ class Model:
     def __init__(self, folder: Path) -> None:
         self._folder, self._about = folder, read_description(folder)
         look_for_architectures_in(Path.cwd())
-        parameters, feature_size = self._about.parameters, self._about.encoder.feature_size
+        parameters, feature_size = (
+            configure(self._about.parameters),
+            self._about.encoder.feature_size,
+        )
         try:
             self._vocabulary = Vocabulary(json.loads((folder / VOCABULARY).read_bytes()))
             network = build_network(ModelSpec(parameters, feature_size, len(self._vocabulary)))

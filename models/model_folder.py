@@ -9,7 +9,7 @@ from safetensors.torch import save
 from data.errors import InputError
 from data.files import digest_of, new_file, new_folder, read_versioned, write_json
 from data.store import Encoder
-from models.settings import Decoding, Parameters
+from models.settings import Decoding, Value
 from models.training.loop import Training, copy_weights
 
 FORMAT_VERSION = 1
@@ -19,7 +19,7 @@ REMEDY = "Copy the model's folder again, or train it again."
 
 class Description(BaseModel):
     format_version: int
-    parameters: Parameters
+    parameters: dict[str, Value]
     decoding: Decoding
     seed: int
     encoder: Encoder
@@ -32,7 +32,7 @@ def export_model(training: Training, decoding: Decoding, folder: Path) -> None:
     manifest = training.store.manifest
     description = Description(
         format_version=FORMAT_VERSION,
-        parameters=training.parameters,
+        parameters=training.parameters.model_dump(),
         decoding=decoding,
         seed=training.seed,
         encoder=manifest.encoder,

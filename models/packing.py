@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 State = dict[str, Tensor]
-"""What a network remembers about its captions. Every tensor has one row per caption."""
+"""What a network remembers about its captions. By default each tensor has a row per caption."""
 
 
 @dataclass(frozen=True)

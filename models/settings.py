@@ -1,96 +1,64 @@
 """What can be chosen about a training and about decoding, with defaults and limits."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from dataclasses import dataclass
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field
 
 Count = Annotated[int, Field(ge=1)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
-Value = str | int | float
-Cell = Literal["lstm", "gru", "rnn"]
+Value = str | int | float | bool
 
 
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
 
+@dataclass(frozen=True)
+class Needs:
+    """Marks a parameter that has an effect only while `other` has this `value`."""
+
+    other: str
+    value: Value
+
+
+@dataclass(frozen=True)
+class Follows:
+    """Marks a parameter that takes the value of `other` in a space that does not set it."""
+
+    other: str
+
+
+class Options(Settings):
+    """An architecture's own parameters, declared in a class of this name inside it.
+
+    Each is a number, a text, a `Literal` or a bool, and has a default. They add to those of the
+    architecture's base classes.
+    """
+
+    model_config = ConfigDict(validate_default=True, protected_namespaces=())
+
+
 class Parameters(Settings):
-    """One training's hyperparameters. docs/spaces.md says what each does."""
+    """The trainer's parameters, which every architecture has. docs/spaces.md explains each.
+
+    `models.architectures.configure` gives a subclass, with the architecture's options added.
+    """
 
     architecture: str = "merge"
-    cell: Cell = "lstm"
-    layers: Count = 1
-    hidden_size: Count = 256
-    embedding_size: Count = 256
-    image_embedding_size: Count = 256
-    embeddings: Literal["separate", "tied"] = "separate"
     optimizer: Literal["adam", "adamw", "sgd"] = "adam"
     learning_rate: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 1e-3
-    momentum: BelowOne = 0.9
+    momentum: Annotated[BelowOne, Needs("optimizer", "sgd")] = 0.9
     weight_decay: NonNegative = 0.0
     gradient_clip: NonNegative = 0.0
-    label_smoothing: BelowOne = 0.0
     lr_scheduler: Literal["none", "step", "cosine"] = "none"
-    step_factor: Annotated[float, Field(gt=0, le=1)] = 0.1
-    step_epochs: Count = 3
-    image_dropout: BelowOne = 0.0
-    embedding_dropout: BelowOne = 0.0
-    output_dropout: BelowOne = 0.0
-    feature_norm: Literal["l2", "none", "centred_l2", "centred"] = "l2"
-    init: Literal["xavier", "default"] = "xavier"
+    step_factor: Annotated[float, Field(gt=0, le=1), Needs("lr_scheduler", "step")] = 0.1
+    step_epochs: Annotated[Count, Needs("lr_scheduler", "step")] = 3
     batch_size: Count = 50
     min_token_count: Count = 3
     max_epochs: Count = 10
     patience: Count | Literal["none"] = 3
-
-    @model_validator(mode="before")
-    @classmethod
-    def _fit_tied_embeddings(cls, given: Any) -> Any:
-        """One matrix both reads and writes words, so it is as wide as the recurrent output."""
-        if not isinstance(given, dict) or given.get("embeddings") != "tied":
-            return given
-        width = given.get("hidden_size", cls.model_fields["hidden_size"].default)
-        return given | {"embedding_size": width}
-
-
-# A parameter listed here has an effect only while another one has the value given.
-NEEDS: Mapping[str, tuple[str, str]] = {
-    "embedding_size": ("embeddings", "separate"),
-    "momentum": ("optimizer", "sgd"),
-    "step_factor": ("lr_scheduler", "step"),
-    "step_epochs": ("lr_scheduler", "step"),
-}
-
-
-# The parameters that `identity` does not take at face value, and those that decide it.
-IN_IDENTITY_RULES = frozenset(
-    {"weight_decay", "max_epochs", "patience", *NEEDS, *(other for other, _ in NEEDS.values())}
-)
-
-
-_DEFAULTS = frozenset(Parameters().model_dump().items())
-
-
-def identity(values: Mapping[str, Any]) -> str:
-    """Equal for any two configurations that train the same model in the same way.
-
-    `values` must already lack the parameters that have no effect. This adds the cases in which
-    one value acts as another.
-    """
-    plain = Parameters(**values)
-    same = dict(values)
-    if plain.optimizer == "adamw" and plain.weight_decay == 0:
-        same["optimizer"] = "adam"
-    never_steps = plain.step_epochs >= plain.max_epochs or plain.step_factor == 1
-    if plain.lr_scheduler == "step" and never_steps:
-        same["lr_scheduler"] = "none"
-        del same["step_factor"], same["step_epochs"]
-    if plain.patience != "none" and plain.patience >= plain.max_epochs - 1:
-        same["patience"] = "none"
-    # With defaults left out, a parameter that a later release adds changes no identity.
-    return repr(sorted(item for item in same.items() if item not in _DEFAULTS))
 
 
 class Decoding(Settings):

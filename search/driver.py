@@ -70,7 +70,7 @@ def drive(
     finally:
         folder.remove_drafts()
         with suppress(OSError):  # On a full disk, this must not hide the error that says so.
-            write_csv_files(ledger, folder.path)
+            write_csv_files(ledger, folder)
     finish(coordinator, budget)
 
 

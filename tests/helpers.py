@@ -16,11 +16,13 @@ import psutil
 from data.sources.caption_set import CaptionedImage
 from data.store import Encoder
 from data.store_writer import write_store
-from models.settings import Parameters
+from models.architectures import build_network, configure
+from models.network import ModelSpec
 from search.space.loading import load_space
 
 ROOT = Path(__file__).parent.parent
 PATIENCE_SECONDS = 240
+BUILT_IN_NAMES = list(load_space(ROOT / "spaces" / "demo.yaml").parameters.names)
 
 
 @dataclass
@@ -122,7 +124,13 @@ def space_from(folder, text, *overrides):
 def small(**changes):
     """Parameters that train in a blink. The sizes differ, so that none can stand in for another."""
     sizes = {"hidden_size": 24, "embedding_size": 16, "image_embedding_size": 20}
-    return Parameters(**sizes | {"learning_rate": 0.01, "batch_size": 200} | changes)
+    return configure(sizes | {"learning_rate": 0.01, "batch_size": 200} | changes)
+
+
+def new_network(parameters, tokens, feature_size=8):
+    network = build_network(ModelSpec(parameters, feature_size, tokens))
+    network.fill_weights([f"word{number}" for number in range(tokens)])
+    return network
 
 
 def make_store(path, **captions_by_split):

@@ -1,20 +1,23 @@
-"""The architectures by name, and building a network from one."""
+"""The architectures by name, and the parameters that each has."""
 
 import importlib
 import inspect
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
-from torch import nn
+from pydantic import ValidationError
 
-from data.errors import InputError, suggest
-from models.architectures.captioner import Captioner, ModelSpec
+from data.errors import InputError, first_problem, suggest
 from models.architectures.init_inject import InitInject
 from models.architectures.merge import Merge
+from models.architectures.options import with_options_of
 from models.architectures.par_inject import ParInject
 from models.architectures.pre_inject import PreInject
+from models.network import ModelSpec, Network
+from models.settings import Parameters, Value
 
-BUILT_IN: dict[str, type[Captioner]] = {
+BUILT_IN: dict[str, type[Network]] = {
     "pre_inject": PreInject,
     "par_inject": ParInject,
     "merge": Merge,
@@ -23,7 +26,7 @@ BUILT_IN: dict[str, type[Captioner]] = {
 _OWN_PACKAGES = ("data", "models", "search")
 
 
-def find_architecture(name: str) -> type[Captioner]:
+def find_architecture(name: str) -> type[Network]:
     """A built-in architecture, or a user's own, named as `your.module:Class`."""
     if name in BUILT_IN:
         return BUILT_IN[name]
@@ -46,8 +49,11 @@ def find_architecture(name: str) -> type[Captioner]:
         raise InputError(
             f"'{name}' cannot be loaded ({type(error).__name__}: {error}). {remedy}"
         ) from error
-    if not (inspect.isclass(found) and issubclass(found, Captioner)) or inspect.isabstract(found):
-        raise InputError(f"'{name}' must be a subclass of captune.Captioner that defines `start`.")
+    if not (inspect.isclass(found) and issubclass(found, Network)) or inspect.isabstract(found):
+        raise InputError(
+            f"'{name}' must be a subclass of captune.Captioner that defines `start`, "
+            "or of captune.Network that defines `look` and `logits`."
+        )
     return found
 
 
@@ -57,14 +63,23 @@ def look_for_architectures_in(folder: Path) -> None:
         sys.path.append(str(folder))
 
 
-def build_network(spec: ModelSpec) -> Captioner:
-    """A new network, with initial weights drawn from torch's global generator."""
-    network = find_architecture(spec.parameters.architecture)(spec)
-    if spec.parameters.init == "xavier":
-        for name, parameter in network.named_parameters():
-            if parameter.dim() > 1:
-                nn.init.xavier_uniform_(parameter)
-            elif name.rpartition(".")[2].startswith("bias"):
-                nn.init.zeros_(parameter)
-        network.recurrent.open_forget_gates()
-    return network
+def parameters_of(architecture: str) -> type[Parameters]:
+    """The class of an architecture's configurations."""
+    return with_options_of(find_architecture(architecture))
+
+
+def configure(values: Mapping[str, Value]) -> Parameters:
+    """A configuration from flat values, as spaces and journals hold them, with defaults added."""
+    architecture = str(values.get("architecture", Parameters().architecture))
+    try:
+        return parameters_of(architecture).model_validate(dict(values))
+    except ValidationError as error:
+        raise InputError(
+            f"The parameters do not fit {architecture} ({first_problem(error)}). "
+            "Check them against that class's Options."
+        ) from error
+
+
+def build_network(spec: ModelSpec) -> Network:
+    """Its shapes only. The caller then fills its weights, or loads them."""
+    return find_architecture(spec.parameters.architecture)(spec)

@@ -1,36 +1,52 @@
-"""What all architectures share. They differ in where the image enters."""
+"""What the recurrent architectures share. They differ in where the image enters."""
 
-from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import ClassVar
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
 
 import torch
+from pydantic import model_validator
 from torch import Tensor, nn
 
-from models.layers.recurrent import Recurrent
+from models import settings
+from models.layers.recurrent import Cell, Recurrent
 from models.layers.softmax_layer import SoftmaxLayer
+from models.network import ModelSpec, Network
 from models.packing import State, Words
-from models.settings import Parameters
+from models.settings import BelowOne, Count, Follows, Needs
 
 
-@dataclass(frozen=True)
-class ModelSpec:
-    """All that is needed to build a network."""
-
-    parameters: Parameters
-    feature_size: int
-    vocabulary_size: int
-
-
-class Captioner(nn.Module, ABC):
+class Captioner(Network):
     """An image projection, word embeddings, a recurrent stack and a softmax layer.
 
     A subclass defines `start`, and may extend `read`. Training and decoding both go through
-    those two methods, so they cannot disagree. CONTRIBUTING.md has an example.
+    those two methods, so they cannot disagree. docs/own-architectures.md has an example.
     """
 
-    unused_parameters: ClassVar[frozenset[str]] = frozenset()
-    """Parameters with no effect on this architecture. A search does not vary them."""
+    class Options(settings.Options):
+        cell: Cell = "lstm"
+        layers: Count = 1
+        hidden_size: Count = 256
+        embedding_size: Annotated[
+            Count, Follows("hidden_size"), Needs("embeddings", "separate")
+        ] = 256
+        image_embedding_size: Annotated[Count, Follows("hidden_size")] = 256
+        embeddings: Literal["separate", "tied"] = "separate"
+        label_smoothing: BelowOne = 0.0
+        image_dropout: BelowOne = 0.0
+        embedding_dropout: BelowOne = 0.0
+        output_dropout: BelowOne = 0.0
+        feature_norm: Literal["l2", "none", "centred_l2", "centred"] = "l2"
+        init: Literal["xavier", "default"] = "xavier"
+
+        @model_validator(mode="before")
+        @classmethod
+        def _fit_tied_embeddings(cls, given: Any) -> Any:
+            """One matrix both reads and writes words, so it is as wide as the recurrent output."""
+            defaults = {name: field.default for name, field in cls.model_fields.items()}
+            if not isinstance(given, dict) or (defaults | given)["embeddings"] != "tied":
+                return given
+            return given | {"embedding_size": (defaults | given)["hidden_size"]}
 
     def __init__(
         self,
@@ -48,9 +64,8 @@ class Captioner(nn.Module, ABC):
             input_context: The width of a per-caption vector joined to every word.
             output_context: The width of a per-caption vector joined to every recurrent output.
         """
-        super().__init__()
-        self.spec = spec
-        chosen = spec.parameters
+        super().__init__(spec)
+        chosen: Captioner.Options = spec.options
         self.image_dropout = nn.Dropout(chosen.image_dropout)
         self.projection = nn.Linear(spec.feature_size, image_size or chosen.image_embedding_size)
         self.embedding = nn.Embedding(spec.vocabulary_size, chosen.embedding_size)
@@ -62,9 +77,19 @@ class Captioner(nn.Module, ABC):
         self.softmax = SoftmaxLayer(chosen.hidden_size, spec.vocabulary_size, output_context)
         if chosen.embeddings == "tied":
             self.embedding.weight = self.softmax.from_output.weight
-        centred = chosen.feature_norm.startswith("centred")
-        self.feature_mean: Tensor | None
-        self.register_buffer("feature_mean", torch.zeros(spec.feature_size) if centred else None)
+        if chosen.feature_norm.startswith("centred"):
+            self.feature_mean = torch.zeros(spec.feature_size)
+
+    def fill_weights(self, tokens: Sequence[str]) -> None:
+        """Apply `init` to every layer, a subclass's too. Call this first, and then set your own."""
+        if self.spec.options.init != "xavier":
+            return
+        for name, parameter in self.named_parameters():
+            if parameter.dim() > 1:
+                nn.init.xavier_uniform_(parameter)
+            elif name.rpartition(".")[2].startswith("bias"):
+                nn.init.zeros_(parameter)
+        self.recurrent.open_forget_gates()
 
     @abstractmethod
     def start(self, image: Tensor) -> State:
@@ -81,31 +106,24 @@ class Captioner(nn.Module, ABC):
         return self.recurrent.forward(vectors, words, state, lookup)
 
     def look(self, features: Tensor) -> State:
-        """The state before the start token, from the encoder's features."""
         if self.feature_mean is not None:
             features = features - self.feature_mean
-        if self.spec.parameters.feature_norm.endswith("l2"):
+        if self.spec.options.feature_norm.endswith("l2"):
             features = nn.functional.normalize(features, dim=1)
         return self.start(self.projection(self.image_dropout(features)))
 
     def logits(self, words: Words, state: State) -> tuple[Tensor, State]:
-        """Scores for the word that follows each of `words`."""
         outputs, state = self.read(words, state)
         return self.softmax.logits(self.output_dropout(outputs), words, state), state
 
     def loss(self, features: Tensor, words: Words, targets: Tensor) -> Tensor:
-        """The cross-entropy of the word that follows each of `words`, summed.
-
-        Label smoothing changes its gradient and not its value, so that losses stay comparable.
-        """
+        """Label smoothing changes the gradient and not the value, so losses stay comparable."""
         outputs, state = self.read(words, self.look(features))
-        smoothing = self.spec.parameters.label_smoothing
+        smoothing = self.spec.options.label_smoothing
         return self.softmax.loss(self.output_dropout(outputs), words, state, targets, smoothing)
 
     @property
-    def device(self) -> torch.device:
-        return self.embedding.weight.device
-
-    @property
-    def parameter_count(self) -> int:
-        return sum(parameter.numel() for parameter in self.parameters())
+    def activations_per_word(self) -> int:
+        chosen: Captioner.Options = self.spec.options
+        # Gates, states and their gradients, in every layer.
+        return super().activations_per_word + 20 * chosen.hidden_size * chosen.layers

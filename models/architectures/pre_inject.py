@@ -2,7 +2,8 @@
 
 from torch import Tensor
 
-from models.architectures.captioner import Captioner, ModelSpec
+from models.architectures.captioner import Captioner
+from models.network import ModelSpec
 from models.packing import State
 
 
@@ -10,7 +11,7 @@ class PreInject(Captioner):
     unused_parameters = frozenset({"image_embedding_size"})
 
     def __init__(self, spec: ModelSpec) -> None:
-        super().__init__(spec, image_size=spec.parameters.embedding_size)
+        super().__init__(spec, image_size=spec.options.embedding_size)
 
     def start(self, image: Tensor) -> State:
         return self.recurrent.feed(image, self.recurrent.start(len(image)))

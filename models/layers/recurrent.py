@@ -1,5 +1,7 @@
 """A stack of LSTM, GRU or vanilla RNN layers over packed captions."""
 
+from typing import Literal
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
@@ -7,7 +9,8 @@ from torch.nn.utils.rnn import PackedSequence
 
 from models.layers.fast_lstm import PackedLSTM
 from models.packing import Packing, State
-from models.settings import Cell
+
+Cell = Literal["lstm", "gru", "rnn"]
 
 _TORCH_CELLS: dict[Cell, type[nn.LSTM | nn.GRU | nn.RNN]] = {
     "lstm": nn.LSTM,

@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 from torch.nn.utils import clip_grad_norm_
 
-from data.errors import CaptuneError
+from data.errors import CaptuneError, InputError
 from data.store import Store
 from data.tokens import detokenize
 from data.vocabulary import Vocabulary
 from models.architectures import build_network
-from models.architectures.captioner import ModelSpec
 from models.evaluation import Evaluator
 from models.hardware import default_device
+from models.network import ModelSpec, Network
 from models.scoring.metrics import CIDER, Metric
 from models.settings import Decoding, Parameters
 from models.training.batches import CaptionBatches
@@ -56,7 +56,10 @@ class Training:
         self.vocabulary = Vocabulary.from_store(store, parameters.min_token_count)
         torch.manual_seed(seed)
         spec = ModelSpec(parameters, store.manifest.encoder.feature_size, len(self.vocabulary))
-        self.network = build_network(spec).to(default_device())
+        network = build_network(spec)
+        require_fitting_features(type(network), store)
+        network.fill_weights(self.vocabulary.tokens)
+        self.network = network.to(default_device())
         if self.network.feature_mean is not None:
             self.network.feature_mean.copy_(torch.tensor(store.training_feature_mean))
         self.optimizer = build_optimizer(self.network, parameters)
@@ -127,6 +130,14 @@ class Training:
         if not total.isfinite():
             raise DivergedError(number, "training", total.item())
         return total.item() / words
+
+
+def require_fitting_features(architecture: type[Network], store: Store) -> None:
+    if architecture.sees_grid:
+        raise InputError(
+            f"{architecture.__name__} needs a grid of patch features, but {store.path} has one "
+            "vector for each image. Choose an architecture that does not set `sees_grid`."
+        )
 
 
 def copy_weights(network: torch.nn.Module) -> dict[str, Tensor]:

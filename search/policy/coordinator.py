@@ -5,7 +5,6 @@ import time
 from collections import Counter
 
 from data.store import Store
-from models.settings import Parameters
 from models.training.checkpoint import saved_epochs
 from search.policy.dispatcher import Dispatcher
 from search.record.folder import RunFolder
@@ -42,7 +41,7 @@ class Coordinator(Dispatcher):
         record = self.ledger[key]
         return Order(
             key=key,
-            parameters=Parameters.model_validate(record.start.parameters),
+            parameters=record.start.parameters,
             seed=record.start.seed,
             objective=self.space.objective,
             decodings=self.space.decodings,

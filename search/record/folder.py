@@ -64,6 +64,10 @@ class RunDescription(BaseModel):
     def objective(self) -> Metric:
         return OBJECTIVES[self.space["objective"]]
 
+    @property
+    def parameter_names(self) -> list[str]:
+        return list(self.space["parameters"])
+
 
 @dataclass(frozen=True)
 class RunFolder:
@@ -135,7 +139,7 @@ def open_run(path: Path, space: "Space", data: DataRecord, seed: int) -> Iterato
         lock.truncate(0)
         print(socket.gethostname(), os.getpid(), secrets.token_hex(8), file=lock, flush=True)
         if (path / DESCRIPTION).exists():
-            _require_same_search(path, description, space.defaults())
+            _require_same_search(path, description, space.defaults | {"start_with": []})
         write_json(path / DESCRIPTION, description.model_dump())
         folder = RunFolder(path.resolve())
         folder.checkpoints.mkdir(exist_ok=True)

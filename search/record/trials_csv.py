@@ -6,28 +6,33 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from data.files import write_text
-from models.settings import Parameters
+from search.record.folder import RunFolder
 from search.record.ledger import Ledger, TrialRecord
 
-_NAMES = tuple(Parameters.model_fields)
+OWN_COLUMNS = ("trial", "seed", "state", "epochs", "seconds", "node", "score")
 
 
-def write_csv_files(ledger: Ledger, folder: Path) -> None:
-    _write(folder / "trials.csv", ledger, with_seed=False)
+def write_csv_files(ledger: Ledger, folder: RunFolder) -> None:
+    columns = [*OWN_COLUMNS, *folder.description().parameter_names]
+    _write(folder.path / "trials.csv", ledger, [name for name in columns if name != "seed"])
     if ledger.retrainings:
-        _write(folder / "finalists.csv", ledger.retrainings.values(), with_seed=True)
+        _write(folder.path / "finalists.csv", ledger.retrainings.values(), columns)
 
 
-def _write(path: Path, records: Iterable[TrialRecord], *, with_seed: bool) -> None:
+def _write(path: Path, records: Iterable[TrialRecord], columns: list[str]) -> None:
     table = csv.writer(text := io.StringIO(), lineterminator="\n")
-    headings = ["trial", *["seed"] * with_seed, "state", "epochs", "seconds", "node", "score"]
-    table.writerow([*headings, *_NAMES])
+    table.writerow(columns)
     for record in records:
-        row: list[object] = [record.number, *[record.start.seed] * with_seed]
-        row += [record.state, len(record.reports)]
-        row += [round(record.seconds, 2), record.reports[-1].node if record.reports else None]
-        row += [record.score, *map(record.start.parameters.get, _NAMES)]
-        table.writerow(map(_never_a_formula, row))
+        cells = record.start.parameters | {
+            "trial": record.number,
+            "seed": record.start.seed,
+            "state": record.state,
+            "epochs": len(record.reports),
+            "seconds": round(record.seconds, 2),
+            "node": record.reports[-1].node if record.reports else None,
+            "score": record.score,
+        }
+        table.writerow(_never_a_formula(cells.get(name)) for name in columns)
     write_text(path, text.getvalue())
 
 

@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 
 from models.scoring.metrics import METRICS
-from models.settings import Parameters, Value
+from models.settings import Value
+from search.record.format_1 import in_column_order
 from search.record.intervals import Difference, Figure
 from search.record.summary import Summary
 from search.report.console import pairs, short
@@ -35,11 +36,13 @@ def signed(gap: Difference) -> str:
 
 def differing(configurations: Sequence[Mapping[str, Value]]) -> list[str]:
     """The parameters that tell the configurations apart, less sizes that just follow another."""
-    columns = {name: [c.get(name) for c in configurations] for name in Parameters.model_fields}
+    names = in_column_order(name for configuration in configurations for name in configuration)
+    columns = {name: [c.get(name) for c in configurations] for name in names}
 
     def follows_hidden_size(name: str) -> bool:
-        both = zip(columns[name], columns["hidden_size"], strict=True)
-        return name.endswith("embedding_size") and all(own in (None, size) for own, size in both)
+        return name in ("embedding_size", "image_embedding_size") and all(
+            c[name] == c.get("hidden_size") for c in configurations if name in c
+        )
 
     varying = (name for name, values in columns.items() if len(set(values) - {None}) > 1)
     return [name for name in varying if not follows_hidden_size(name)]

@@ -21,7 +21,6 @@ from search.record.journal import EpochEnded, Event, TrialEnded, TrialStarted
 from search.record.ledger import Ledger
 from search.report.demo_notice import demo_notice
 from search.space import Space
-from search.space.dimensions import NAMES
 
 _NO_EFFECT = "n/a"
 
@@ -34,12 +33,13 @@ class TensorBoardLog:
         self._file_name = f"events.out.tfevents.{time.time():.6f}.captune"
         self._curve = f"val/greedy_{space.plan.objective}"
         self._references = dict(zip(store.image_names("val"), store.captions("val"), strict=True))
+        self._names = space.parameters.names
         # An HParams column has one type, so one that may hold "n/a" or "none" is all text.
         self._numeric = {
             name
-            for name in NAMES
+            for name in self._names
             if space.parameters.always_has_effect(name)
-            and not any(isinstance(value, str) for value in space.parameters.landmarks(name))
+            and not any(isinstance(value, str | bool) for value in space.parameters.landmarks(name))
         }
         shutil.rmtree(folder, ignore_errors=True)
         about = [text_pb("data", _verbatim(demo_notice()))] if store.manifest.demo else []
@@ -71,7 +71,7 @@ class TensorBoardLog:
                 else api_pb2.DATA_TYPE_STRING,
                 differs=name in varying,
             )
-            for name in sorted(NAMES, key=lambda name: name not in varying)
+            for name in sorted(self._names, key=lambda name: name not in varying)
         ]
         tags = ("score", self._curve, "loss/val", "loss/train", "epochs")
         metrics = [api_pb2.MetricInfo(name=api_pb2.MetricName(tag=tag)) for tag in tags]
@@ -79,7 +79,7 @@ class TensorBoardLog:
         return _hparams_summary(metadata.EXPERIMENT_TAG, experiment=experiment)
 
     def _session_start(self, start: TrialStarted) -> Summary:
-        values = {name: start.parameters.get(name, _NO_EFFECT) for name in NAMES}
+        values = {name: start.parameters.get(name, _NO_EFFECT) for name in self._names}
         row = {name: v if name in self._numeric else str(v) for name, v in values.items()}
         return hparams.hparams_pb(row, trial_id=start.key.file_name, start_time_secs=start.time)
 

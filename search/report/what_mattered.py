@@ -80,7 +80,7 @@ def edges(run: RunView) -> list[str]:
                     f"The winner's {name}, {short(chosen[name])}, is at the {end} edge of its "
                     "range. A better value may lie beyond it."
                 )
-    if all(kept_epoch(r.epochs).epoch == chosen["max_epochs"] for r in records):
+    if all(kept_epoch(r.epochs).epoch == r.max_epochs for r in records):
         notes.append("The winner's best epoch was its last, so a higher max_epochs may help.")
     return notes
 
@@ -105,7 +105,7 @@ def _offers(entry: Any, chosen: Mapping[str, Value]) -> Iterator[Any]:
 
 def _end_reached(offer: Any, value: Value | None) -> str | None:
     listed = offer if isinstance(offer, list) else [offer["low"], offer["high"]]
-    numbers = [number for number in listed if not isinstance(number, str)]
+    numbers = [number for number in listed if not isinstance(number, str | bool)]
     if value is None or isinstance(value, str) or len(numbers) < 2:
         return None
     low, high = min(numbers), max(numbers)

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from data.errors import InputError, first_few
+from models.architectures import configure
 from models.scoring.metrics import OBJECTIVES, Metric, ObjectiveName
 from models.settings import Count, Decoding, Parameters, Settings, Value
 from search.space.dimensions import Choice
@@ -43,6 +44,8 @@ class Space:
     start_with: list[dict[str, Value]]
     parameters: ParameterSpace
     decoding: dict[str, Choice]
+    defaults: dict[str, Any]
+    """What each key is where the file and the flags do not set it, in the shape of `to_plain`."""
 
     @property
     def objective(self) -> Metric:
@@ -99,12 +102,6 @@ class Space:
             "decoding": {name: choice.to_plain() for name, choice in self.decoding.items()},
         }
 
-    def defaults(self) -> dict[str, Any]:
-        """`to_plain` of a space that sets nothing."""
-        decoding = {name: Choice([value]) for name, value in Decoding().model_dump().items()}
-        nothing = ParameterSpace({}), decoding
-        return Space(self.path, None, Plan(), Asha(), Finalists(), [], *nothing).to_plain()
-
     def only_configuration(self) -> Parameters:
         if self.parameters.count() > 1:
             varying = self.parameters.varying()
@@ -113,7 +110,7 @@ class Space:
                 f"{self.path} still leaves a choice of {first_few(varying, 8)}. Fix each, as in "
                 f"--set {example}, or search them with `captune run`."
             )
-        return Parameters.model_validate(next(self.parameters.grid()).parameters)
+        return configure(next(self.parameters.grid()).parameters)
 
 
 def import_folders_of(space: Path) -> list[Path]:

@@ -2,15 +2,16 @@
 
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from models.settings import Parameters, Value
+from models.settings import Value
 from search.space.document import BadValueError, Key
-from search.space.values import means_none, read_mapping, read_value
+from search.space.fields import Fields
+from search.space.values import means_none, read_mapping
 
-NAMES = tuple(Parameters.model_fields)
 _RANGE_KEYS = ("low", "high", "log", "step")
 
 
@@ -113,65 +114,64 @@ Leaf = Choice | Range
 Dimension = Leaf | SameAs | By | When
 
 
-def default_dimension(name: str) -> Dimension:
-    if name in ("embedding_size", "image_embedding_size"):
-        return SameAs("hidden_size")
-    return Choice([Parameters.model_fields[name].default])
-
-
-def read_dimension(name: str, raw: Any, key: Key) -> Dimension:
+def read_dimension(fields: Fields, name: str, raw: Any, key: Key) -> Dimension:
     if not isinstance(raw, dict):
-        return read_choice(Parameters, name, raw, key)
+        return read_choice(partial(fields.read, name), raw, key)
     if "when" in raw:
         rest = {form: value for form, value in raw.items() if form != "when"}
-        return When(_read_conditions(raw["when"], (*key, "when")), read_dimension(name, rest, key))
+        conditions = _read_conditions(fields, raw["when"], (*key, "when"))
+        if "architecture" in conditions:
+            fields = fields.under(conditions["architecture"].values)
+        return When(conditions, read_dimension(fields, name, rest, key))
     if "by" in raw:
-        return _read_by(name, raw, key)
+        return _read_by(fields, name, raw, key)
     read_mapping(raw, ("values", *_RANGE_KEYS, "same_as", "by", "when"), key)
     if set(raw) == {"values"}:
-        return read_choice(Parameters, name, raw["values"], (*key, "values"))
+        return read_choice(partial(fields.read, name), raw["values"], (*key, "values"))
     if set(raw) == {"same_as"}:
-        return SameAs(_read_name(raw["same_as"], key))
+        return SameAs(_read_name(fields, raw["same_as"], key))
     if {"low", "high"} <= set(raw) <= set(_RANGE_KEYS):
-        return _read_range(name, raw, key)
+        return _read_range(fields, name, raw, key)
     raise BadValueError(key, "give just one of `values`, `same_as`, `by`, or `low` with `high`.")
 
 
-def read_choice(owner: Any, name: str, raw: Any, key: Key) -> Choice:
+def read_choice(read: Callable[[Any, Key], Value], raw: Any, key: Key) -> Choice:
     if not isinstance(raw, list):
-        return Choice([read_value(owner, name, raw, key)])
+        return Choice([read(raw, key)])
     if not raw:
         raise BadValueError(key, "the list of choices is empty. Give at least one value.")
-    values = (read_value(owner, name, item, (*key, index)) for index, item in enumerate(raw))
-    return Choice(list(dict.fromkeys(values)))
+    return Choice(list(dict.fromkeys(read(item, (*key, index)) for index, item in enumerate(raw))))
 
 
-def _read_name(raw: Any, key: Key) -> str:
-    read_mapping({str(raw): None}, NAMES, key)
+def _read_name(fields: Fields, raw: Any, key: Key) -> str:
+    fields.read_names({str(raw): None}, key)
     return str(raw)
 
 
-def _read_conditions(raw: Any, key: Key) -> dict[str, Choice]:
-    given = read_mapping(raw, NAMES, key)
-    return {name: read_choice(Parameters, name, given[name], (*key, name)) for name in given}
+def _read_conditions(fields: Fields, raw: Any, key: Key) -> dict[str, Choice]:
+    return {
+        name: read_choice(partial(fields.read_for_any, name), allowed, (*key, name))
+        for name, allowed in fields.read_names(raw, key).items()
+    }
 
 
-def _read_by(name: str, raw: dict[str, Any], key: Key) -> By:
-    other = _read_name(raw["by"], key)
+def _read_by(fields: Fields, name: str, raw: dict[str, Any], key: Key) -> By:
+    other = _read_name(fields, raw["by"], key)
     branches: dict[Value, Dimension] = {}
     for label, entry in raw.items():
         if label != "by":
-            value = read_value(Parameters, other, None if label == "null" else label, (*key, label))
+            value = fields.read_for_any(other, None if label == "null" else label, (*key, label))
             if value in branches:
                 raise BadValueError((*key, label), f"{value} has two entries. Keep one.")
-            branches[value] = read_dimension(name, entry, (*key, label))
+            within = fields.under([value]) if other == "architecture" else fields
+            branches[value] = read_dimension(within, name, entry, (*key, label))
     return By(other, branches)
 
 
-def _read_range(name: str, raw: dict[str, Any], key: Key) -> Leaf:
-    if isinstance(Parameters.model_fields[name].default, str):
+def _read_range(fields: Fields, name: str, raw: dict[str, Any], key: Key) -> Leaf:
+    if not fields.takes_numbers(name):
         raise BadValueError(key, "a range needs a number. List the choices, as in [a, b].")
-    low, high = (read_value(Parameters, name, raw[end], (*key, end)) for end in ("low", "high"))
+    low, high = (fields.read(name, raw[end], (*key, end)) for end in ("low", "high"))
     if isinstance(low, str) or isinstance(high, str) or low > high:
         raise BadValueError(key, f"low ({low}) and high ({high}) must be numbers, low first.")
     log = str(raw.get("log")).lower() in ("true", "yes", "on")
@@ -179,7 +179,7 @@ def _read_range(name: str, raw: dict[str, Any], key: Key) -> Leaf:
         raise BadValueError((*key, "log"), "must be true or false.")
     step = 1 if isinstance(low, int) else None
     if "step" in raw:
-        step = read_value(Parameters, name, raw["step"], (*key, "step"))  # type: ignore[assignment]
+        step = fields.read(name, raw["step"], (*key, "step"))  # type: ignore[assignment]
         if isinstance(step, str) or step == 0 or (log and not (step == 1 and isinstance(low, int))):
             raise BadValueError((*key, "step"), "must be above 0, and cannot go with `log`.")
     if log and low == 0:

@@ -2,7 +2,8 @@
 
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,9 @@ from data.errors import InputError
 from models.architectures import look_for_architectures_in
 from models.settings import Decoding, Parameters, Value
 from search.space import Asha, Finalists, Plan, Space, import_folders_of
-from search.space.dimensions import NAMES, Choice, read_choice
+from search.space.dimensions import Choice, read_choice
 from search.space.document import BadValueError, Document, Key
+from search.space.fields import Fields
 from search.space.parameter_space import ParameterSpace
 from search.space.values import Section, means_none, read_mapping, read_section, read_value
 
@@ -22,27 +24,46 @@ _SHIPPED_SPACES = (_PACKAGE / "shipped_spaces", _PACKAGE.parent / "spaces")
 _KEYS = ("data", *Plan.model_fields, "asha", "finalists", "start_with", "parameters", "decoding")
 
 
-def load_space(path: Path, overrides: Sequence[str] = ()) -> Space:
-    document = Document(_find(path), overrides)
+def load_space(
+    path: Path, overrides: Sequence[str] = (), kept_defaults: Mapping[str, Any] | None = None
+) -> Space:
+    """`kept_defaults` are those that a run began with. They outrank today's."""
+    document, kept = Document(_find(path), overrides), kept_defaults or {}
     for folder in import_folders_of(document.path):
         look_for_architectures_in(folder)
     with document.locating_errors():
-        content = _read_top_level(document.content)
-        parameters = ParameterSpace(content["parameters"])
-        finalists = _read_optional(Finalists, content, "finalists")
+        content = document.content
+        architecture = kept.get("parameters", {}).get("architecture", Parameters().architecture)
+        fields = Fields.named_in(content.get("parameters"), architecture)
+        _check_top_level(content, fields)
+        defaults = _defaults(fields, kept)
+        parameters = ParameterSpace(content["parameters"], fields, defaults["parameters"])
+        finalists = _read_optional(Finalists, content, "finalists", defaults)
         whole_grid = finalists is not None and finalists.top == "all"
         if whole_grid and ("trials",) not in document.overridden:
             content.pop("trials", None)  # It was set for a search. Only a flag cuts the grid short.
         return Space(
             path=document.path,
             data=_read_data(content.get("data")),
-            plan=_read_plan(content, parameters, whole_grid),
-            asha=_read_optional(Asha, content, "asha"),
+            plan=_read_plan(content, parameters, whole_grid, defaults),
+            asha=_read_optional(Asha, content, "asha", defaults),
             finalists=finalists,
             start_with=_read_start_with(content.get("start_with"), parameters, document.overridden),
             parameters=parameters,
-            decoding=_read_decoding(content.get("decoding")),
+            decoding=_read_decoding(content.get("decoding"), defaults["decoding"]),
+            defaults=defaults,
         )
+
+
+def _defaults(fields: Fields, kept: Mapping[str, Any]) -> dict[str, Any]:
+    sections = {
+        "asha": Asha().model_dump(),
+        "finalists": Finalists().model_dump(),
+        "parameters": fields.defaults(),
+        "decoding": Decoding().model_dump(),
+    }
+    plan = {name: kept.get(name, default) for name, default in Plan()}
+    return plan | {name: section | kept.get(name, {}) for name, section in sections.items()}
 
 
 def _find(path: Path) -> Path:
@@ -56,14 +77,13 @@ def _find(path: Path) -> Path:
     raise InputError(f"{path} does not exist. Give your own file, or one of {names}.")
 
 
-def _read_top_level(content: dict[str, Any]) -> dict[str, Any]:
-    for section, names in (("parameters", NAMES), ("decoding", Decoding.model_fields)):
-        for name in content.keys() & names:
+def _check_top_level(content: dict[str, Any], fields: Fields) -> None:
+    for section, names in (("parameters", fields.names), ("decoding", Decoding.model_fields)):
+        for name in (content.keys() - _KEYS).intersection(names):
             raise BadValueError((name,), f"this key belongs under `{section}`: {section}.{name}.")
     read_mapping(content, _KEYS, ())
     if "parameters" not in content:
         raise BadValueError(("parameters",), "this section is missing. Add it.")
-    return content
 
 
 def _read_data(raw: Any) -> str | None:
@@ -72,8 +92,11 @@ def _read_data(raw: Any) -> str | None:
     return None if raw is None else str(raw)
 
 
-def _read_plan(content: dict[str, Any], parameters: ParameterSpace, whole_grid: bool) -> Plan:
-    plan = read_section(Plan, {k: v for k, v in content.items() if k in Plan.model_fields}, ())
+def _read_plan(
+    content: dict[str, Any], parameters: ParameterSpace, whole_grid: bool, defaults: dict[str, Any]
+) -> Plan:
+    given = {name: value for name, value in content.items() if name in Plan.model_fields}
+    plan = read_section(Plan, given, (), defaults)
     if plan.sampler != "grid" and not whole_grid:
         return plan
     if (size := parameters.count()) == math.inf:
@@ -85,9 +108,11 @@ def _read_plan(content: dict[str, Any], parameters: ParameterSpace, whole_grid: 
     return plan if "trials" in content else plan.model_copy(update={"trials": int(size)})
 
 
-def _read_optional(kind: type[Section], content: dict[str, Any], name: str) -> Section | None:
+def _read_optional(
+    kind: type[Section], content: dict[str, Any], name: str, defaults: dict[str, Any]
+) -> Section | None:
     raw = content.get(name, {})
-    return None if means_none(raw) else read_section(kind, raw, (name,))
+    return None if means_none(raw) else read_section(kind, raw, (name,), defaults[name])
 
 
 def _read_start_with(
@@ -99,8 +124,8 @@ def _read_start_with(
     starts = []
     for index, entry in enumerate(entries):
         wanted = {}
-        for name, given in read_mapping(entry, NAMES, ("start_with", index)).items():
-            value = read_value(Parameters, name, given, key := ("start_with", index, name))
+        for name, given in parameters.fields.read_names(entry, ("start_with", index)).items():
+            value = parameters.fields.read_for_any(name, given, key := ("start_with", index, name))
             if any(value in leaf for leaf in parameters.leaves(name)):
                 wanted[name] = value
             elif typed_now or name not in changed:  # A --set outranks the file's starting points.
@@ -116,11 +141,11 @@ def _read_start_with(
     return starts
 
 
-def _read_decoding(raw: Any) -> dict[str, Choice]:
+def _read_decoding(raw: Any, defaults: dict[str, Any]) -> dict[str, Choice]:
     given = read_mapping(raw, Decoding.model_fields, ("decoding",))
     choices = {
-        name: read_choice(Decoding, name, given.get(name, field.default), ("decoding", name))
-        for name, field in Decoding.model_fields.items()
+        name: read_choice(partial(read_value, Decoding, name), entry, ("decoding", name))
+        for name, entry in (defaults | given).items()
     }
     temperatures, widths = choices["temperature"], choices["beam_width"]
     if 1 not in widths and temperatures.values != [0]:

@@ -8,10 +8,8 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import islice
 from typing import Any
 
-from models.architectures import find_architecture
-from models.settings import IN_IDENTITY_RULES, NEEDS, Parameters, Value, identity
+from models.settings import Parameters, Value
 from search.space.dimensions import (
-    NAMES,
     By,
     Choice,
     Dimension,
@@ -19,22 +17,17 @@ from search.space.dimensions import (
     Range,
     SameAs,
     When,
-    default_dimension,
     read_dimension,
 )
 from search.space.document import BadValueError
-from search.space.values import read_mapping, read_value
+from search.space.fields import Fields
+from search.space.identity import IN_IDENTITY_RULES, identity
 
 Chooser = Callable[[str, Leaf], Value]
 """Picks a leaf's value. The label is the parameter's name, with `/branch` inside a `by`."""
 
 _MOST_POINTS_TO_COUNT = 50_000
 _DRAWS_TO_MATCH = 200
-_LARGEST: dict[str, Callable[[Sequence[Any]], Value]] = {
-    **dict.fromkeys(("layers", "hidden_size", "embedding_size", "image_embedding_size"), max),
-    "batch_size": max,
-    "min_token_count": min,
-}
 
 
 @dataclass(frozen=True)
@@ -51,17 +44,14 @@ class Point:
 
 
 class ParameterSpace:
-    def __init__(self, raw: Any) -> None:
-        given = read_mapping(raw, NAMES, ("parameters",))
-        self._dimensions = {
-            name: read_dimension(name, given[name], ("parameters", name))
-            if name in given
-            else default_dimension(name)
-            for name in NAMES
-        }
-        self._references = {name: set(self._referred_to(name)) for name in NAMES}
+    def __init__(self, raw: Any, fields: Fields, defaults: Mapping[str, Any]) -> None:
+        """`raw` is the section as it was typed, and `defaults` has an entry for every name."""
+        self.fields, self.names = fields, fields.names
+        self._defaults = self._read({name: defaults[name] for name in self.names})
+        self._dimensions = self._defaults | self._read(fields.read_names(raw, ("parameters",)))
+        self._references = {name: set(self._referred_to(name)) for name in self.names}
         self._check_for_cycles()
-        for name in NAMES:
+        for name in self.names:
             self._check_references(name)
 
     def to_plain(self) -> dict[str, Any]:
@@ -85,18 +75,16 @@ class ParameterSpace:
                     return settle(name, branches[value_of(other)], f"{label}/{value_of(other)}")
                 case When(conditions, then):
                     holds = all(value_of(other) in allowed for other, allowed in conditions.items())
-                    return settle(name, then if holds else default_dimension(name), label)
+                    return settle(name, then if holds else self._defaults[name], label)
                 case Choice([only]):
                     return only
             choices[label] = choose(label, dimension)
             return choices[label]
 
-        unused = find_architecture(str(value_of("architecture"))).unused_parameters
         parameters = {
             name: value_of(name)
-            for name in NAMES
-            if name not in unused
-            and (name not in NEEDS or value_of(NEEDS[name][0]) == NEEDS[name][1])
+            for name, needs in self.fields.in_use[str(value_of("architecture"))].items()
+            if needs is None or value_of(needs.other) == needs.value
         }
         return Point(parameters, choices)
 
@@ -164,14 +152,14 @@ class ParameterSpace:
 
     def count(self) -> float:
         """The number of distinct trainings: infinite for an endless range, or past counting."""
-        tangled = IN_IDENTITY_RULES.union({"architecture"}, *self._references.values())
+        tangled = IN_IDENTITY_RULES | self._deciding()
         # A parameter that nothing else bears on just multiplies the count, and need not be walked.
         free = {
             name: _size(dimension)
             for name, dimension in self._dimensions.items()
             if isinstance(dimension, Leaf) and name not in tangled and self.always_has_effect(name)
         }
-        endless = {name for name in NAMES if math.inf in map(_size, self.leaves(name))}
+        endless = {name for name in self.names if math.inf in map(_size, self.leaves(name))}
         walk = self.grid(lambda label, leaf: Choice(_ends(leaf)[:1]) if label in free else leaf)
         points = list(islice(walk, _MOST_POINTS_TO_COUNT + 1))
         chosen = {label.partition("/")[0] for point in points for label in point.choices}
@@ -181,15 +169,15 @@ class ParameterSpace:
 
     def corners(self) -> Iterator[Point]:
         """A few points, among which is the largest model of the space."""
-        steering = {"architecture", "cell", "embeddings", "optimizer"}.union(
-            *self._references.values()
-        )
+        deciding = self._deciding()
 
         def narrow(label: str, leaf: Leaf) -> Leaf:
             name, values = label.partition("/")[0], _ends(leaf)
-            if name in steering:
-                return Choice(values)
-            return Choice([_LARGEST[name](values) if name in _LARGEST else values[0]])
+            numbers = [value for value in values if type(value) in (int, float)]
+            if name in deciding or (numbers != values and name not in Parameters.model_fields):
+                return Choice(values)  # Any of an architecture's variants may be the largest.
+            largest = min if name == "min_token_count" else max
+            return Choice([largest(numbers, default=values[0])])
 
         return islice(self.grid(narrow), _MOST_POINTS_TO_COUNT)
 
@@ -210,7 +198,7 @@ class ParameterSpace:
     def varying(self) -> list[str]:
         """The parameters in which trials can differ, less those that just follow one of them."""
         found = [
-            name for name in NAMES if len(self.landmarks(name)) > 1 and any(self._effect(name))
+            name for name in self.names if len(self.landmarks(name)) > 1 and any(self._effect(name))
         ]
         copies = [SameAs(name) for name in found]
         return [name for name in found if self._dimensions[name] not in copies]
@@ -218,14 +206,25 @@ class ParameterSpace:
     def always_has_effect(self, name: str) -> bool:
         return all(self._effect(name))
 
-    def _effect(self, name: str) -> list[bool]:
+    def _read(self, entries: Mapping[str, Any]) -> dict[str, Dimension]:
+        return {
+            name: read_dimension(self.fields, name, entry, ("parameters", name))
+            for name, entry in entries.items()
+        }
+
+    def _effect(self, name: str) -> Iterator[bool]:
         """Whether the parameter matters, under each value of those that decide it."""
-        other, needed = NEEDS.get(name, (None, None))
-        return [
-            name not in find_architecture(str(architecture)).unused_parameters and value == needed
-            for architecture in self.landmarks("architecture")
-            for value in (self.landmarks(other) if other else [None])
-        ]
+        for architecture in self.landmarks("architecture"):
+            in_use = self.fields.in_use[str(architecture)]
+            if needs := in_use.get(name):
+                yield from (value == needs.value for value in self.landmarks(needs.other))
+            else:
+                yield name in in_use
+
+    def _deciding(self) -> set[str]:
+        """The parameters on which another one's value, or its effect, depends."""
+        every = (needs for in_use in self.fields.in_use.values() for needs in in_use.values())
+        return {"architecture", *(n.other for n in every if n)}.union(*self._references.values())
 
     def _follows(self, name: str, leader: str) -> bool:
         others = (part.other for part in self._parts(name) if isinstance(part, SameAs))
@@ -239,7 +238,7 @@ class ParameterSpace:
             if isinstance(part, By):
                 waiting += reversed(part.branches.values())
             elif isinstance(part, When):
-                waiting += [default_dimension(name), part.then]
+                waiting += [self._defaults[name], part.then]
 
     def _referred_to(self, name: str) -> Iterator[str]:
         for part in self._parts(name):
@@ -264,7 +263,7 @@ class ParameterSpace:
         for part in self._parts(name):
             if isinstance(part, SameAs):
                 for value in self.landmarks(part.other):
-                    if type(read_value(Parameters, name, value, key)) is not type(value):
+                    if type(self.fields.read_for_any(name, value, key)) is not type(value):
                         raise BadValueError(key, f"{part.other} is another kind of number.")
             elif isinstance(part, By):
                 if any(isinstance(leaf, Range) for leaf in self.leaves(part.other)):

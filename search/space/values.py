@@ -6,8 +6,7 @@ from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from data.errors import InputError, suggest
-from models.architectures import find_architecture
+from data.errors import suggest
 from models.settings import Value
 from search.space.document import BadValueError, Key
 
@@ -19,17 +18,11 @@ def read_value(owner: type[BaseModel], field: str, raw: Any, key: Key) -> Value:
     if isinstance(raw, dict | list):
         raise BadValueError(key, "expected a single value here.")
     if raw is None or isinstance(raw, str):
-        raw = "none" if raw is None else raw.strip()
-        raw = raw if ":" in raw or _is_number(raw) else raw.lower().replace("-", "_")
+        raw = _as_declared("none" if raw is None else raw.strip(), owner, field)
     try:
         value: Value = _adapter(owner, field).validate_python(raw)
     except ValidationError as error:
         raise BadValueError(key, _explain(owner, field, raw, error)) from error
-    if field == "architecture":
-        try:
-            find_architecture(str(value))
-        except InputError as error:
-            raise BadValueError(key, str(error)) from error
     return value
 
 
@@ -43,8 +36,9 @@ def read_mapping(raw: Any, known: Collection[str], key: Key) -> dict[str, Any]:
     return raw
 
 
-def read_section(owner: type[Section], raw: Any, key: Key) -> Section:
+def read_section(owner: type[Section], raw: Any, key: Key, defaults: dict[str, Any]) -> Section:
     given = read_mapping(raw, owner.model_fields, key)
+    given = {name: defaults[name] for name in owner.model_fields} | given
     return owner(**{name: read_value(owner, name, given[name], (*key, name)) for name in given})
 
 
@@ -52,12 +46,20 @@ def means_none(raw: Any) -> bool:
     return raw is None or str(raw).lower() in ("none", "false", "off", "no")
 
 
-def _is_number(text: str) -> bool:
-    try:
-        float(text)
-    except ValueError:
-        return False
-    return True
+def _as_declared(text: str, owner: type[BaseModel], field: str) -> Value:
+    """The field's own spelling of a word. Any other text stays as it was typed."""
+
+    def plain(word: object) -> str:
+        return str(word).lower().replace("-", "_")
+
+    words = _literals(owner.model_fields[field].annotation)
+    return text if text in words else next((w for w in words if plain(w) == plain(text)), text)
+
+
+def _literals(annotation: Any) -> list[Value]:
+    if get_origin(annotation) is Literal:
+        return list(get_args(annotation))
+    return [word for part in get_args(annotation) for word in _literals(part)]
 
 
 @cache
@@ -70,7 +72,7 @@ def _adapter(owner: type[BaseModel], field: str) -> TypeAdapter[Any]:
 def _explain(owner: type[BaseModel], field: str, raw: Value, error: ValidationError) -> str:
     annotation = owner.model_fields[field].annotation
     if get_origin(annotation) is Literal:
-        return f"{raw!r} is not a known value. {suggest(raw, get_args(annotation))}"
+        return f"{raw!r} is not a known value. {suggest(raw, list(map(str, get_args(annotation))))}"
     rules = [problem["msg"].removeprefix("Input should be ") for problem in error.errors()]
     rule = " or ".join(rule.partition(",")[0] for rule in rules)
     hint = " Write decimals with a point, and choices as [a, b]." if "," in str(raw) else ""

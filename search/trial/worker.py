@@ -14,10 +14,10 @@ import torch
 
 from data.errors import CaptuneError, MachineError
 from data.store import Store
-from models.architectures import look_for_architectures_in
+from models.architectures import configure, look_for_architectures_in
 from models.hardware import device_name, use_threads
 from models.scoring.metrics import Metric
-from models.settings import Decoding, Parameters
+from models.settings import Decoding, Value
 from models.training.checkpoint import restore_checkpoint, save_checkpoint
 from models.training.history import is_finished
 from models.training.loop import Training
@@ -33,7 +33,7 @@ class Order:
     """All that a worker needs for a trial. Paths are absolute, on the driver's machine."""
 
     key: Key
-    parameters: Parameters
+    parameters: dict[str, Value]
     seed: int
     objective: Metric
     decodings: list[Decoding]
@@ -78,7 +78,7 @@ def new_training(order: Order, store: Store) -> Training:
         look_for_architectures_in(folder)
     return Training(
         store,
-        order.parameters,
+        configure(order.parameters),
         seed=order.seed,
         objective=order.objective,
         max_length=max(option.max_length for option in order.decodings),
@@ -120,7 +120,7 @@ def _report(order: Order, training: Training, epoch: int, seconds: float) -> Epo
     return EpochEnded(
         **order.key._asdict(),
         result=training.history[epoch - 1],
-        last=is_finished(training.history[:epoch], order.parameters),
+        last=is_finished(training.history[:epoch], training.parameters),
         seconds=seconds,
         node=socket.gethostname(),
         device=device_name(),

@@ -7,12 +7,14 @@ import pytest
 
 from benchmarks.curve_table import Curve, CurveTable
 from benchmarks.methods import METHODS, time_to_target
-from models.settings import Parameters
+from models.architectures import configure
 
 
 def curve(size, layers):
     score, sizes = size * layers / 100, dict.fromkeys(("hidden_size", "embedding_size"), size)
-    parameters = Parameters(architecture="pre_inject", layers=layers, max_epochs=4, **sizes)
+    parameters = configure(
+        sizes | {"architecture": "pre_inject", "layers": layers, "max_epochs": 4}
+    )
     unused = {"image_embedding_size", "momentum", "step_factor", "step_epochs"}
     epochs = [{"seconds": 1, "loss": 9 - score * n, "score": score * n / 4} for n in (1, 2, 3, 4)]
     return Curve(parameters.model_dump(exclude=unused), epochs, [{"seconds": 1, "score": score}])

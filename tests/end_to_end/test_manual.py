@@ -5,7 +5,8 @@ import shlex
 
 import pytest
 
-from models.settings import Decoding, Parameters
+from models.architectures import BUILT_IN, parameters_of
+from models.settings import Decoding
 from search.cli.arguments import command_line
 from search.space import Asha, Finalists, Plan
 from tests.helpers import ROOT, space_from
@@ -17,7 +18,8 @@ SPACES = (ROOT / "docs" / "spaces.md").read_text()
 def test_every_key_of_a_space_has_an_entry_with_its_default():
     entries = dict(re.findall(r"^\| `([\w.]+)` \| `?([^|`]+)`?[^|]* \|", SPACES, re.MULTILINE))
     assert {"data", "start_with", "asha", "finalists"} <= set(entries)
-    sections = {Plan: "", Asha: "asha.", Finalists: "finalists.", Parameters: "", Decoding: ""}
+    sections = {Plan: "", Asha: "asha.", Finalists: "finalists.", Decoding: ""}
+    sections |= dict.fromkeys(map(parameters_of, BUILT_IN), "")
     for section, prefix in sections.items():
         for name, field in section.model_fields.items():
             default = "as " if name.endswith("embedding_size") else str(field.default)

@@ -15,9 +15,16 @@ from tensorboard.util.tensor_util import make_ndarray
 import captune as api
 from data import demo
 from models.hardware import usable_cores
-from models.settings import Parameters
 from search.record.journal import Key
-from tests.helpers import Finished, read_events, read_json, read_trials, run_search, start_search
+from tests.helpers import (
+    BUILT_IN_NAMES,
+    Finished,
+    read_events,
+    read_json,
+    read_trials,
+    run_search,
+    start_search,
+)
 
 ARGUMENTS = [
     "spaces/demo.yaml", "--trials", "12", "--set", "finalists={top: 2, seeds: 2}",
@@ -81,7 +88,7 @@ def test_trials_are_distinct_and_some_are_pruned(search):
         "seconds",
         "node",
         "score",
-        *Parameters.model_fields,
+        *BUILT_IN_NAMES,
     ]
     assert len({tuple(row.values())[6:] for row in trials}) == 12
     assert {row["state"] for row in trials} == {"complete", "pruned"}
@@ -165,7 +172,7 @@ def test_tensorboards_hparams_table_is_complete(search):
     )
     table = list_session_groups.Handler(context.RequestContext(), backend, "", request).run()
     for row, trial in zip(table.session_groups, read_trials(search.run), strict=True):
-        assert set(row.hparams) == set(Parameters.model_fields)
+        assert set(row.hparams) == set(BUILT_IN_NAMES)
         assert row.hparams["momentum"].string_value == (trial["momentum"] or "n/a")
         assert row.hparams["hidden_size"].number_value == int(trial["hidden_size"])
         metrics = {metric.name.tag: metric.value for metric in row.metric_values}

@@ -7,7 +7,7 @@ import signal
 
 import psutil
 
-from models.settings import Parameters
+from models.architectures import configure
 from models.training.loop import Training
 from tests.helpers import (
     ROOT,
@@ -63,7 +63,7 @@ def test_no_work_is_lost_to_signals_a_dead_worker_or_a_torn_journal(tmp_path, de
         assert "lost its worker" in command.finish().succeeded().err
 
     undisturbed = Training(
-        demo_store, Parameters(**read_json(run / "summary.json")["best"]["parameters"])
+        demo_store, configure(read_json(run / "summary.json")["best"]["parameters"])
     )
     expected = [undisturbed.run_epoch().val_loss for _ in range(30)]
     reported = [(epoch["result"]["epoch"], epoch["result"]["val_loss"]) for epoch in epochs()]

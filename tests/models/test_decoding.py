@@ -6,12 +6,11 @@ import torch
 
 from data.vocabulary import EDGE, UNKNOWN
 from models import decoding
-from models.architectures import BUILT_IN, build_network
-from models.architectures.captioner import ModelSpec
+from models.architectures import BUILT_IN
 from models.decoding import decode
 from models.packing import Words
 from models.settings import Decoding
-from tests.helpers import small
+from tests.helpers import new_network, small
 
 FEATURES = np.random.default_rng(0).normal(size=(12, 8)).astype(np.float32)
 METHODS = [Decoding(), Decoding(temperature=1), Decoding(temperature=5), Decoding(beam_width=3)]
@@ -21,7 +20,7 @@ def opinionated(architecture="merge", tokens=5):
     """An untrained network with large weights, whose captions differ in words and length."""
     torch.manual_seed(1)
     parameters = small(architecture=architecture, output_dropout=0.5)
-    network = build_network(ModelSpec(parameters, 8, tokens)).eval().requires_grad_(False)
+    network = new_network(parameters, tokens).eval().requires_grad_(False)
     for parameter in network.parameters():
         parameter *= 3
     return network

@@ -29,7 +29,7 @@ def run_without_ray(out, store, *overrides, text=QUICK):
             for event in run_trial(coordinator.order(assignment.key, threads=1), Storage()):
                 if not coordinator.take(event):
                     break
-        write_csv_files(coordinator.ledger, out)
+        write_csv_files(coordinator.ledger, folder)
         finish(coordinator, Budget(time.monotonic(), None, space, coordinator.ledger))
     return out
 

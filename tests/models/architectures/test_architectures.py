@@ -10,14 +10,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from data.errors import InputError
 from data.vocabulary import Vocabulary
-from models.architectures import BUILT_IN, build_network, find_architecture
-from models.architectures.captioner import ModelSpec
+from models.architectures import BUILT_IN, build_network, configure, find_architecture
 from models.layers import softmax_layer
 from models.layers.recurrent import Recurrent
+from models.network import ModelSpec
 from models.packing import Words
-from models.settings import Parameters
 from models.training.batches import CaptionBatches
-from tests.helpers import make_store, small
+from tests.helpers import make_store, new_network, small
 
 CELLS = ("lstm", "gru", "rnn")
 every_model = pytest.mark.parametrize(
@@ -37,7 +36,7 @@ def data(tmp_path_factory):
 
 def network_for(vocabulary, **changes):
     torch.manual_seed(0)
-    return build_network(ModelSpec(small(**{"init": "default"} | changes), 8, len(vocabulary)))
+    return new_network(small(**{"init": "default"} | changes), len(vocabulary))
 
 
 def textbook_loss(network, batch):
@@ -131,7 +130,9 @@ def test_one_batch_is_overfitted_and_needs_its_own_images(data, architecture, ce
 )
 def test_parameter_counts_are_tantis(architecture, count):
     sizes = dict.fromkeys(("hidden_size", "embedding_size", "image_embedding_size"), 128)
-    network = build_network(ModelSpec(Parameters(architecture=architecture, **sizes), 4096, 3478))
+    network = build_network(
+        ModelSpec(configure(sizes | {"architecture": architecture}), 4096, 3478)
+    )
     second_lstm_bias = 4 * 128
     assert network.parameter_count == count + second_lstm_bias
 

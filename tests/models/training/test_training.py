@@ -10,12 +10,13 @@ from data.errors import InputError
 from data.tokens import detokenize
 from models.model_folder import export_model
 from models.scoring.metrics import CIDER, LOSS
-from models.settings import Decoding, Parameters, identity
+from models.settings import Decoding, Parameters
 from models.training.checkpoint import restore_checkpoint, save_checkpoint
 from models.training.history import kept_epoch
 from models.training.loop import DivergedError, Training
 from models.training.optimization import learning_rate
-from tests.helpers import make_store, small
+from search.space.identity import identity
+from tests.helpers import BUILT_IN_NAMES, make_store, small
 
 
 def train(store, parameters, seed=0):
@@ -70,7 +71,7 @@ def test_each_parameter_has_an_effect(context, name, value):
 
 
 def test_no_parameter_is_left_out_of_that_test():
-    assert {name for _, name, _ in CHANGES} | {"patience"} == set(Parameters.model_fields)
+    assert {name for _, name, _ in CHANGES} | {"patience"} == set(BUILT_IN_NAMES)
 
 
 @pytest.mark.parametrize(

@@ -8,10 +8,11 @@ from hypothesis import strategies as st
 from ruamel.yaml import YAML
 
 from data.errors import InputError
-from models.settings import Decoding, Parameters
+from models.architectures import configure
+from models.settings import Decoding
 from search.space.document import to_yaml
 from search.space.loading import load_space
-from tests.helpers import ROOT, space_from, write_space
+from tests.helpers import BUILT_IN_NAMES, ROOT, space_from, write_space
 
 EVERY_FORM = """
 objective: bleu4
@@ -72,11 +73,11 @@ def test_decoding_options_are_the_distinct_ones_that_make_sense(tmp_path):
 def test_a_dry_run_prints_a_space_that_resolves_to_itself(tmp_path, captune):
     once = captune("run", write_space(tmp_path, EVERY_FORM), "--dry-run").succeeded().out
     assert captune("run", write_space(tmp_path, once), "--dry-run").succeeded().out == once
-    assert set(YAML().load(once)["parameters"]) == set(Parameters.model_fields)
+    assert set(YAML().load(once)["parameters"]) == set(BUILT_IN_NAMES)
 
 
 def test_only_parameters_is_required(tmp_path):
-    assert space_from(tmp_path, "parameters: {}").only_configuration() == Parameters()
+    assert space_from(tmp_path, "parameters: {}").only_configuration() == configure({})
 
 
 def test_values_as_people_type_them(tmp_path):
@@ -87,12 +88,9 @@ def test_values_as_people_type_them(tmp_path):
     )
     space = space_from(tmp_path, text)
     assert space.asha is None
-    assert space.only_configuration() == Parameters(
-        learning_rate=5e-4,
-        weight_decay=1e-4,
-        architecture="par_inject",
-        feature_norm="none",
-        layers=2,
+    assert space.only_configuration() == configure(
+        {"learning_rate": 5e-4, "weight_decay": 1e-4, "layers": 2}
+        | {"architecture": "par_inject", "feature_norm": "none"}
     )
 
 

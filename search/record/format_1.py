@@ -1,0 +1,64 @@
+"""What format version 1 fixed for good: the defaults of its runs, and the order of parameters."""
+
+from collections.abc import Iterable
+from typing import Any
+
+_PARAMETERS = {
+    "architecture": "merge",
+    "cell": "lstm",
+    "layers": 1,
+    "hidden_size": 256,
+    "embedding_size": {"same_as": "hidden_size"},
+    "image_embedding_size": {"same_as": "hidden_size"},
+    "embeddings": "separate",
+    "optimizer": "adam",
+    "learning_rate": 0.001,
+    "momentum": 0.9,
+    "weight_decay": 0.0,
+    "gradient_clip": 0.0,
+    "label_smoothing": 0.0,
+    "lr_scheduler": "none",
+    "step_factor": 0.1,
+    "step_epochs": 3,
+    "image_dropout": 0.0,
+    "embedding_dropout": 0.0,
+    "output_dropout": 0.0,
+    "feature_norm": "l2",
+    "init": "xavier",
+    "batch_size": 50,
+    "min_token_count": 3,
+    "max_epochs": 10,
+    "patience": 3,
+}
+
+
+def defaults_of(space: dict[str, Any]) -> dict[str, Any]:
+    """The defaults that a version-1 run began with, which its run.json does not record.
+
+    Three of them differ among the builds that wrote that format, so for those the run's own
+    resolved `space` is the best witness.
+    """
+    asha = space["asha"] if isinstance(space["asha"], dict) else {}
+    return {
+        "objective": "cider",
+        "trials": 40,
+        "sampler": "tpe",
+        "startup_trials": space["startup_trials"],
+        "asha": {
+            "min_epochs": 1,
+            "reduction_factor": asha.get("reduction_factor", 4),
+            "watch": asha.get("watch", "objective"),
+        },
+        "finalists": {"top": 3, "seeds": 3},
+        "parameters": _PARAMETERS,
+        "decoding": {"temperature": 0.0, "beam_width": 1, "length_penalty": 0.0, "max_length": 20},
+    }
+
+
+def in_column_order(names: Iterable[str]) -> list[str]:
+    """Version 1's parameters in its order, and then any others as they come, each once.
+
+    A seed's trials depend on this order too, since the sampler draws the values one by one.
+    """
+    given = dict.fromkeys(names)
+    return [name for name in _PARAMETERS | given if name in given]
