@@ -18,7 +18,8 @@ from data.catalog import open_data
 from search.cluster.local import local_ray
 from search.cluster.resources import Resources
 from search.policy.coordinator import Coordinator
-from search.record.folder import DataRecord, open_run
+from search.record.description import DataRecord
+from search.record.folder import open_run
 from search.record.journal import EpochEnded, Event, TrialEnded
 from search.report.progress import Progress
 from search.report.tensorboard_log import TensorBoardLog

@@ -2,8 +2,10 @@
 
 import difflib
 from collections.abc import Collection, Iterable
+from typing import TYPE_CHECKING
 
-from pydantic import ValidationError
+if TYPE_CHECKING:  # A cluster's job imports this before it has checked the libraries there.
+    from pydantic import ValidationError
 
 
 class CaptuneError(Exception):
@@ -39,7 +41,7 @@ def suggest(mistake: object, known: Collection[str]) -> str:
     return f"Did you mean '{close}'?" if close else f"Use one of: {', '.join(known)}."
 
 
-def first_problem(error: ValidationError) -> str:
+def first_problem(error: "ValidationError") -> str:
     """The first of pydantic's complaints, on one line."""
     problem = error.errors()[0]
     where = ".".join(str(part) for part in problem["loc"])

@@ -14,20 +14,23 @@ from pydantic import BaseModel, ValidationError
 
 from data.errors import InputError, first_problem
 
+FORMAT_VERSION = 2
+"""Of stores, runs and models alike. docs/formats.md says what each version holds."""
+
 Record = TypeVar("Record", bound=BaseModel)
 
 
-def read_versioned(path: Path, kind: type[Record], newest: int, remedy: str) -> Record:
+def read_versioned(path: Path, kind: type[Record], remedy: str) -> Record:
     """Read one of captune's own JSON files, refusing those of a later format."""
     try:
         content = json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
         raise InputError(f"{path} is damaged ({error}). {remedy}") from error
     version = content.get("format_version") if isinstance(content, dict) else None
-    if isinstance(version, int) and version > newest:
+    if isinstance(version, int) and version > FORMAT_VERSION:
         raise InputError(
-            f"{path} has format version {version}, but this captune reads up to {newest}. "
-            "Upgrade captune."
+            f"{path} has format version {version}, but this captune reads up to "
+            f"{FORMAT_VERSION}. Upgrade captune."
         )
     try:
         return kind.model_validate(content)

@@ -14,7 +14,6 @@ from pydantic import BaseModel
 from data.errors import InputError
 from data.files import digest_of, read_versioned
 
-FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 CAPTIONS = "captions.arrow"
 FEATURES = "features.arrow"
@@ -91,7 +90,7 @@ class Store:
             problem = "is not a store" if path.exists() else "does not exist"
             raise InputError(f"{path} {problem}. Give a folder that `captune prepare` wrote.")
         self.path = path.resolve()
-        self.manifest = read_versioned(path / MANIFEST, Manifest, FORMAT_VERSION, _REMEDY)
+        self.manifest = read_versioned(path / MANIFEST, Manifest, _REMEDY)
         for name in sorted({CAPTIONS, FEATURES, TOKENS, *self.manifest.files}):
             file, record = path / name, self.manifest.files.get(name)
             if record is None or not file.is_file() or file.stat().st_size != record.size:

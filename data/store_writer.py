@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from data import store
 from data.errors import InputError, first_few
-from data.files import contents, digest_of, new_folder, write_json
+from data.files import FORMAT_VERSION, contents, digest_of, new_folder, write_json
 from data.sources.caption_set import CaptionedImage
 from data.store import Encoder, Features, FileRecord, Manifest, SplitCounts, Store
 from data.tokens import tokenize
@@ -57,7 +57,7 @@ def write_store(
         }
     with new_folder(out) as draft:
         manifest = Manifest(
-            format_version=store.FORMAT_VERSION,
+            format_version=FORMAT_VERSION,
             name=out.resolve().name,
             source=source,
             demo=demo,

@@ -7,12 +7,11 @@ from pydantic import BaseModel
 from safetensors.torch import save
 
 from data.errors import InputError
-from data.files import digest_of, new_file, new_folder, read_versioned, write_json
+from data.files import FORMAT_VERSION, digest_of, new_file, new_folder, read_versioned, write_json
 from data.store import Encoder
 from models.settings import Decoding, Value
 from models.training.loop import Training, copy_weights
 
-FORMAT_VERSION = 1
 DESCRIPTION, VOCABULARY, WEIGHTS = "model.json", "vocabulary.json", "weights.safetensors"
 REMEDY = "Copy the model's folder again, or train it again."
 
@@ -49,7 +48,7 @@ def export_model(training: Training, decoding: Decoding, folder: Path) -> None:
 def read_description(folder: Path) -> Description:
     if not (folder / DESCRIPTION).is_file():
         raise InputError(f"{folder} has no {DESCRIPTION}. Give the model/ folder of a run.")
-    return read_versioned(folder / DESCRIPTION, Description, FORMAT_VERSION, REMEDY)
+    return read_versioned(folder / DESCRIPTION, Description, REMEDY)
 
 
 def include_encoder_weights(folder: Path) -> None:

@@ -4,7 +4,6 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 import torch
@@ -14,7 +13,7 @@ from data.store import Store
 from models.hardware import usable_cores
 from search.cluster.attached import joined_ray
 from search.cluster.local import local_ray
-from search.cluster.resources import Demand, Resources, share_out, this_node
+from search.cluster.resources import Demand, Limits, Resources, share_out, this_node
 from search.cluster.signals import Interrupted, handling
 from search.cluster.target import Joined, Private
 from search.policy.budget import Budget
@@ -31,16 +30,6 @@ from search.results.answer import write_results
 from search.space import Space
 from search.space.sizing import largest_model, training_bytes
 from search.trial.worker import Storage
-
-
-@dataclass(frozen=True)
-class Limits:
-    """What the user allows: `seconds` from `started` for all, and `cpus` and `gpus` for a trial."""
-
-    started: float
-    seconds: float | None
-    cpus: int | None
-    gpus: float | None
 
 
 def drive(

@@ -1,13 +1,12 @@
 """What a run prints at its end, from the files that it wrote."""
 
-import shlex
 import textwrap
 from pathlib import Path
 
 from data.errors import counted
 from search.record.ledger import describe_counts
 from search.record.summary import Gallery, Summary
-from search.report.console import pairs, say
+from search.report.console import pairs, say, tensorboard_command
 from search.report.demo_notice import demo_notice
 from search.report.result_tables import answer_tables
 
@@ -33,7 +32,3 @@ def print_winner(out: Path, wanted_data: str | None) -> None:
     say(f"Curves:  {tensorboard_command(out)}")
     if summary.demo:
         say(demo_notice(wanted_data))
-
-
-def tensorboard_command(out: Path) -> str:
-    return shlex.join(["tensorboard", "--logdir", str(out / "tensorboard")])

@@ -24,12 +24,14 @@ def main(ticket_file: Path) -> int:
 
 def _drive(ticket: dict[str, Any], out: Path, started: float) -> None:
     from data.store import Store
+    from search.cluster.resources import Limits
     from search.cluster.target import Joined
-    from search.driver import Limits, drive
-    from search.record.folder import DataRecord, open_run
-    from search.space.loading import load_space
+    from search.driver import drive
+    from search.record.description import DataRecord
+    from search.record.folder import open_run
+    from search.space.loading import as_run_began, load_space
 
-    space = load_space(Path("space.yaml"), [f"trials={ticket['trials']}"])
+    space = as_run_began(load_space(Path("space.yaml"), [f"trials={ticket['trials']}"]), out)
     store = Store(Path(ticket["store"]).expanduser())
     store.verify()
     limits = Limits(started, ticket["seconds"], ticket["cpus"], ticket["gpus"])

@@ -32,6 +32,16 @@ class Node:
 
 
 @dataclass(frozen=True)
+class Limits:
+    """What the user allows: `seconds` from `started` for all, and `cpus` and `gpus` for a trial."""
+
+    started: float
+    seconds: float | None
+    cpus: int | None
+    gpus: float | None
+
+
+@dataclass(frozen=True)
 class Demand:
     """What a run needs. `cpus` and `gpus` are what the user asked for a trial, if anything."""
 

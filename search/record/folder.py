@@ -1,6 +1,7 @@
-"""A run's folder: its identity, its lock, and the checkpoints in it."""
+"""A run's folder: its description, its lock, and the checkpoints in it."""
 
 import fcntl
+import logging
 import os
 import secrets
 import socket
@@ -8,65 +9,25 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any, Protocol
 
-from pydantic import BaseModel
-
-from data.cache import cache_path
 from data.errors import InputError, first_few
-from data.files import contents, read_versioned, write_json
-from data.store import Store
-from models.scoring.metrics import OBJECTIVES, Metric
-from search.record.journal import Key
-from search.record.versions import installed_versions
+from data.files import FORMAT_VERSION, contents, read_versioned, write_json
+from search.record.description import DataRecord, RunDescription
+from search.record.journal import Key, read_journal
+from search.record.versions import changed_versions, installed_versions
 
-if TYPE_CHECKING:
-    from search.space import Space
+log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
 DESCRIPTION, LOCK = "run.json", ".lock"
 REMEDY = "Restore the file, or start a new run with another --out."
-# These may change when a run continues, since they alter no trial that is already recorded.
-_MAY_CHANGE = ("data", "trials", "startup_trials", "finalists")
 
 
-class DataRecord(BaseModel):
-    name: str
-    path: str
-    """What `--data` takes on the user's machine: a path, or the name of a cached set."""
-    hash: str
-    demo: bool
-    encoder: str | None
-    images: dict[str, int]
-
-    @classmethod
-    def of(cls, store: Store) -> "DataRecord":
-        about = store.manifest
-        cached = store.path == cache_path(about.name).resolve()
-        return cls(
-            name=about.name,
-            path=about.name if cached else str(store.path),
-            hash=store.content_hash,
-            demo=about.demo,
-            encoder=about.encoder.name,
-            images={split: counts.images for split, counts in about.counts.items()},
-        )
-
-
-class RunDescription(BaseModel):
-    format_version: int
-    space: dict[str, Any]
-    seed: int
-    data: DataRecord
-    versions: dict[str, str]
-
+class ResolvedSpace(Protocol):
     @property
-    def objective(self) -> Metric:
-        return OBJECTIVES[self.space["objective"]]
+    def defaults(self) -> dict[str, Any]: ...
 
-    @property
-    def parameter_names(self) -> list[str]:
-        return list(self.space["parameters"])
+    def to_plain(self) -> dict[str, Any]: ...
 
 
 @dataclass(frozen=True)
@@ -85,10 +46,14 @@ class RunFolder:
     def checkpoints(self) -> Path:
         return self.path / "checkpoints"
 
+    @property
+    def is_run(self) -> bool:
+        return (self.path / DESCRIPTION).is_file()
+
     def description(self) -> RunDescription:
-        if not (self.path / DESCRIPTION).is_file():
+        if not self.is_run:
             raise InputError(f"{self.path} is not a run: it has no {DESCRIPTION}. Check the path.")
-        return read_versioned(self.path / DESCRIPTION, RunDescription, FORMAT_VERSION, REMEDY)
+        return read_versioned(self.path / DESCRIPTION, RunDescription, REMEDY)
 
     def checkpoint(self, key: Key) -> Path:
         return self.checkpoints / f"{key.file_name}.safetensors"
@@ -113,7 +78,7 @@ class RunFolder:
 
 
 @contextmanager
-def open_run(path: Path, space: "Space", data: DataRecord, seed: int) -> Iterator[RunFolder]:
+def open_run(path: Path, space: ResolvedSpace, data: DataRecord, seed: int) -> Iterator[RunFolder]:
     """Lock a new run, or an earlier one of the same search."""
     present = contents(path) - {LOCK}
     if present and DESCRIPTION not in present:
@@ -124,6 +89,7 @@ def open_run(path: Path, space: "Space", data: DataRecord, seed: int) -> Iterato
     description = RunDescription(
         format_version=FORMAT_VERSION,
         space=space.to_plain(),
+        defaults=space.defaults,
         seed=seed,
         data=data,
         versions=installed_versions(),
@@ -139,7 +105,7 @@ def open_run(path: Path, space: "Space", data: DataRecord, seed: int) -> Iterato
         lock.truncate(0)
         print(socket.gethostname(), os.getpid(), secrets.token_hex(8), file=lock, flush=True)
         if (path / DESCRIPTION).exists():
-            _require_same_search(path, description, space.defaults | {"start_with": []})
+            description = _continued(RunFolder(path), description)
         write_json(path / DESCRIPTION, description.model_dump())
         folder = RunFolder(path.resolve())
         folder.checkpoints.mkdir(exist_ok=True)
@@ -156,29 +122,15 @@ def _take(lock: IO[str]) -> bool:
     return True
 
 
-def _require_same_search(path: Path, now: RunDescription, defaults: dict[str, Any]) -> None:
-    before = RunFolder(path).description()
-    # A key that a later release adds has its default in the runs that went before.
-    old = _settings(defaults) | _settings(before.space) | {"--seed": before.seed}
-    new = _settings(now.space) | {"--seed": now.seed}
-    changes = [f"{k} was {old.get(k)}, and is now {new[k]}" for k in new if old.get(k) != new[k]]
-    if before.data.hash != now.data.hash:
-        changes.append(f"the store {now.data.path} differs from the run's data, {before.data.name}")
-    if changes:
+def _continued(folder: RunFolder, now: RunDescription) -> RunDescription:
+    before = folder.description()
+    if changes := before.changes_in(now):
         raise InputError(
-            f"{path} holds another search: {'; '.join(changes)}. "
+            f"{folder.path} holds another search: {'; '.join(changes)}. "
             "Repeat the earlier settings to continue it, or choose another --out."
         )
-
-
-def _settings(space: dict[str, Any]) -> dict[str, Any]:
-    whole_grid = space["finalists"] != "none" and space["finalists"]["top"] == "all"
-    flat: dict[str, Any] = {"`finalists.top: all`": "on" if whole_grid else "off"}
-    for key, value in space.items():
-        if key in _MAY_CHANGE:
-            continue
-        if isinstance(value, dict):
-            flat |= {key: "on"} | {f"{key}.{name}": entry for name, entry in value.items()}
-        else:
-            flat[key] = value
-    return flat
+    if changed := changed_versions(before.latest_versions, now.versions):
+        log.warning(
+            "The run goes on under other versions (%s), which its report will say.", changed
+        )
+    return before.continued_as(now, len(read_journal(folder.journal)))

@@ -38,12 +38,12 @@ def defaults_of(space: dict[str, Any]) -> dict[str, Any]:
     Three of them differ among the builds that wrote that format, so for those the run's own
     resolved `space` is the best witness.
     """
-    asha = space["asha"] if isinstance(space["asha"], dict) else {}
+    asha = space["asha"] if isinstance(space.get("asha"), dict) else {}
     return {
         "objective": "cider",
         "trials": 40,
         "sampler": "tpe",
-        "startup_trials": space["startup_trials"],
+        "startup_trials": space.get("startup_trials", 4),
         "asha": {
             "min_epochs": 1,
             "reduction_factor": asha.get("reduction_factor", 4),

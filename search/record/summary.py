@@ -5,11 +5,10 @@ from typing import ClassVar, Literal, Self
 
 from pydantic import BaseModel
 
-from data.files import read_versioned, write_json
+from data.files import FORMAT_VERSION, read_versioned, write_json
 from models.scoring.metrics import OBJECTIVES, Metric, ObjectiveName
 from models.settings import Decoding, Value
 from models.training.history import DecodingScore
-from search.record.folder import FORMAT_VERSION
 from search.record.intervals import Difference, Figure, Sample
 from search.record.ledger import TrialState
 
@@ -23,7 +22,7 @@ class _File(BaseModel):
     @classmethod
     def read(cls, run: Path) -> Self:
         remedy = "Give the run's command again, to have it written anew."
-        return read_versioned(run / cls.name, cls, FORMAT_VERSION, remedy)
+        return read_versioned(run / cls.name, cls, remedy)
 
     def write(self, run: Path) -> None:
         write_json(run / self.name, self.model_dump())

@@ -17,6 +17,12 @@ def installed_versions() -> dict[str, str]:
     return versions
 
 
+def changed_versions(before: Mapping[str, str], now: Mapping[str, str]) -> str:
+    """As in 'torch 2.14.1 to 2.15.0', or nothing. One that only one side has is no change."""
+    shared = (name for name in now if name in before and before[name] != now[name])
+    return ", ".join(f"{name} {before[name]} to {now[name]}" for name in shared)
+
+
 def mismatch(node: str, theirs: Mapping[str, str], ours: Mapping[str, str]) -> str | None:
     """What to tell the user about a node whose libraries differ. A build's tag does not count."""
     differences = [

@@ -10,8 +10,8 @@ from dataclasses import asdict
 from data.errors import CaptuneError
 from data.store import Store
 from models.model_folder import include_encoder_weights
+from search.cluster.resources import Limits
 from search.cluster.signals import Interrupted
-from search.driver import Limits
 from search.record.folder import RunFolder
 from search.record.journal import JournalReader, Key
 from search.record.ledger import Ledger

@@ -4,8 +4,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from data.files import read_versioned, write_json
-from search.record.folder import FORMAT_VERSION
+from data.files import FORMAT_VERSION, read_versioned, write_json
 from search.remote.cluster_file import Head, recorded_as_up
 
 FILE = "cluster.json"
@@ -31,7 +30,7 @@ class JobRecord(BaseModel):
     def read(cls, run: Path) -> "JobRecord | None":
         if not (run / FILE).is_file():
             return None
-        return read_versioned(run / FILE, cls, FORMAT_VERSION, "Delete it to start a new job.")
+        return read_versioned(run / FILE, cls, "Delete it to start a new job.")
 
     def write(self, run: Path) -> None:
         write_json(run / FILE, self.model_dump())

@@ -2,8 +2,10 @@
 
 import logging
 import re
+import shlex
 import sys
 from collections.abc import Mapping
+from pathlib import Path
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -59,3 +61,7 @@ def score_table(columns: Mapping[str, Mapping[str, float]]) -> str:
         cells = (f"{scores[metric]:.4f}" if metric in scores else "" for scores in columns.values())
         rows.append([metric, *cells])
     return "\n".join(f"  {name:<20}" + "".join(f"{c:>9}" for c in cells) for name, *cells in rows)
+
+
+def tensorboard_command(out: Path) -> str:
+    return shlex.join(["tensorboard", "--logdir", str(out / "tensorboard")])

@@ -1,17 +1,20 @@
 """A run as it stands, finished or not, in the terms that a report needs."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean, median
 
 from data.errors import counted
 from models.scoring.metrics import Metric
-from search.record.folder import RunDescription, RunFolder
+from search.record.description import RunDescription
+from search.record.folder import RunFolder
 from search.record.journal import EpochEnded, TrialEnded, read_journal
 from search.record.ledger import Ledger, TrialRecord
 from search.record.standings import Contender, standings
 from search.record.summary import Gallery, Summary
+from search.record.versions import changed_versions
 from search.report.console import duration, short
 from search.report.result_tables import differing
 from search.report.table import Table
@@ -150,7 +153,17 @@ class RunView:
             "Core time": duration(self.ledger.core_seconds),
             "Versions": ", ".join(f"{name} {version}" for name, version in about.versions.items()),
         }
+        facts["Later versions"] = "; ".join(self._changes_of_version())
         return {name: fact for name, fact in facts.items() if fact}
+
+    def _changes_of_version(self) -> Iterator[str]:
+        before = self.about.versions
+        for start in self.about.later_starts:
+            if changed := changed_versions(before, start.versions):
+                events = self.ledger.events[: start.journal_events]
+                epochs = sum(isinstance(event, EpochEnded) for event in events)
+                yield f"{changed}, after {counted(epochs, 'epoch')} of the run"
+            before = start.versions
 
 
 def _epoch_seconds(record: TrialRecord) -> float:

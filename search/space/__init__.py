@@ -37,6 +37,7 @@ class Plan(Settings):
 @dataclass(frozen=True)
 class Space:
     path: Path
+    overrides: tuple[str, ...]
     data: str | None
     plan: Plan
     asha: Asha | None

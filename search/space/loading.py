@@ -1,5 +1,6 @@
 """Finding a space's YAML file and checking all of it, before any work starts."""
 
+import logging
 import math
 import random
 from collections.abc import Mapping, Sequence
@@ -10,12 +11,16 @@ from typing import Any
 from data.errors import InputError
 from models.architectures import look_for_architectures_in
 from models.settings import Decoding, Parameters, Value
+from search.record.description import flattened
+from search.record.folder import RunFolder
 from search.space import Asha, Finalists, Plan, Space, import_folders_of
 from search.space.dimensions import Choice, read_choice
 from search.space.document import BadValueError, Document, Key
 from search.space.fields import Fields
 from search.space.parameter_space import ParameterSpace
 from search.space.values import Section, means_none, read_mapping, read_section, read_value
+
+log = logging.getLogger(__name__)
 
 # A wheel carries the spaces inside the package; a checkout has them at its top.
 _PACKAGE = Path(__file__).parent.parent
@@ -44,6 +49,7 @@ def load_space(
             content.pop("trials", None)  # It was set for a search. Only a flag cuts the grid short.
         return Space(
             path=document.path,
+            overrides=tuple(overrides),
             data=_read_data(content.get("data")),
             plan=_read_plan(content, parameters, whole_grid, defaults),
             asha=_read_optional(Asha, content, "asha", defaults),
@@ -53,6 +59,22 @@ def load_space(
             decoding=_read_decoding(content.get("decoding"), defaults["decoding"]),
             defaults=defaults,
         )
+
+
+def as_run_began(space: Space, run: Path) -> Space:
+    """The space read again under the defaults that `run` began with, if there is such a run."""
+    if not (folder := RunFolder(run)).is_run:
+        return space
+    kept_defaults = folder.description().defaults
+    try:
+        kept = load_space(space.path, space.overrides, kept_defaults)
+    except InputError:  # They are another search's, which opening the run will say.
+        return space
+    today, began = flattened(space.to_plain()), flattened(kept.to_plain())
+    if differing := [key for key in began if began[key] != today.get(key)]:
+        listed = ", ".join(f"{key} {began[key]} (now {today.get(key)})" for key in differing)
+        log.info("The run keeps the defaults that it began with: %s.", listed)
+    return kept
 
 
 def _defaults(fields: Fields, kept: Mapping[str, Any]) -> dict[str, Any]:

@@ -6,7 +6,8 @@ import time
 from search.driver import finish
 from search.policy.budget import Budget
 from search.policy.coordinator import Coordinator
-from search.record.folder import DataRecord, open_run
+from search.record.description import DataRecord
+from search.record.folder import open_run
 from search.record.journal import TrialEnded
 from search.record.trials_csv import write_csv_files
 from search.trial.worker import Storage, run_trial

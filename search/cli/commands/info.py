@@ -11,7 +11,7 @@ from data.catalog import is_name, is_unprepared, open_data
 from data.errors import InputError
 from data.store import Store, is_store
 from data.vocabulary import Vocabulary
-from search.record.folder import DESCRIPTION, RunFolder
+from search.record.folder import RunFolder
 from search.record.journal import read_journal
 from search.record.ledger import Ledger, describe_counts
 from search.record.summary import Summary
@@ -23,7 +23,7 @@ _THRESHOLDS = (1, 2, 3, 4, 5, 10)
 
 def main(arguments: Namespace) -> None:
     target = arguments.target
-    if (Path(target) / DESCRIPTION).is_file():
+    if RunFolder(Path(target)).is_run:
         facts, describe = _run_facts(Path(target)), _describe_run
     elif is_unprepared(target):
         raise InputError(f"{target} is not in the cache. Get it with `captune prepare {target}`.")

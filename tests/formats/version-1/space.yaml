@@ -1,5 +1,4 @@
 trials: 3
-asha: {watch: loss, reduction_factor: 2}
 finalists: {top: 1, seeds: 2}
 parameters:
   architecture: [merge, par_inject, pre_inject]

@@ -10,7 +10,8 @@ import pytest
 from data.cache import cache_path
 from data.errors import CaptuneError
 from search.cli.data_choice import choose_data
-from search.record.folder import DataRecord, open_run
+from search.record.description import DataRecord
+from search.record.folder import open_run
 from search.report.console import printable
 from search.space.loading import load_space
 from tests.helpers import ROOT, Command, make_store, read_json, write_space

@@ -1,0 +1,119 @@
+"""The work behind `captune run` and `captune train`, with no flags to parse.
+
+A search's libraries are imported only by `run`, so that `train` works where they are missing.
+"""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from data.errors import InputError, first_few
+from data.files import contents, write_json
+from data.store import Store
+from models.hardware import usable_cores, use_threads
+from models.scoring.meteor import Meteor
+from models.training.history import kept_epoch
+from models.training.loop import Training
+from search.cluster.resources import Limits
+from search.cluster.target import Private
+from search.record.description import DataRecord
+from search.record.folder import RunFolder, open_run
+from search.remote import job_record
+from search.remote.cluster_file import Head
+from search.remote.discovery import Target
+from search.remote.job_record import JobRecord
+from search.report.console import note, tensorboard_command
+from search.report.progress import describe_epoch
+from search.space import Space
+from search.space.fit import check_fit
+from search.space.loading import as_run_began
+from search.trial.delivery import DELIVERED_FILES, deliver
+
+_METRICS = "metrics.json"
+
+
+def run(space: Space, store: Store, out: Path, seed: int, target: Target, limits: Limits) -> int:
+    """Start or continue the search in `out`. Returns the exit status of a cluster's job, or 0."""
+    from search.driver import drive, require_room_here
+    from search.remote.follow import run_on_cluster
+
+    space = as_run_began(space, out)
+    check_fit(space, store)
+    if isinstance(target, Private):
+        require_room_here(space, store, limits)
+    with open_run(out, space, DataRecord.of(store), seed) as folder:
+        note(f"Watch with: {tensorboard_command(out)}")
+        if isinstance(target, Head):
+            return run_on_cluster(target, space, store, folder, limits)
+        _part_from_cluster(folder)
+        drive(target, space, store, folder, limits)
+    return 0
+
+
+def _part_from_cluster(folder: RunFolder) -> None:
+    """From here on this folder is the run, and no longer a copy of the one on a head."""
+    record = JobRecord.read(folder.path)
+    if record and record.job:
+        note(
+            f"This run was last on {record.head}, in ~/{record.folder}. It goes on from what had "
+            f"reached this folder. If its job still runs there: `ray job stop {record.job}`."
+        )
+    (folder.path / job_record.FILE).unlink(missing_ok=True)
+
+
+def train(space: Space, store: Store, out: Path, seed: int, threads: int | None) -> dict[str, Any]:
+    """Train the space's one configuration into `out`. Returns what metrics.json holds."""
+    check_training(space, out)
+    check_fit(space, store)
+    parameters, objective = space.only_configuration(), space.objective
+    use_threads(threads := threads or _default_threads())
+    training = Training(
+        store, parameters, seed=seed, objective=objective, max_length=space.max_length
+    )
+    out.mkdir(parents=True, exist_ok=True)
+    note(
+        f"Training {parameters.architecture} on {store.manifest.name}: "
+        f"{training.network.parameter_count:,} parameters, {len(training.vocabulary):,} tokens, "
+        f"{training.network.device}, threads={threads}."
+    )
+    while not training.finished:
+        note(describe_epoch(training.run_epoch(), objective))
+    training.return_to_kept_epoch()
+    decoding = space.decodings[0]
+    if len(space.decodings) > 1:
+        decoding = training.validation.rank_decodings(space.decodings, objective)[0].decoding
+    with Meteor() as meteor:
+        delivery = deliver(training, decoding, meteor, out)
+    kept = kept_epoch(training.history).epoch
+    metrics = {
+        "parameter_count": training.network.parameter_count,
+        "vocabulary_size": len(training.vocabulary),
+        "epochs": len(training.history),
+        "kept_epoch": kept,
+        "seed": seed,
+        "threads": threads,
+        "data": store.manifest.name,
+        "demo": store.manifest.demo,
+        "decoding": decoding.model_dump(),
+        **delivery.scores,
+        "history": [epoch.model_dump(exclude={"samples"}) for epoch in training.history],
+    }
+    write_json(out / _METRICS, metrics)
+    return metrics
+
+
+def check_training(space: Space, out: Path) -> None:
+    """Refuse a space with choices left, and a folder that is not a training's."""
+    space.only_configuration()
+    if foreign := contents(out) - {_METRICS, *DELIVERED_FILES}:
+        raise InputError(
+            f"{out} holds files that are not a training's ({first_few(sorted(foreign))}), "
+            "so it was left as it is. Choose another --out."
+        )
+    if (out / "model").exists() and not (out / "model" / "model.json").is_file():
+        raise InputError(f"{out / 'model'} is not a model of captune's. Choose another --out.")
+
+
+def _default_threads() -> int:
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    return min(usable_cores(), int(asked)) if asked.isdecimal() and int(asked) else usable_cores()

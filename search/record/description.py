@@ -1,0 +1,119 @@
+"""run.json: which search a run is, and what must stay the same when it continues."""
+
+import time
+from typing import Any, Self
+
+from pydantic import BaseModel, model_validator
+
+from data.cache import cache_path
+from data.store import Store
+from models.scoring.metrics import OBJECTIVES, Metric
+from search.record import format_1
+
+# These may change when a run continues, since they alter no trial that is already recorded.
+_MAY_CHANGE = ("data", "trials", "startup_trials", "finalists")
+
+
+class DataRecord(BaseModel):
+    name: str
+    path: str
+    """What `--data` takes on the user's machine: a path, or the name of a cached set."""
+    hash: str
+    demo: bool
+    encoder: str | None
+    images: dict[str, int]
+
+    @classmethod
+    def of(cls, store: Store) -> "DataRecord":
+        about = store.manifest
+        cached = store.path == cache_path(about.name).resolve()
+        return cls(
+            name=about.name,
+            path=about.name if cached else str(store.path),
+            hash=store.content_hash,
+            demo=about.demo,
+            encoder=about.encoder.name,
+            images={split: counts.images for split, counts in about.counts.items()},
+        )
+
+
+class Start(BaseModel):
+    """One command that took a run up again."""
+
+    time: float
+    journal_events: int
+    """How many events the journal had by then. Those after them ran under `versions`."""
+    versions: dict[str, str]
+
+
+class RunDescription(BaseModel):
+    format_version: int
+    space: dict[str, Any]
+    """Resolved, with every default filled in."""
+    defaults: dict[str, Any] = {}
+    """Those that the run began with, and keeps."""
+    seed: int
+    data: DataRecord
+    versions: dict[str, str]
+    """The libraries of the first start."""
+    later_starts: list[Start] = []
+
+    @model_validator(mode="after")
+    def _add_version_1_defaults(self) -> Self:
+        if self.format_version == 1:
+            self.defaults = format_1.defaults_of(self.space)
+        return self
+
+    @property
+    def objective(self) -> Metric:
+        return OBJECTIVES[self.space["objective"]]
+
+    @property
+    def parameter_names(self) -> list[str]:
+        return list(self.space["parameters"])
+
+    @property
+    def latest_versions(self) -> dict[str, str]:
+        return self.later_starts[-1].versions if self.later_starts else self.versions
+
+    def continued_as(self, now: "RunDescription", journal_events: int) -> "RunDescription":
+        """`now`, with the record of this run's starts."""
+        start = Start(time=time.time(), journal_events=journal_events, versions=now.versions)
+        starts = {"versions": self.versions, "later_starts": [*self.later_starts, start]}
+        return now.model_copy(update=starts)
+
+    def changes_in(self, now: "RunDescription") -> list[str]:
+        """What makes `now` another search than this one."""
+        before, after = self._fixed_settings, now._fixed_settings
+        # A key that a later release adds has its default in the runs that went before.
+        before = flattened(now.defaults) | before
+        earlier = [f"parameters.{name}" for name in self.parameter_names]
+        changes = [
+            f"{key} was {before.get(key)}, and is now {after.get(key, 'gone')}"
+            for key in dict.fromkeys([*after, *earlier])
+            if before.get(key) != after.get(key)
+        ]
+        if self.data.hash != now.data.hash:
+            changes.append(
+                f"the store {now.data.path} differs from the run's data, {self.data.name}"
+            )
+        return changes
+
+    @property
+    def _fixed_settings(self) -> dict[str, Any]:
+        finalists = self.space["finalists"]
+        whole_grid = finalists != "none" and finalists["top"] == "all"
+        fixed = {key: value for key, value in self.space.items() if key not in _MAY_CHANGE}
+        whole = {"`finalists.top: all`": "on" if whole_grid else "off"}
+        return whole | flattened(fixed) | {"--seed": self.seed}
+
+
+def flattened(space: dict[str, Any]) -> dict[str, Any]:
+    """A resolved space by the keys that `--set` takes. A section that is there is "on"."""
+    flat: dict[str, Any] = {}
+    for key, value in space.items():
+        if isinstance(value, dict):
+            flat |= {key: "on"} | {f"{key}.{name}": entry for name, entry in value.items()}
+        else:
+            flat[key] = value
+    return flat

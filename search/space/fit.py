@@ -1,0 +1,61 @@
+"""What cannot work on a store, or would mislead: found once, and not in every trial."""
+
+import logging
+import random
+from contextlib import suppress
+
+import torch
+
+from data.errors import first_few
+from data.store import Store
+from data.vocabulary import Vocabulary
+from models.architectures import BUILT_IN, build_network, configure, find_architecture
+from models.architectures.captioner import Captioner
+from models.network import ModelSpec
+from models.scoring.metrics import CIDER
+from models.training.loop import require_fitting_features
+from search.space import Space
+
+log = logging.getLogger(__name__)
+
+
+def check_fit(space: Space, store: Store) -> None:
+    threshold = min(map(int, space.parameters.landmarks("min_token_count")))
+    Vocabulary.from_store(store, threshold)
+    for architecture in map(str, space.parameters.landmarks("architecture")):
+        require_fitting_features(find_architecture(architecture), store)
+        with suppress(Exception):  # A user's class may fail here. Its trials will say why.
+            _warn_of_overwritten_weights(architecture, space, store)
+    if not space.objective.judges_captions and not space.has_one_vocabulary:
+        log.warning(
+            "Losses cannot be compared across vocabularies: a higher min_token_count will win "
+            "by having fewer words to predict. Fix it, or choose another objective."
+        )
+    if space.objective == CIDER and store.manifest.counts["val"].images == 1:
+        log.warning(
+            "With one validation image CIDEr is always 0. Add images, or set objective=bleu1."
+        )
+
+
+def _warn_of_overwritten_weights(architecture: str, space: Space, store: Store) -> None:
+    """Weights that come out the same in two builds were set by `__init__`, and not drawn."""
+    inherits_filling = find_architecture(architecture).fill_weights is Captioner.fill_weights
+    if architecture in BUILT_IN or not inherits_filling:
+        return
+    wanted = {"architecture": architecture, "init": "xavier"}
+    if (point := space.parameters.draw_matching(wanted, random.Random(0))) is None:
+        return
+    chosen = configure(point.parameters)
+    tokens = Vocabulary.from_store(store, chosen.min_token_count).tokens
+    spec = ModelSpec(chosen, store.manifest.encoder.feature_size, len(tokens))
+    network, twin = build_network(spec), dict(build_network(spec).named_parameters())
+    fixed = {name: own for name, own in network.named_parameters() if torch.equal(own, twin[name])}
+    as_set = {name: own.detach().clone() for name, own in fixed.items()}
+    network.fill_weights(tokens)
+    if lost := [name for name, own in fixed.items() if not torch.equal(own, as_set[name])]:
+        log.warning(
+            "%s sets %s in __init__, which `init: xavier` then overwrites. To keep them, set them "
+            "in `def fill_weights(self, tokens)`, after `super().fill_weights(tokens)`.",
+            architecture,
+            first_few(lost),
+        )
