@@ -1,11 +1,12 @@
 """Text files as people save them, whatever their encoding and line ends."""
 
-import codecs
 import json
 import logging
 import re
 from collections.abc import Iterator
 from typing import Any
+
+from charset_normalizer import from_bytes
 
 from data.errors import InputError
 from data.members import Member
@@ -14,29 +15,26 @@ log = logging.getLogger(__name__)
 
 MOST_BYTES = 2**30  # Karpathy's JSON for COCO, the largest in common use, has about 150 MB.
 
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_STRAY_BYTE = re.compile("[\udc80-\udcff]")
-# Western text has an accent here and there. Whole words of stray bytes are some other script.
-_STRAY_WORD = re.compile("[\udc80-\udcff]{5}")
+_UNICODE = ("utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32")
+_MOST_MESS = 0.5  # The library's 0.2 turns down short captions with many accents.
+_WORD_BEYOND_ASCII = re.compile(r"\w{0,20}[^\x00-\x7f][^\s,;|]{0,20}")
+_REMEDY = "Save it as UTF-8, or give `prepare` or `score` its encoding, as in --encoding cp1251."
 _FENCE = re.compile(r"```\w*(?=[\r\n])")
-_AS_WINDOWS_1252 = {
-    0xDC00 + byte: bytes([byte]).decode("cp1252", errors="replace") for byte in range(128, 256)
-}
 
 
-def read_text(file: Member, encoding: str | None = None, most_bytes: int = MOST_BYTES) -> str:
-    """The text of a UTF-8, UTF-16, UTF-32 or Windows-1252 file, or of one in `encoding`."""
+def read_text(
+    file: Member,
+    encoding: str | None = None,
+    most_bytes: int = MOST_BYTES,
+    *,
+    legacy: str | None = None,
+) -> str:
+    """The text of a file in `encoding`; with none, in Unicode or else `legacy` (Windows-1252)."""
     raw = file.read(most_bytes)
     if raw.startswith(b"version https://git-lfs"):
         raise InputError(f"{file.label} is a Git LFS pointer. Fetch the file with `git lfs pull`.")
-    encoding = encoding or _wide_encoding(raw)
     try:
-        text = raw.decode(encoding) if encoding else raw.decode(errors="surrogateescape")
+        text = raw.decode(encoding) if encoding else _detected(raw, file.label, legacy or "cp1252")
     except (UnicodeError, LookupError) as error:
         raise InputError(
             f"{file.label} cannot be read as {encoding} ({error}). Save it as UTF-8."
@@ -47,31 +45,33 @@ def read_text(file: Member, encoding: str | None = None, most_bytes: int = MOST_
             f"{file.label} is not a text file: line {line} has a NUL byte. "
             "Give text, saved as UTF-8."
         )
-    if not text.isascii() and _STRAY_BYTE.search(text):
-        if _STRAY_WORD.search(text):
-            raise InputError(
-                f"{file.label} is neither UTF-8 nor Windows-1252. Save it as UTF-8, "
-                "or name a caption file's encoding, as in --encoding cp1251."
-            )
-        log.warning("%s is not UTF-8, so it was read as Windows-1252.", file.label)
-        text = text.translate(_AS_WINDOWS_1252)
     # Files that were joined end to end have a byte-order mark at each seam.
     return _unfenced(text.lstrip("\ufeff").replace("\n\ufeff", "\n").removesuffix("\x1a"))
+
+
+def _detected(raw: bytes, label: str, legacy: str) -> str:
+    matches = from_bytes(raw, cp_isolation=[*_UNICODE, legacy], threshold=_MOST_MESS)
+    # Other encodings are hardly ever valid UTF-8 by chance, whatever their score.
+    match = next((m for m in matches if "utf_8" in m.could_be_from_charset), matches.best())
+    if match is None:
+        raise InputError(f"{label} is not text in Unicode or {legacy}. {_REMEDY}")
+    text = str(match)
+    if not match.bom and "utf_8" not in match.could_be_from_charset:
+        word = _WORD_BEYOND_ASCII.search(text) or re.search(r"\S{1,30}", text)
+        log.warning(
+            "%s is not UTF-8, and was read as %s, which gives %r. If that is wrong: %s",
+            label,
+            match.encoding,
+            word[0] if word else "",
+            _REMEDY,
+        )
+    return text
 
 
 def _unfenced(text: str) -> str:
     """Text that was copied from a web page or a chat may come with Markdown's fence around it."""
     opening = _FENCE.match(text)
     return text[opening.end() :].rstrip().removesuffix("```") if opening else text
-
-
-def _wide_encoding(raw: bytes) -> str | None:
-    for mark, encoding in _BOMS:
-        if raw.startswith(mark):
-            return encoding
-    if raw[:4].count(0) == 2:
-        return "utf-16-be" if raw[0] == 0 else "utf-16-le"
-    return None
 
 
 def split_lines(text: str) -> list[str]:

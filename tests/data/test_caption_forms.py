@@ -73,6 +73,7 @@ SAVED = {
     "BOM": table().encode("utf-8-sig"),
     "UTF-16": table(delimiter="\t").encode("utf-16"),
     "UTF-16 with no mark": table().encode("utf-16-le"),
+    "UTF-16 with no mark, big end first": table().encode("utf-16-be"),
     "Windows-1252": table().encode("cp1252"),
     "old Mac": table(lineterminator="\r").encode(),
     "semicolons": table(delimiter=";").encode(),
@@ -167,3 +168,21 @@ def test_a_zip_writes_nothing_outside_the_store(prepare, tmp_path):
     prepare(source).succeeded()
     assert {entry.name for entry in tmp_path.iterdir()} == {"inner", "f.npz", "store"}
     assert list(source.parent.iterdir()) == [source]
+
+
+@pytest.mark.parametrize(("encoding", "word"), [("cp1252", "café"), ("cp1250", "ma³y")])
+def test_a_file_that_is_not_unicode_gets_a_warning_with_a_word_of_it(
+    prepare, tmp_path, encoding, word
+):
+    caption = "A café" if encoding == "cp1252" else "To jest mały pies"
+    (file := tmp_path / "c.csv").write_bytes(table([[n, caption] for n in NAMES]).encode(encoding))
+    err = prepare(file).succeeded().err
+    assert all(words in err for words in (f"'{word}'", "--encoding"))
+    assert "--encoding" not in prepare(file, "--encoding", encoding).succeeded().err
+    assert Store(tmp_path / "store").captions("val") == [[caption]]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+def test_unicode_is_read_with_no_warning(tmp_path, caplog, encoding):
+    (tmp_path / "c.csv").write_bytes(table().encode(encoding))
+    assert (captions_in(tmp_path / "c.csv"), caplog.text) == (CAPTIONS, "")
