@@ -3,11 +3,11 @@
 import os
 import platform
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+import joblib
 import torch
 
 
@@ -40,38 +40,9 @@ def _is_amd_with_avx512() -> bool:
     return is_amd and "avx512_bf16" in flags and "amx_tile" not in flags
 
 
-def usable_cores(root: Path = Path("/")) -> int:
-    """The cores that both the affinity mask and the cgroup quotas under `root` allow."""
-    if hasattr(os, "sched_getaffinity"):
-        cores = len(os.sched_getaffinity(0))
-    else:
-        cores = os.cpu_count() or 1
-    quotas = (_quota(folder) for folder in _cgroup_folders(root))
-    return max(1, min([cores, *(int(quota) for quota in quotas if quota is not None)]))
-
-
-def _cgroup_folders(root: Path) -> Iterator[Path]:
-    """This process's CPU cgroups and their ancestors, any of which may set a quota."""
-    try:
-        memberships = (root / "proc/self/cgroup").read_text().splitlines()
-    except OSError:
-        return
-    for membership in memberships:
-        _, controllers, group = membership.split(":", 2)
-        if controllers == "" or "cpu" in controllers.split(","):
-            mount = root / "sys/fs/cgroup" / ("cpu" if controllers else "")
-            own = Path(group.lstrip("/"))
-            yield from (mount / folder for folder in (own, *own.parents))
-
-
-def _quota(folder: Path) -> float | None:
-    for files in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):  # version 2, version 1
-        try:
-            quota, period = map(int, " ".join((folder / f).read_text() for f in files).split())
-        except (OSError, ValueError):  # no such cgroup, or the quota is "max"
-            continue
-        return quota / period if quota > 0 else None
-    return None
+def usable_cores() -> int:
+    """The cores that both the affinity mask and the container's CPU quota allow."""
+    return int(joblib.cpu_count())
 
 
 def device_name() -> str:
