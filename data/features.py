@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
-from numpy.lib import format as npy
 from numpy.typing import NDArray
 
+from data import npy
 from data.errors import InputError, counted, first_few
 from data.members import Member, is_container, list_members
 from data.sources.caption_set import CaptionedImage
@@ -19,11 +19,6 @@ from data.text import filled_lines, read_text
 
 _BLOCK_BYTES = 2**24
 _RECIPE = "Save them with numpy.savez('features.npz', names=list_of_file_names, features=matrix)."
-_PICKLE_RECIPE = """, which could run code when it is read. If you trust it, convert it:
-  import numpy, pickle
-  table = pickle.load(open(FILE, 'rb'))  # {name: vector}; or use torch.load or numpy.load
-  rows = [numpy.ravel(vector) for vector in table.values()]
-  numpy.savez('features.npz', names=list(table), features=rows)"""
 
 
 @dataclass(frozen=True)
@@ -106,12 +101,12 @@ def _row_names(file: FeatureFile, images: Sequence[CaptionedImage], order: str |
 def _open_one(file: Member, images: Sequence[CaptionedImage]) -> FeatureFile:
     with file.open() as stream:
         opening = stream.read(32)
-    if opening.startswith(npy.MAGIC_PREFIX):
+    if opening.startswith(npy.MAGIC):
         return _matrix(file, [])
     if opening.startswith(b"MATLAB"):
         return _open_matlab(file, len(images))
     if opening.startswith(b"\x80") or file.suffix in (".pkl", ".pickle", ".p"):
-        raise InputError(f"{file.label} is a pickle{_PICKLE_RECIPE}")
+        raise InputError(f"{file.label} is a pickle{npy.PICKLE_RECIPE}")
     if opening.startswith(b"version https://git-lfs"):
         read_text(file)  # which refuses it, with the remedy
     raise InputError(f"{file.label} is not an .npz, .npy or .mat file of features. {_RECIPE}")
@@ -121,12 +116,12 @@ def _open_arrays(path: Path) -> FeatureFile:
     """An .npz is a zip of .npy files, so it and a folder of them are read alike."""
     members = list_members(path)
     if any(member.name.endswith("data.pkl") for member in members):
-        raise InputError(f"{path} is a pickle from torch.save{_PICKLE_RECIPE}")
+        raise InputError(f"{path} is a pickle from torch.save{npy.PICKLE_RECIPE}")
     arrays = {member.name[:-4]: member for member in members if member.suffix == ".npy"}
     if not arrays:
         raise InputError(f"{path} holds no .npy arrays. {_RECIPE}")
     if len(arrays) <= 8:
-        headers = {name: _header(array) for name, array in arrays.items()}
+        headers = {name: npy.header(array) for name, array in arrays.items()}
         texts = [name for name, (shape, _, kind) in headers.items() if kind.kind in "US" and shape]
         grids = [name for name, (shape, _, _) in headers.items() if len(shape) > 1 and shape[0] > 1]
         texts, grids = (
@@ -140,7 +135,7 @@ def _open_arrays(path: Path) -> FeatureFile:
 
     def blocks() -> Iterator[NDArray[Any]]:
         for array in arrays.values():
-            vector = _whole(array)
+            vector = npy.load(array)
             _width(array, (1, *vector.shape), vector.dtype)
             yield vector.reshape(1, -1)
 
@@ -167,29 +162,19 @@ def _open_matlab(file: Member, image_count: int) -> FeatureFile:
 
 
 def _matrix(file: Member, names: list[str]) -> FeatureFile:
-    shape, by_column, kind = _header(file)
+    shape, _, kind = npy.header(file)
     shape = (1, *shape) if len(shape) == 1 else shape
     width = _width(file, shape, kind)
-
-    def blocks() -> Iterator[NDArray[Any]]:
-        if by_column:
-            yield _whole(file).reshape(shape[0], width)
-            return
-        row_bytes = width * kind.itemsize
-        step = max(1, _BLOCK_BYTES // row_bytes)
-        with file.open() as stream:
-            _read_header(stream, file)
-            for start in range(0, shape[0], step):
-                content = stream.read(min(step, shape[0] - start) * row_bytes)
-                yield np.frombuffer(content, kind).reshape(-1, width)
-
-    return FeatureFile(file.label, names, shape[0], blocks)
+    rows_at_once = max(1, _BLOCK_BYTES // (width * kind.itemsize))
+    return FeatureFile(
+        file.label, names, shape[0], lambda: npy.row_blocks(file, width, rows_at_once)
+    )
 
 
 def _width(file: Member, shape: tuple[int, ...], kind: np.dtype[Any]) -> int:
     """The features per image. Axes of length 1, as Keras and torch leave them, do not matter."""
     axes = [length for length in shape[1:] if length > 1]
-    if len(shape) < 2 or len(axes) > 1 or 0 in shape or kind.kind not in "fiub":
+    if len(shape) < 2 or len(axes) > 1 or min(shape) < 1 or kind.kind not in "fiub":
         raise InputError(
             f"{file.label} holds {kind} of shape {shape[1:]} for each image, where one vector of "
             f"numbers is needed. Average any grid of regions first. {_RECIPE}"
@@ -198,34 +183,7 @@ def _width(file: Member, shape: tuple[int, ...], kind: np.dtype[Any]) -> int:
 
 
 def _names_in(file: Member) -> list[str]:
-    names = _whole(file).ravel().tolist()
+    names = npy.load(file).ravel().tolist()
     return [
         name.decode(errors="replace") if isinstance(name, bytes) else str(name) for name in names
     ]
-
-
-def _whole(file: Member) -> NDArray[Any]:
-    with file.open() as stream:
-        shape, by_column, kind = _read_header(stream, file)
-        flat = np.frombuffer(stream.read(math.prod(shape) * kind.itemsize), kind)
-    return flat.reshape(shape, order="F" if by_column else "C")
-
-
-def _header(file: Member) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
-    with file.open() as stream:
-        return _read_header(stream, file)
-
-
-def _read_header(stream: IO[bytes], file: Member) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
-    try:
-        first_format = npy.read_magic(stream) == (1, 0)
-        read = npy.read_array_header_1_0 if first_format else npy.read_array_header_2_0
-        shape, by_column, kind = read(stream)
-    except Exception as error:  # The header is Python source, so its faults are of many kinds.
-        raise InputError(f"{file.label} is damaged ({error}). Write it again.") from error
-    if kind.hasobject:
-        raise InputError(f"{file.label} holds Python objects in a pickle{_PICKLE_RECIPE}")
-    needed = stream.tell() + math.prod(shape) * kind.itemsize
-    if needed > file.size or not kind.itemsize or min(shape, default=0) < 0:
-        raise InputError(f"{file.label} is damaged or was cut short. Write it again.")
-    return shape, by_column, kind

@@ -1,11 +1,14 @@
 import json
 import pickle
+import tracemalloc
 
 import numpy as np
 import pytest
 import torch
 from scipy.io import savemat
 
+from data import features
+from data.features import open_features
 from data.store import SPLITS, Store
 
 NAMES = [f"img{number}.jpg" for number in (3, 1, 4, 0, 5, 2)]
@@ -92,3 +95,27 @@ def test_unusable_features_are_refused_with_the_cause(prepare, tmp_path, file, s
     save(tmp_path / file)
     prepare(file).refused(*words)
     assert not {"s", "sprung"} & {entry.name for entry in tmp_path.iterdir()}
+
+
+def test_a_matrix_in_an_npz_is_streamed_where_numpy_would_hold_all_of_it(tmp_path, monkeypatch):
+    """The reason for `npy.row_blocks`: at COCO's size, numpy.load would add a gigabyte."""
+
+    def peak_bytes(read):
+        tracemalloc.start()
+        try:
+            assert read()[0, 0] == 1
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    monkeypatch.setattr(features, "_BLOCK_BYTES", 2**16)
+    np.savez(path := tmp_path / "f.npz", features=(matrix := np.ones((500, 2048), np.float32)))
+    assert peak_bytes(lambda: np.load(path, mmap_mode="r")["features"][:1]) > matrix.nbytes
+    assert peak_bytes(lambda: open_features(path, None, None).gather({7: 0})) < matrix.nbytes / 4
+
+
+@pytest.mark.parametrize("file", ["bare.npy", "by_column.npy"])
+def test_a_file_that_was_cut_short_is_refused(prepare, tmp_path, file):
+    SAVERS[file](path := tmp_path / file)
+    path.write_bytes(path.read_bytes()[:-20])
+    prepare(file).refused(file, "cut short")
