@@ -1,15 +1,18 @@
 """A YAML file as plain values that remember their lines, with `--set` laid over it."""
 
-import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from io import StringIO
 from pathlib import Path
 from typing import Any
 
+import regex
 from ruamel.yaml import YAML
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
-from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+from ruamel.yaml.comments import CommentedMap, CommentedSeq
+from ruamel.yaml.constructor import ConstructorError, RoundTripConstructor
+from ruamel.yaml.error import MarkedYAMLError
+from ruamel.yaml.nodes import Node, ScalarNode
 
 from data.errors import InputError
 from data.members import Member
@@ -23,7 +26,10 @@ MOST_BYTES = 100_000
 MOST_VALUES = 20_000
 MOST_DEPTH = 20
 
-_YAML_TAG = "tag:yaml.org,2002:"
+_NOT_TEXT = {f"tag:yaml.org,2002:{kind}" for kind in ("int", "float", "null")}
+# Text pasted from a page has no-break spaces, which YAML takes for letters. One between two
+# letters may be part of a folder's name, and stays.
+_PASTED_SPACE = regex.compile(r"(?<!\w)\p{Zs}|\p{Zs}(?!\w)")
 
 
 class BadValueError(Exception):
@@ -34,6 +40,31 @@ class BadValueError(Exception):
         self.key = key
 
 
+@dataclass(frozen=True)
+class _Repeated:
+    """Stands for the value of a key that a mapping has twice, until its whole path is known."""
+
+    first_line: int
+
+
+class _Constructor(RoundTripConstructor):
+    def construct_object(self, node: Node, deep: bool = False) -> Any:
+        if node in self.recursive_objects:  # ruamel would put None there.
+            raise ConstructorError(problem="an alias holds itself", problem_mark=node.start_mark)
+        if isinstance(node, ScalarNode) and str(node.tag) not in _NOT_TEXT:
+            return node.value  # A date or a boolean stays as typed, for its field to read.
+        return super().construct_object(node, deep)
+
+    def check_mapping_key(
+        self, node: Any, key_node: Any, mapping: Any, key: Any, value: Any
+    ) -> bool:
+        if key not in mapping:
+            return True
+        mapping[key] = _Repeated(mapping.lc.key(key)[0] + 1)
+        mapping.lc.data[key][0] = key_node.start_mark.line
+        return False
+
+
 class Document:
     def __init__(self, path: Path, overrides: Sequence[str] = ()) -> None:
         self.path = path
@@ -41,13 +72,10 @@ class Document:
         self._lines: dict[Key, int] = {}
         self._values_read = 0
         text = read_text(Member.of_file(path), most_bytes=MOST_BYTES)
-        self._hint = _odd_space_hint(text)
         with self.locating_errors():
             self.content = self._parse(text, (), str(path))
         if not isinstance(self.content, dict):
-            raise InputError(
-                f"{path} is not a space. It needs at least a `parameters:` section.{self._hint}"
-            )
+            raise InputError(f"{path} is not a space. It needs at least a `parameters:` section.")
         for override in overrides:
             self._set(override)
 
@@ -58,7 +86,7 @@ class Document:
         except BadValueError as error:
             name = ".".join(part for part in error.key if isinstance(part, str))
             parts = [self._origin(error.key), name, str(error)]
-            raise InputError(": ".join(filter(None, parts)) + self._hint) from error
+            raise InputError(": ".join(filter(None, parts))) from error
 
     def _origin(self, key: Key) -> str:
         for length in range(len(key), 0, -1):
@@ -86,67 +114,48 @@ class Document:
             section[last] = self._parse(text, key, f"--set {name}")
 
     def _parse(self, text: str, key: Key, origin: str) -> Any:
-        yaml = YAML(typ="safe", pure=True)
+        yaml = YAML()
+        yaml.Constructor = _Constructor
         try:
-            root = yaml.compose(text)
-            return None if root is None else self._plain(root, key, yaml)
+            loaded = yaml.load(_PASTED_SPACE.sub(" ", text))
         except MarkedYAMLError as error:
             mark = error.context_mark or error.problem_mark
             where = origin if key or mark is None else f"{origin}, line {mark.line + 1}"
             cause = ", ".join(filter(None, [error.context, error.problem]))
             raise InputError(
                 f"{where}: this is not valid YAML ({cause}). "
-                f"Check the brackets and quotes, and indent with spaces.{self._hint}"
+                "Check the brackets and quotes, and indent with spaces."
             ) from error
-        except (YAMLError, RecursionError, ValueError) as error:
+        except Exception as error:  # A bad tag, key or nesting fails in ruamel in many ways.
             cause = str(error).partition("\n")[0]
             raise InputError(f"{origin} cannot be read as YAML ({cause}).") from error
+        return self._plain(loaded, key)
 
-    def _plain(self, node: Node, key: Key, yaml: YAML) -> Any:
+    def _plain(self, value: Any, key: Key) -> Any:
+        """A copy with text for keys and no shared parts, so that `--set` changes one place."""
         self._values_read += 1
         if self._values_read > MOST_VALUES or len(key) > MOST_DEPTH:
             raise BadValueError(
                 key[:2],
                 f"a space may hold {MOST_VALUES:,} values, nested {MOST_DEPTH} deep, aliases "
-                "included. Check for an alias that repeats itself.",
+                "included. Check for aliases that repeat each other.",
             )
-        self._lines.setdefault(key, node.start_mark.line + 1)
-        if isinstance(node, MappingNode):
-            return self._mapping(node, key, yaml)
-        if isinstance(node, SequenceNode):
-            return [self._plain(item, (*key, n), yaml) for n, item in enumerate(node.value)]
-        if str(node.tag).removeprefix(_YAML_TAG) in ("int", "float", "null"):
-            return yaml.constructor.construct_object(node)
-        return node.value  # Dates and booleans stay text: no key takes either as such.
-
-    def _mapping(self, node: MappingNode, key: Key, yaml: YAML) -> dict[str, Any]:
-        merged: dict[str, Any] = {}
-        own: dict[str, Any] = {}
-        for name_node, value_node in node.value:
-            if not isinstance(name_node, ScalarNode):
-                raise BadValueError(key, "a key must be a single word or number.")
-            name, line = name_node.value, name_node.start_mark.line + 1
-            first_line, self._lines[*key, name] = self._lines.get((*key, name)), line
-            if name in own:
-                raise BadValueError(
-                    (*key, name), f"this key is already set on line {first_line}. Keep one."
-                )
-            value = self._plain(value_node, (*key, name), yaml)
-            if name == "<<" and isinstance(value, dict):
-                merged |= value
-            else:
-                own[name] = value
-        return merged | own
+        if isinstance(value, _Repeated):
+            raise BadValueError(
+                key, f"this key is already set on line {value.first_line}. Keep one."
+            )
+        if not isinstance(value, CommentedMap | CommentedSeq):
+            kinds = (kind for kind in (int, float) if isinstance(value, kind))
+            return None if value is None else next(kinds, str)(value)
+        for place, (line, *_) in (value.lc.data or {}).items():
+            self._lines[*key, place if isinstance(value, list) else _name(place)] = line + 1
+        if isinstance(value, list):
+            return [self._plain(item, (*key, index)) for index, item in enumerate(value)]
+        return {_name(name): self._plain(item, (*key, _name(name))) for name, item in value.items()}
 
 
-def _odd_space_hint(text: str) -> str:
-    """Text pasted from a page has spaces that YAML takes for letters, and the eye cannot."""
-    for number, line in enumerate(text.split("\n"), start=1):
-        for character in line.partition("#")[0]:
-            if character != " " and unicodedata.category(character) == "Zs":
-                name = f"U+{ord(character):04X} ({unicodedata.name(character).lower()})"
-                return f" Line {number} has {name}, which YAML takes for a letter: retype it."
-    return ""
+def _name(key: object) -> str:
+    return "null" if key is None else str(key)
 
 
 def to_yaml(content: dict[str, Any]) -> str:

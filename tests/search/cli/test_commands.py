@@ -142,7 +142,7 @@ def test_control_characters_never_reach_the_terminal():
 @pytest.mark.parametrize(
     ("arguments", "absent"),
     [
-        (["train", "space.yaml", "--out", "out"], ["ray", "optuna", "tensorboard"]),
+        (["train", "space.yaml", "--out", "out"], ["ray", "optuna", "tensorboard", "matplotlib"]),
         (["prepare", "demo", "--out", "store"], ["ray", "optuna", "torch"]),
         (["run", "space.yaml", "--dry-run"], ["ray"]),
     ],

@@ -127,12 +127,45 @@ def test_a_fault_is_named_with_its_file_line_and_key(tmp_path, captune, entry, w
     assert not (tmp_path / "run").exists()
 
 
-@pytest.mark.parametrize(
-    "lines", ["  cell:\xa0lstm\n  layers: 2", "  cell:\xa0lstm", "\xa0\xa0cell: lstm"]
-)
-def test_a_refusal_points_out_a_no_break_space_outside_comments(tmp_path, captune, lines):
-    path = write_space(tmp_path, f"parameters:  # pasted\xa0text\n{lines}\n")
-    captune("run", path, "--dry-run").refused("Line 2 has U+00A0 (no-break space)")
+@pytest.mark.parametrize("odd", ["\xa0", "\u202f", "\u3000"])
+def test_a_space_pasted_with_odd_spaces_reads_like_a_clean_one(tmp_path, odd):
+    pasted = space_from(tmp_path, EVERY_FORM.replace(" ", odd) + f"data: my{odd}store")
+    assert pasted.to_plain() == space_from(tmp_path, EVERY_FORM).to_plain() | {
+        "data": f"my{odd}store"
+    }
+
+
+def test_an_odd_space_is_not_blamed_for_another_mistake(tmp_path, captune):
+    result = captune(
+        "run", write_space(tmp_path, "parameters:\n  cell:\xa0gru\n  layer: 2"), "--dry-run"
+    )
+    result.refused("line 3", "'layers'")
+    assert "break" not in result.err
+
+
+def test_merge_keys_take_the_first_value_and_a_set_changes_one_place(tmp_path):
+    text = """
+    start_with: [&a {cell: gru, layers: 2}, &b {hidden_size: 8}]
+    parameters:
+      <<: [*a, {layers: 3, optimizer: sgd}, *b]
+      optimizer: adamw
+      image_dropout: &dropout {low: 0, high: 0.5}
+      output_dropout: *dropout
+    """
+    plain = space_from(tmp_path, text, "parameters.image_dropout.high=0.2").to_plain()["parameters"]
+    assert (
+        plain.items()
+        >= {"cell": "gru", "layers": 2, "hidden_size": 8, "optimizer": "adamw"}.items()
+    )
+    assert (plain["image_dropout"]["high"], plain["output_dropout"]["high"]) == (0.2, 0.5)
+
+
+def test_aliases_that_multiply_are_refused_and_dates_stay_text(tmp_path, captune):
+    bomb = "".join(f"k{n}: &k{n} [{', '.join([f'*k{n - 1}'] * 9)}]\n" for n in range(1, 12))
+    captune("run", write_space(tmp_path, f"k0: &k0 1\n{bomb}"), "--dry-run").refused(
+        "20,000 values"
+    )
+    assert space_from(tmp_path, "data: 2024-13-45\nparameters: {}").data == "2024-13-45"
 
 
 @pytest.mark.parametrize(
