@@ -1,7 +1,9 @@
 """Opening photos as they are found in the wild."""
 
 import io
+import threading
 import warnings
+from contextlib import ContextDecorator, ExitStack
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -18,14 +20,40 @@ _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
 _LONGEST_ASPECT = 10
 _THUMBNAIL_SIDE = 224
 
-Image.MAX_IMAGE_PIXELS = MOST_PIXELS
-warnings.filterwarnings("ignore", module=r"PIL\.")  # Bad EXIF is common, and size is checked here.
+
+class _PillowSettings(ContextDecorator):
+    """Our pixel limit, and no warnings of bad EXIF data, while any thread is opening a photo.
+
+    Pillow has both only as settings of the whole program, so the last thread out restores them.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._users, self._restore = threading.Lock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            self._users += 1
+            if self._users == 1:
+                self._restore.enter_context(warnings.catch_warnings())
+                self._restore.callback(setattr, Image, "MAX_IMAGE_PIXELS", Image.MAX_IMAGE_PIXELS)
+                warnings.filterwarnings("ignore", module=r"PIL\.")
+                Image.MAX_IMAGE_PIXELS = MOST_PIXELS
+
+    def __exit__(self, *exception: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if self._users == 0:
+                self._restore.close()
+
+
+pillow_settings = _PillowSettings()
 
 
 class BrokenPhotoError(InputError):
     """One photo cannot be used. The message is the reason, in a few words."""
 
 
+@pillow_settings
 def open_photo(photo: Member, at_least: int | None = None) -> Image.Image:
     """The photo upright and in RGB, known by its content. `at_least` allows a quick, small read."""
     if photo.size > MOST_BYTES:
@@ -46,10 +74,12 @@ def open_photo(photo: Member, at_least: int | None = None) -> Image.Image:
         raise BrokenPhotoError(str(error.__cause__ or error)) from error
 
 
+@pillow_settings
 def tidied(image: Image.Image) -> Image.Image:
     return _without_long_ends(_as_rgb(_upright(image)))
 
 
+@pillow_settings
 def thumbnail(photo: Member) -> bytes:
     image = open_photo(photo, at_least=_THUMBNAIL_SIDE)
     image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))

@@ -13,6 +13,7 @@ from data.encoders.timm_models import from_timm
 from data.encoders.torchvision_models import PREFIX, from_torchvision
 from data.errors import InputError
 from data.files import digest_of
+from data.photos import pillow_settings
 from data.store import Encoder, Features
 
 
@@ -29,7 +30,7 @@ class PhotoEncoder:
         if weights is not None:
             load_weights(backbone, name, weights)
         self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-        self.transform = backbone.transform
+        self.transform = pillow_settings(backbone.transform)  # Cropping checks the limit too.
         network: Any = backbone.network.eval()
         self._network = network.to(self.device, memory_format=torch.channels_last)
         blank = self.transform(Image.new("RGB", (64, 64)))

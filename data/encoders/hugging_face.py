@@ -1,6 +1,8 @@
 """Vision models from Hugging Face, through the optional `transformers`. None may run own code."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -31,13 +33,12 @@ def from_hugging_face(name: str, weights: Path | None, recorded: Preprocessing) 
             f"{name} needs captune's `hf` extra. Add it with `pip install transformers`."
         ) from error
     library: Any = transformers
-    library.logging.set_verbosity_error()
-    library.logging.disable_progress_bar()
     try:
-        processor = library.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
-        model, loading = library.AutoModel.from_pretrained(
-            name, trust_remote_code=False, output_loading_info=True
-        )
+        with _quietly(library.logging):
+            processor = library.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
+            model, loading = library.AutoModel.from_pretrained(
+                name, trust_remote_code=False, output_loading_info=True
+            )
     except Exception as error:  # The hub's, the file system's and the library's own.
         raise InputError(
             f"{name} cannot be loaded as a Hugging Face vision model "
@@ -52,3 +53,17 @@ def from_hugging_face(name: str, weights: Path | None, recorded: Preprocessing) 
         json.loads(processor.to_json_string()),
         classifier=(),
     )
+
+
+@contextmanager
+def _quietly(logging: Any) -> Iterator[None]:
+    """These are settings of the whole program, which may be a user's own."""
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()

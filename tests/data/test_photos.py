@@ -5,7 +5,9 @@ import re
 import shutil
 import signal
 import struct
+import warnings
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
@@ -61,13 +63,36 @@ def test_every_kind_of_photo_opens_upright_and_in_rgb(kind, tmp_path):
     assert np.abs(difference).max() <= 4
 
 
-@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+@pytest.mark.filterwarnings("error")
 def test_a_photo_with_too_many_pixels_is_refused_unread(tmp_path):
     content = bytearray(encoded(picture(0), "PNG"))
     content[16:24] = struct.pack(">II", 20_000, 20_000)
     content[29:33] = struct.pack(">I", zlib.crc32(content[12:29]))
     with pytest.raises(BrokenPhotoError, match="250,000,000 pixels"):
         opened(tmp_path, content)
+
+
+def test_importing_captune_leaves_pillow_as_it_was(tmp_path):
+    program = """
+import warnings
+from PIL import Image
+Image.MAX_IMAGE_PIXELS = 123
+import captune
+print(Image.MAX_IMAGE_PIXELS, [entry for entry in warnings.filters if "PIL" in str(entry)])
+"""
+    with Command("-c", program, cwd=tmp_path, PYTHONPATH=str(ROOT)) as command:
+        assert command.finish().succeeded().out == "123 []\n"
+
+
+@pytest.mark.filterwarnings("error")
+def test_photos_open_under_our_limit_and_the_programs_own_is_restored(tmp_path, monkeypatch):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
+    filters = list(warnings.filters)
+    (tmp_path / "photo").write_bytes(encoded(picture(0), "TIFF"))  # checked again as it is decoded
+    with ThreadPoolExecutor(4) as pool:
+        photos = pool.map(open_photo, [Member.of_file(tmp_path / "photo")] * 200)
+        assert {photo.size for photo in photos} == {(48, 32)}
+    assert (Image.MAX_IMAGE_PIXELS, warnings.filters) == (10, filters)
 
 
 def test_features_are_the_encoders_own_on_its_own_preprocessing(prepare, tiny_encoder, tmp_path):
@@ -180,7 +205,9 @@ def test_a_hugging_face_model_gives_its_class_token(kind, tmp_path):
     processor = transformers.ViTImageProcessor(size={"height": 32, "width": 32})
     for part in (network, processor):
         part.save_pretrained(tmp_path)
+    transformers.logging.set_verbosity_warning()
     encoder = PhotoEncoder(str(tmp_path))
+    assert transformers.logging.get_verbosity() == transformers.logging.WARNING
     again = PhotoEncoder(
         str(tmp_path), None, encoder.record.model_dump(mode="json")["preprocessing"]
     )
