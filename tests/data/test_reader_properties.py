@@ -4,7 +4,6 @@ import csv
 import io
 import json
 import tempfile
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -124,7 +123,9 @@ def test_damage_gives_a_store_or_a_refusal(form, damage):
         for place, length, filling in damage:
             content[(start := place * len(content) // 1000) : start + length] = filling
         victim.write_bytes(content)
-        store = None
-        with suppress(InputError):
-            (store := prepare(Request(source, out, features=features))).verify()
-        assert out.exists() == (store is not None)
+        try:
+            store = prepare(Request(source, out, features=features))
+        except InputError:
+            assert not out.exists()
+        else:
+            store.verify()
