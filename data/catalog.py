@@ -94,6 +94,6 @@ def prepare_named(name: str, request: Request) -> Store:
         captions = fetch(public.captions, folder)  # First, since it is small and may be offline.
         for download in public.photos if needs_photos else ():
             fetch(download, folder)
-    options = replace(request.options, match=public.caption_file)
+    options = replace(request.options, match=request.options.match or public.caption_file)
     images = folder if needs_photos else request.images
     return prepare(replace(request, source=captions, images=images, options=options))

@@ -57,7 +57,10 @@ class FeatureFile:
 
 
 def open_features(
-    path: Path, images: Sequence[CaptionedImage] | None, order: str | None
+    path: Path,
+    images: Sequence[CaptionedImage] | None,
+    order: str | None,
+    encoding: str | None = None,
 ) -> FeatureFile:
     """Open a features file. A bare matrix takes its names from `images`, as `order` says."""
     file = (
@@ -66,7 +69,7 @@ def open_features(
     if not file.names and images is None:
         file = replace(file, names=[str(row) for row in range(file.count)])
     elif not file.names and images is not None:
-        file = replace(file, names=_row_names(file, images, order))
+        file = replace(file, names=_row_names(file, images, order, encoding))
     if len(file.names) != file.count:
         raise InputError(
             f"{file.label} has features for {counted(file.count, 'image')}, but there are "
@@ -77,7 +80,9 @@ def open_features(
     return file
 
 
-def _row_names(file: FeatureFile, images: Sequence[CaptionedImage], order: str | None) -> list[str]:
+def _row_names(
+    file: FeatureFile, images: Sequence[CaptionedImage], order: str | None, encoding: str | None
+) -> list[str]:
     names = [image.name for image in images]
     if order is None and all(image.feature_index is not None for image in images):
         by_index = {image.feature_index: image.name for image in images}
@@ -95,7 +100,8 @@ def _row_names(file: FeatureFile, images: Sequence[CaptionedImage], order: str |
         )
     if order in (None, "captions", "sorted"):
         return sorted(names) if order == "sorted" else names
-    return [name for _, name in filled_lines(read_text(Member.of_file(Path(str(order)))))]
+    listed = read_text(Member.of_file(Path(str(order))), legacy=encoding)
+    return [name for _, name in filled_lines(listed)]
 
 
 def _open_one(file: Member, images: Sequence[CaptionedImage]) -> FeatureFile:

@@ -37,6 +37,8 @@ class Request:
     weights: Path | None = None
     max_images: int | None = None
     options: ReadOptions = field(default_factory=ReadOptions)
+    whole: bool = False
+    """Refuse `images` that lack a photo, where otherwise its captions would be left out."""
 
 
 def prepare(request: Request) -> Store:
@@ -49,7 +51,9 @@ def prepare(request: Request) -> Store:
         )
     if request.features is None:
         return _from_photos(request, found, images)
-    file = open_features(request.features, found.images, request.feature_order)
+    file = open_features(
+        request.features, found.images, request.feature_order, request.options.encoding
+    )
     rows = match_names(images, file.names, str(request.features), "--features")
     if request.images:
         _attach_photos_for_thumbnails(images, request.images)
@@ -97,6 +101,11 @@ def _attach_photos(images: list[CaptionedImage], request: Request) -> dict[str, 
             "or give their features with --features FILE."
         )
     positions = match_names(images, [photo.name for photo in photos], str(place), "--images")
+    if request.whole and len(positions) < len(images):
+        raise InputError(
+            f"{place} lacks photos of the published set, and the cache keeps a set whole. "
+            "Add them, or say where this store goes, with --out STORE."
+        )
     for image in images:
         image.photo = photos[positions[image.name]] if image.name in positions else None
     return {name: photos[position].name for name, position in positions.items()}

@@ -13,6 +13,14 @@ from data.store import SPLITS, Store, is_store
 def read_captions(source: Path, options: ReadOptions | None = None) -> CaptionSet:
     """Read a caption file, a folder or zip that holds some, or a store."""
     options = options or ReadOptions()
+    found = _read(source, options)
+    if options.ignores_splits:  # whichever way the source gave them
+        for image in found.images:
+            image.split = None
+    return found
+
+
+def _read(source: Path, options: ReadOptions) -> CaptionSet:
     if is_store(source):
         return _read_store(Store(source))
     if is_container(source):

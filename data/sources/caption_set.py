@@ -31,6 +31,10 @@ class ReadOptions:
     match: str | None = None
     """A glob that picks the caption files in a folder or zip."""
 
+    @property
+    def ignores_splits(self) -> bool:
+        return (self.split_column or "").strip().lower() == "none"
+
     @classmethod
     def from_flags(cls, flags: object) -> "ReadOptions":
         return cls(**{option.name: getattr(flags, option.name) for option in fields(cls)})

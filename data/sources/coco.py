@@ -66,9 +66,9 @@ def read(content: Any, label: str) -> CaptionSet:
     return found
 
 
-def read_results(path: Path) -> dict[str, str]:
-    """A results file's one caption for each image id."""
-    content = parse_json(read_text(Member.of_file(path)), str(path))
+def read_results(path: Path, encoding: str | None = None) -> dict[str, str]:
+    """A results file's one caption for each image id. `encoding` counts if it is not Unicode."""
+    content = parse_json(read_text(Member.of_file(path), legacy=encoding), str(path))
     results = _validate(TypeAdapter(list[_Result]), content, str(path), "COCO results file")
     if not results:
         raise InputError(f"{path} holds no captions. Give a results file with at least one.")

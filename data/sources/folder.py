@@ -40,7 +40,7 @@ _LARGE_TEXT_FILE = 20_000
 
 def read_folder(folder: Path, options: ReadOptions) -> CaptionSet:
     members = list_members(folder)
-    candidates = [m for m in members if _is_candidate(m, options) and not is_split_list(m)]
+    candidates = [m for m in members if _is_candidate(m, options) and not is_split_list(m, options)]
     texts = [file for file in candidates if file.suffix == ".txt"]
     beside_photos = _beside_photos(texts, members)
     unlikely = set(beside_photos)
@@ -105,7 +105,7 @@ def _joined(parts: dict[Member, CaptionSet], options: ReadOptions) -> CaptionSet
     for file, part in parts.items():
         path = file.path
         named = next(filter(None, map(split_named_in, [path.stem, *path.parts[-2::-1]])), None)
-        if options.split_column == "none" or len(parts) == 1 or any(i.split for i in part.images):
+        if options.ignores_splits or len(parts) == 1 or any(i.split for i in part.images):
             named = None
         # Hugging Face's metadata files name photos from their own folder.
         prefix = f"{path.parent}/" if path.stem == "metadata" and path.parent.name else ""

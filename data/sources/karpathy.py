@@ -29,7 +29,7 @@ def read(content: Any, label: str, options: ReadOptions) -> CaptionSet:
         if not isinstance(entry, dict) or not image_name(entry.get("filename")):
             raise InputError(f"{where}: expected a `filename` and `sentences`. Mend or remove it.")
         name = "/".join(filter(None, (image_name(entry.get(k)) for k in ("filepath", "filename"))))
-        split = None if options.split_column == "none" else read_split(entry.get("split"), where)
+        split = None if options.ignores_splits else read_split(entry.get("split"), where)
         image = found.add(name, captions_in(entry.get("sentences", []), where), where, split)
         image.source_id = image_name(entry.get("cocoid", entry.get("imgid"))) or None
         index = image_name(entry.get("imgid"))

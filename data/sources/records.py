@@ -90,7 +90,7 @@ def choose_columns(sample: Sequence[Record], options: ReadOptions, label: str) -
                 f"{label}: the {what}s could be in any of the columns {first_few(several, 10)}. "
                 f"Choose with --{what}-column."
             )
-    return Columns(image[0], captions, _split_column(options.split_column, headings, label))
+    return Columns(image[0], captions, _split_column(options, headings, label))
 
 
 def is_header(cells: Sequence[str], options: ReadOptions) -> bool:
@@ -169,10 +169,10 @@ def _asked(flag_value: str | None, flag: str, headings: list[str], label: str) -
     return exact or numbered
 
 
-def _split_column(asked: str | None, headings: list[str], label: str) -> str | None:
-    if asked and asked.lower() == "none":
+def _split_column(options: ReadOptions, headings: list[str], label: str) -> str | None:
+    if options.ignores_splits:
         return None
-    found = _asked(asked, "--split-column", headings, label)
+    found = _asked(options.split_column, "--split-column", headings, label)
     return next(iter(found or _first_known(headings, _SPLIT_HEADINGS)), None)
 
 

@@ -19,21 +19,21 @@ _NAME = re.compile(
 )
 
 
-def is_split_list(file: Member) -> bool:
+def is_split_list(file: Member, options: ReadOptions) -> bool:
     """Whether the file has such a name, and holds names alone, where captions could be."""
     if not _NAME.fullmatch(file.path.name):
         return False
-    lines = [line for _, line in filled_lines(read_text(file))]
+    lines = [line for _, line in filled_lines(read_text(file, options.encoding))]
     return 2 * sum(looks_like_name(line) or " " not in line for line in lines) >= len(lines)
 
 
 def apply_split_lists(found: CaptionSet, files: Iterable[Member], options: ReadOptions) -> None:
     """Set splits from those of `files` that are lists, unless the source gave its own."""
     images = found.images
-    if options.split_column == "none" or any(image.split for image in images):
+    if options.ignores_splits or any(image.split for image in images):
         return
     index = None
-    for file in filter(is_split_list, files):
+    for file in (file for file in files if is_split_list(file, options)):
         index = index or NameIndex(image.name for image in images)
         split, uncaptioned = split_named_in(file.path.stem), []
         for number, name in filled_lines(read_text(file, options.encoding)):

@@ -186,3 +186,54 @@ def test_a_file_that_is_not_unicode_gets_a_warning_with_a_word_of_it(
 def test_unicode_is_read_with_no_warning(tmp_path, caplog, encoding):
     (tmp_path / "c.csv").write_bytes(table().encode(encoding))
     assert (captions_in(tmp_path / "c.csv"), caplog.text) == (CAPTIONS, "")
+
+
+@pytest.mark.parametrize("word", ["none", "None"])
+def test_split_column_none_ignores_splits_however_they_are_given(word, tmp_path, demo_store):
+    for split, name in zip(SPLITS, NAMES, strict=False):
+        (tmp_path / split).mkdir()
+        (tmp_path / split / name).with_suffix(".txt").write_text("A dog runs")
+    expected = ((case, read_json(case / "expect.json")) for case in CASES)
+    published = [case / expect["source"] for case, expect in expected if expect.get("splits")]
+    for source in (tmp_path, demo_store.path, *published):
+        assert any(image.split for image in read_captions(source).images), source
+        found = read_captions(source, ReadOptions(split_column=word))
+        assert not any(image.split for image in found.images), source
+
+
+def test_the_encoding_holds_for_split_lists_feature_orders_and_results(
+    captune, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    names = [f"фотография{number}.jpg" for number in range(6)]
+    files = {
+        "text/captions.csv": table([[name, "Собака бежит"] for name in names]),
+        "text/train.txt": "\n".join(names[:3]),
+        "text/val.txt": "\n".join(names[3:5]),
+        "text/test.txt": names[5],
+        "order": "\n".join(names[::-1]),
+        "results": json.dumps(
+            [{"image_id": names[0], "caption": "собака бежит"}], ensure_ascii=False
+        ),
+    }
+    Path("text").mkdir()
+    for name, text in files.items():
+        Path(name).write_bytes(text.encode("cp1251"))
+    np.save("f.npy", np.arange(6.0)[::-1, None].repeat(2, axis=1))
+    flags = (
+        "--features",
+        "f.npy",
+        "--feature-order",
+        "order",
+        "--encoding",
+        "cp1251",
+        "--out",
+        "s",
+    )
+    for source in ("text", "text/captions.csv"):
+        captune("prepare", source, *flags).succeeded()
+        store = Store(Path("s"))
+        assert store.image_names("val") == names[3:5]
+        assert store.features[store.rows("val"), 0].tolist() == [3, 4]
+    scored = captune("score", "results", "--references", "text", "--encoding", "cp1251", "--json")
+    assert json.loads(scored.succeeded().out)["rouge_l"] == pytest.approx(1)

@@ -151,3 +151,24 @@ def test_only_the_data_flag_starts_a_download(captune, server, tiny_encoder, tmp
     captune(*train, "--data", "flickr8k").succeeded()
     assert "on flickr8k" in captune(*train).succeeded().err
     assert len(server.requests) == 2
+
+
+@pytest.mark.parametrize(
+    "flag",
+    [
+        "--split-column=none", "--caption-column=2", "--image-column=1", "--encoding=cp1251",
+        "--match=*.lemma.*", "--max-images=9", "--encoder=resnet18",
+    ],
+)  # fmt: skip
+def test_no_flag_that_changes_a_named_set_writes_into_the_cache(captune, server, flag):
+    name = flag.partition("=")[0]
+    captune("prepare", "flickr8k", flag).refused(name, "--out STORE")
+    captune("prepare", "demo", flag).refused(name)
+    assert server.requests == []
+
+
+def test_photos_that_lack_some_of_a_named_set_do_not_go_into_the_cache(captune, prepare, tmp_path):
+    (some := tmp_path / "some.zip").write_bytes(photos("photos", NAMES[1:]))
+    captune("prepare", "flickr8k", "--images", some).refused("0.jpg", "--out STORE")
+    assert not (tmp_path / "cache" / "stores").exists()
+    prepare("flickr8k", "--images", some).succeeded()

@@ -1,6 +1,7 @@
 """`captune prepare`: make a store."""
 
 from argparse import Namespace
+from dataclasses import asdict
 from pathlib import Path
 
 from data.cache import cache_path
@@ -17,17 +18,23 @@ _FLAGS = ("images", "features", "feature_order", "encoder", "weights", "max_imag
 
 def main(arguments: Namespace) -> None:
     source, flags = arguments.source, {flag: getattr(arguments, flag) for flag in _FLAGS}
-    given = [f"--{flag.replace('_', '-')}" for flag, value in flags.items() if value is not None]
+    options = ReadOptions.from_flags(arguments)
+    every = flags | asdict(options)
+    given = [f"--{flag.replace('_', '-')}" for flag, value in every.items() if value is not None]
     named = is_name(source) and not Path(source).exists()
     if named and source == DEMO and given:
         raise InputError(f"The demo set is drawn and encoded by captune. Leave out {given[0]}.")
     if arguments.features and arguments.weights:
         raise InputError("With --features no encoder is run. Leave out --weights.")
-    # The cache is for a named set as published, since spaces that name it expect just that.
-    if arguments.out is None and (not named or set(given) - {"--images"}):
+    if arguments.out is None and not named:
         raise InputError("Say where the store goes, with --out STORE.")
-    out = arguments.out or cache_path(source)
-    request = Request(Path(source), out, **flags, options=ReadOptions.from_flags(arguments))
+    if arguments.out is None and (changes := [flag for flag in given if flag != "--images"]):
+        raise InputError(
+            f"The cache keeps {source} as it was published, for `--data {source}`, and "
+            f"{changes[0]} may change that. Say where this store goes, with --out STORE."
+        )
+    out, whole = arguments.out or cache_path(source), bool(arguments.images and not arguments.out)
+    request = Request(Path(source), out, **flags, options=options, whole=whole)
     store = prepare_named(source, request) if named else prepare(request)
     say(f"Wrote {out}, with {store.manifest.encoder.feature_size:,} features per image.")
     for split, counts in store.manifest.counts.items():

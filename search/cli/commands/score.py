@@ -21,7 +21,7 @@ from search.report.console import note, say, score_table
 def main(arguments: Namespace) -> None:
     if arguments.tokenizer == "ptb":
         require_ptb()
-    results = read_results(arguments.results)
+    results = read_results(arguments.results, arguments.encoding)
     known = read_captions(arguments.references, ReadOptions.from_flags(arguments)).images
     images = _images_of(results, known, arguments.results, arguments.references)
     texts = [*results.values(), *(caption for image in images for caption in image.captions)]
