@@ -55,7 +55,7 @@ class CurveTable:
 
     @cached_property
     def choices(self) -> dict[str, list[Value]]:
-        """Each parameter's values, less the sizes that just follow `hidden_size`."""
+        """Each parameter's values, without the sizes that just follow `hidden_size`."""
         rows = [curve.parameters for curve in self.curves]
         found = {}
         for name in dict.fromkeys(name for row in rows for name in row):

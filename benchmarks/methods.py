@@ -93,7 +93,7 @@ def stock(table: CurveTable, space: Space, seed: int) -> Iterator[Trial]:
         asha.on_trial_add(None, trial)
         for done, epoch in enumerate(curve.epochs, start=1):
             last = done == len(curve.epochs)
-            yield epoch["seconds"] + last * option["seconds"]
+            yield epoch["seconds"] + (option["seconds"] if last else 0)
             result = {"training_iteration": done, "score": (option if last else epoch)["score"]}
             if last or asha.on_trial_result(None, trial, result) == TrialScheduler.STOP:
                 break

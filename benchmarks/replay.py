@@ -55,7 +55,8 @@ def measure(pool: Executor, source: Any, method: str, workers: int, seeds: int) 
     times = list(pool.map(partial(_one_run, source, method, workers), range(seeds), chunksize=5))
     middle = median(times)
     return {
-        # Where most runs never get there, this is the limit, and a speed-up over it is a floor.
+        # If most runs never reach the target, this is the time limit, and a speed-up over it is a
+        # lower bound.
         "median_seconds": round(min(middle, _limit(_load(*source)[0], workers)), 1),
         "share_never": times.count(math.inf) / seeds,
     }

@@ -48,17 +48,18 @@ class Textbook(nn.Module):
         self.dropout = nn.Dropout(chosen.image_dropout)
         self.projection = nn.Linear(spec.feature_size, image)
         self.embedding = nn.Embedding(spec.vocabulary_size, chosen.embedding_size)
-        inputs = chosen.embedding_size + image * (not self.merges)
+        inputs = chosen.embedding_size + (0 if self.merges else image)
         self.stack = _CELLS[chosen.cell](inputs, chosen.hidden_size, chosen.layers)
-        self.output = nn.Linear(chosen.hidden_size + image * self.merges, spec.vocabulary_size)
+        outputs = chosen.hidden_size + (image if self.merges else 0)
+        self.output = nn.Linear(outputs, spec.vocabulary_size)
 
     @classmethod
     def copy_of(cls, network: Network) -> "Textbook":
         assert isinstance(network, Captioner)
         twin, softmax = cls(network.spec), network.softmax
-        weights = [softmax.from_output.weight] + [
-            softmax.from_context.weight for _ in range(twin.merges)
-        ]
+        weights = [softmax.from_output.weight]
+        if twin.merges:
+            weights.append(softmax.from_context.weight)
         twin.output.load_state_dict(
             {"weight": torch.cat(weights, 1), "bias": softmax.from_output.bias}
         )

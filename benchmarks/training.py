@@ -40,7 +40,7 @@ SHAPES = {
         }
     ),
 }
-_SHARING_A_CARD = 4
+_SHARING_A_GPU = 4
 
 
 def timed(work: Callable[[], object]) -> float:
@@ -111,14 +111,14 @@ def _one_of_several(store: Path, side: int, steps: int, barrier: Any) -> float:
     return timed(work)
 
 
-def several_on_one_card(store: Store, steps: int) -> dict[str, float]:
+def several_on_one_gpu(store: Store, steps: int) -> dict[str, float]:
     context, slowest = get_context("spawn"), []
     for side in (1, 2):
-        with context.Manager() as manager, ProcessPoolExecutor(_SHARING_A_CARD, context) as pool:
-            job = (store.path, side, steps, manager.Barrier(_SHARING_A_CARD))
-            futures = [pool.submit(_one_of_several, *job) for _ in range(_SHARING_A_CARD)]
+        with context.Manager() as manager, ProcessPoolExecutor(_SHARING_A_GPU, context) as pool:
+            job = (store.path, side, steps, manager.Barrier(_SHARING_A_GPU))
+            futures = [pool.submit(_one_of_several, *job) for _ in range(_SHARING_A_GPU)]
             slowest.append(max(future.result() for future in futures))
-    steps_per_second = _SHARING_A_CARD * steps / slowest[0]
+    steps_per_second = _SHARING_A_GPU * steps / slowest[0]
     return {"steps_per_second": steps_per_second, "speedup": slowest[1] / slowest[0]}
 
 
@@ -148,7 +148,7 @@ def main() -> None:
                 "gap_to_the_cpu": max(gap_to_the_cpu(store, shape) for shape in shapes.values()),
             }
         if flags.sharing:
-            figures[f"{_SHARING_A_CARD}_at_once"] = several_on_one_card(store, flags.steps)
+            figures[f"{_SHARING_A_GPU}_at_once"] = several_on_one_gpu(store, flags.steps)
     report(figures)
 
 

@@ -91,7 +91,8 @@ def prepare_named(name: str, request: Request) -> Store:
     public, folder = PUBLIC_SETS[name], cache_folder() / "downloads" / name
     needs_photos = request.images is None and request.features is None
     with taking_turns(f"{name}-download"):
-        captions = fetch(public.captions, folder)  # First, since it is small and may be offline.
+        # Before the photos, so that a dead address shows at once.
+        captions = fetch(public.captions, folder)
         for download in public.photos if needs_photos else ():
             fetch(download, folder)
     options = replace(request.options, match=request.options.match or public.caption_file)

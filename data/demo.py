@@ -21,7 +21,7 @@ DEMO = "demo"
 """The name of the set, and of its encoder."""
 
 _SIDE = 96
-_CONTRAST = 60  # Every colour differs from every background by more, in some channel.
+_CONTRAST = 60  # Each colour differs from each background by more than this in some channel.
 _SPLIT_SIZES: dict[Split, int] = {"train": 400, "val": 100, "test": 100}
 
 RADII = {"small": 9, "large": 17}

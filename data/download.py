@@ -72,7 +72,7 @@ def _transfer(url: str, part: Path) -> str | None:
             _continue(url, part)
         except urllib.error.HTTPError as error:
             if error.code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
-                return None  # Nothing is left to send; the checksum has the last word.
+                return None  # The file is complete. Its checksum is checked next.
             if error.code < HTTPStatus.INTERNAL_SERVER_ERROR:
                 return str(error)
             failure = str(error)

@@ -114,7 +114,7 @@ def _open_one(file: Member, images: Sequence[CaptionedImage]) -> FeatureFile:
     if opening.startswith(b"\x80") or file.suffix in (".pkl", ".pickle", ".p"):
         raise InputError(f"{file.label} is a pickle{npy.PICKLE_RECIPE}")
     if opening.startswith(b"version https://git-lfs"):
-        read_text(file)  # which refuses it, with the remedy
+        read_text(file)  # It raises the error that explains Git LFS.
     raise InputError(f"{file.label} is not an .npz, .npy or .mat file of features. {_RECIPE}")
 
 

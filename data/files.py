@@ -86,7 +86,7 @@ def new_folder(path: Path) -> Iterator[Path]:
 
 
 def contents(folder: Path) -> set[str]:
-    """The names in an output folder, less the drafts that a killed process left there."""
+    """The names in an output folder, without the drafts that a killed process left there."""
     if not folder.exists():
         return set()
     if not folder.is_dir():

@@ -51,7 +51,7 @@ def read_text(
 
 def _detected(raw: bytes, label: str, legacy: str) -> str:
     matches = from_bytes(raw, cp_isolation=[*_UNICODE, legacy], threshold=_MOST_MESS)
-    # Other encodings are hardly ever valid UTF-8 by chance, whatever their score.
+    # Other encodings are hardly ever valid UTF-8, so it wins whatever its score.
     match = next((m for m in matches if "utf_8" in m.could_be_from_charset), matches.best())
     if match is None:
         raise InputError(f"{label} is not text in Unicode or {legacy}. {_REMEDY}")

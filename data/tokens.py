@@ -11,7 +11,8 @@ _UNSPACED = "[" + "".join(rf"\p{{{name}}}" for name in _UNSPACED_SCRIPTS) + r"\u
 _CHARACTER = rf"[\p{{L}}&&{_UNSPACED}]"
 _LETTER_OR_DIGIT = rf"[[\p{{L}}\p{{N}}]--{_CHARACTER}]"
 
-# A mark needs a base: the selector that follows an emoji is a mark, but no word.
+# A combining mark counts only after a letter or digit, or an emoji's variation selector would be a
+# word.
 _TOKEN = regex.compile(
     rf"{_CHARACTER}\p{{M}}*|{_LETTER_OR_DIGIT}[{_LETTER_OR_DIGIT}\p{{M}}]*", regex.V1
 )

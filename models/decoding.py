@@ -41,7 +41,7 @@ def decode(network: Network, features: Features, how: Decoding, seed: int = 0) -
 
 
 def _draws(features: Features, how: Decoding, seed: int) -> Tensor:
-    """Each image's random numbers, which are its own whatever images it is captioned with.
+    """Each image's random numbers, which do not depend on the rest of its batch.
 
     They are seeded by the signs of a few projections, which rounding errors leave as they are.
     """
@@ -78,9 +78,9 @@ def _sample(logits: Tensor, temperature: float, draws: Tensor) -> Tensor:
     # With the maximum taken off first, no temperature can overflow the exponential.
     logits -= logits.amax(dim=1, keepdim=True)
     cumulative = logits.div_(max(temperature, _LOWEST_TEMPERATURE)).exp_().cumsum_(dim=1)
-    # The mark is above zero and at most the total, so it cannot fall on a word of no weight.
-    marks = (1 - draws).unsqueeze(1) * cumulative[:, -1:]
-    return torch.searchsorted(cumulative, marks).squeeze(1)
+    # The threshold is in (0, total], so a word of probability zero is never picked.
+    thresholds = (1 - draws).unsqueeze(1) * cumulative[:, -1:]
+    return torch.searchsorted(cumulative, thresholds).squeeze(1)
 
 
 def _beam_search(network: Network, state: State, images: int, how: Decoding) -> Tensor:
@@ -120,9 +120,9 @@ def _beam_search(network: Network, state: State, images: int, how: Decoding) -> 
         tokens[:, :, step] = words
 
         live = (words != EDGE) & scores.isfinite()
-        # A total only falls, so this bounds the score that a live beam can still reach.
-        hopes = (totals / how.max_length**how.length_penalty).masked_fill(~live, -math.inf)
-        settled = ~live[:, 0] & (scores[:, 0] >= hopes.amax(dim=1))
+        # Log-probabilities only fall, so this is the best score that a live beam can still reach.
+        ceilings = (totals / how.max_length**how.length_penalty).masked_fill(~live, -math.inf)
+        settled = ~live[:, 0] & (scores[:, 0] >= ceilings.amax(dim=1))
         live &= ~settled.unsqueeze(1)
         if not live.any():
             break

@@ -20,17 +20,18 @@ def use_threads(count: int) -> None:
     torch.set_flush_denormal(True)
     torch.set_num_threads(count)
     if torch.cuda.is_available():
-        torch.set_float32_matmul_precision("high")  # TF32, which cuDNN uses unasked.
+        torch.set_float32_matmul_precision("high")  # TF32, as cuDNN uses by default.
     elif _is_amd_with_avx512():
         _multiply_with_onednn()
 
 
 def _multiply_with_onednn() -> None:
-    """On AMD's AVX-512 it is twice as fast as MKL, which torch would use."""
-    # It compiles a kernel for each shape. The 1,024 that it would keep take over a gigabyte.
+    """On AMD CPUs with AVX-512, oneDNN is twice as fast as torch's default, MKL."""
+    # oneDNN caches a kernel for each shape, and its default of 1,024 takes over a gigabyte.
     for cache_size in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(cache_size, "256")
-    # Allowing bfloat16 is how torch is told. With no AMX unit, oneDNN still works in float32.
+    # torch hands products to oneDNN only if bfloat16 is allowed. Without an AMX unit, oneDNN still
+    # computes them in float32.
     torch.backends.mkldnn.matmul.fp32_precision = "bf16"  # type: ignore[attr-defined]
 
 

@@ -154,7 +154,9 @@ def _changed(own: Decoding, changes: dict[str, Any]) -> Decoding:
     except ValidationError as error:
         raise InputError(f"The decoding is not valid ({first_problem(error)}).") from error
     if asked.temperature > 0 and asked.beam_width > 1:
-        raise InputError("A temperature above 0 samples, which needs a beam width of 1. Drop one.")
+        raise InputError(
+            "A temperature above 0 samples, which needs a beam width of 1. Change either."
+        )
     switches = asked.temperature > 0 or asked.beam_width > 1
     names = {*changes, "temperature", "beam_width"} if switches else set(changes)
     return own.model_copy(update=asked.model_dump(include=names))

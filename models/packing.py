@@ -25,7 +25,7 @@ class Packing:
         """Repeat each caption's row at every one of its positions."""
         if len(self.step_sizes) == 1:
             return per_caption
-        # Plain indexing would do, but its backward pass adds in no fixed order across threads.
+        # Not plain indexing, whose backward pass is not deterministic across threads.
         return per_caption.index_select(0, self.rows)
 
     def last(self, per_position: Tensor) -> Tensor:

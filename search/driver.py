@@ -100,7 +100,8 @@ def _train(
     # Signals are only noted, so that Ray is never left half started and no event half handled.
     with handling(signals.append), ExitStack() as stack:
         scratch = stack.enter_context(_ray(target, coordinator.space))
-        stack.enter_context(handling(signals.append))  # Ray's start replaces the one for SIGTERM.
+        # Again, since Ray's start replaces our SIGTERM handler.
+        stack.enter_context(handling(signals.append))
         storage, resources = stack.enter_context(_nodes(target, coordinator, demand, has_time))
         from search.cluster.tune import (
             Tuning,  # Ray may be imported only once its switches are set.

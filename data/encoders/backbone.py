@@ -35,7 +35,7 @@ def load_weights(backbone: Backbone, name: str, path: Path) -> None:
         tensors = tensors.get("state_dict", tensors)
         tensors = {key.removeprefix("module."): tensor for key, tensor in tensors.items()}
         missing, extra = backbone.network.load_state_dict(tensors, strict=False)
-    except Exception as error:  # A file that is no state dict fails in many ways.
+    except Exception as error:  # Loading a wrong file raises many kinds of error.
         cause = " ".join(str(error).split())[:160]
         raise InputError(
             f"{path} does not hold weights for {name} ({cause}). "

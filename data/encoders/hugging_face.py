@@ -39,13 +39,13 @@ def from_hugging_face(name: str, weights: Path | None, recorded: Preprocessing) 
             model, loading = library.AutoModel.from_pretrained(
                 name, trust_remote_code=False, output_loading_info=True
             )
-    except Exception as error:  # The hub's, the file system's and the library's own.
+    except Exception as error:  # The hub, the disk and transformers raise different kinds.
         raise InputError(
             f"{name} cannot be loaded as a Hugging Face vision model "
             f"({' '.join(str(error).split())[:160]}). Check the name and the network."
         ) from error
     processor = type(processor).from_dict(recorded) if recorded else processor
-    # A classifier's checkpoint has no pooler, and the one that it is given is random.
+    # A classifier's checkpoint has no pooler weights, so transformers would use random ones.
     has_pooler = not any("pooler" in key for key in loading["missing_keys"])
     return Backbone(
         _Pooled(getattr(model, "vision_model", model).float(), has_pooler),

@@ -25,7 +25,7 @@ def from_torchvision(name: str, weights: Path | None, recorded: Preprocessing) -
         network = torchvision_models.get_model(model, weights=None if weights else published[tag])
     except Exception as error:
         raise not_fetched(name, error) from error
-    if hasattr(network, "transform_input"):  # Inception's weights expect it, wherever they lie.
+    if hasattr(network, "transform_input"):  # Inception's weights need it, local ones too.
         network.transform_input = True
     linear = [path for path, layer in network.named_modules() if isinstance(layer, nn.Linear)]
     if not linear:

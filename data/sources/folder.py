@@ -24,7 +24,8 @@ from data.sources.split_lists import apply_split_lists, is_split_list
 log = logging.getLogger(__name__)
 
 _SUFFIXES = (".txt", ".token", ".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet")
-# Flickr8k's lemmas have the very shape of its captions. COCO's other files are just slow to parse.
+# Skipped by name: Flickr8k's lemmas look just like its captions, and COCO's other files are slow to
+# parse.
 _DECOY = re.compile(
     r"readme.*|licen[cs]e.*|.*\.lemma\..*|(expert|crowdflower)annotations\.txt"
     r"|(instances|person_keypoints|image_info|stuff|panoptic)_.*\.json",
@@ -33,7 +34,8 @@ _DECOY = re.compile(
 _PART_OF_A_NAME = re.compile(
     "|".join([r"\d+-of-\d+(-[0-9a-f]+)?", r"\d+(?=\.parquet)", *sorted(SPLIT_WORDS, reverse=True)])
 )
-# More text files than this are one for each photo, and only a large one may be anything else.
+# With this many text files, assume one for each photo, and try only the large ones as caption
+# files.
 _MANY_TEXT_FILES = 50
 _LARGE_TEXT_FILE = 20_000
 
@@ -47,7 +49,7 @@ def read_folder(folder: Path, options: ReadOptions) -> CaptionSet:
     if len(texts) > _MANY_TEXT_FILES:
         unlikely.update(file for file in texts if file.size < _LARGE_TEXT_FILE)
     parts, refusals = _read_each([file for file in candidates if file not in unlikely], options)
-    # A sidecar that opens with a number reads as a descriptions file; the others outvote it.
+    # A sidecar that starts with a number looks like a descriptions file, so go by the majority.
     if all(part.form == DESCRIPTIONS.name for part in parts.values()) and (
         len(texts) > max(2, 2 * len(parts)) or (beside_photos and not parts)
     ):

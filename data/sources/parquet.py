@@ -58,7 +58,7 @@ def _rows(
         for row, record in enumerate(chain.from_iterable(batch.to_pylist() for batch in batches)):
             photo = None
             if photo_column and (content := _bytes_of(record[photo_column])):
-                # Going by content, a nameless photo that has several rows is still one image.
+                # Name a nameless photo by its hash, so that its rows make one image.
                 digest = hashlib.sha256(content).hexdigest()[:16]
                 name = record[photo_column] = image_name(record[photo_column]) or f"{digest}.jpg"
                 opener = partial(_open_photo, file, photo_column, group, row)

@@ -24,7 +24,7 @@ def read_file(file: Member, options: ReadOptions) -> CaptionSet:
     has_header = layout is not None and layout.headings[-1] != str(len(layout.headings))
     if not has_header and TOKEN_FILE.recognises(text):
         return TOKEN_FILE.read(text, file.label)
-    # A comma in a description can make it look like a table's row, but seldom the reverse.
+    # Descriptions go before tables, since one with a comma also looks like a table's row.
     if (
         not has_header
         and DESCRIPTIONS.recognises(text)

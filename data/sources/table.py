@@ -110,7 +110,7 @@ def _headings(cells: list[str]) -> list[str]:
 
 
 def _rows(lines: list[str], separator: str, first_line: int = 1) -> Iterator[Row]:
-    """Each row that is not blank, with its line's number and less its trailing empty cells."""
+    """Each row that is not blank, with its line's number and without its trailing empty cells."""
     opens_quote = re.compile(rf'(?:^|{re.escape(separator)}) *"')
     index = first_line - 1
     while index < len(lines):

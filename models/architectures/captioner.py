@@ -20,7 +20,7 @@ class Captioner(Network):
     """An image projection, word embeddings, a recurrent stack and a softmax layer.
 
     A subclass defines `start`, and may extend `read`. Training and decoding both go through
-    those two methods, so they cannot disagree. docs/own-architectures.md has an example.
+    those two methods, so they cannot disagree. CONTRIBUTING.md has an example.
     """
 
     class Options(settings.Options):

@@ -22,7 +22,7 @@ class PackedLSTM(torch.autograd.Function):
     ) -> tuple[Tensor, Tensor]:
         gates, across = gates.data, weight.T
         hiddens, cells, squashed = (gates.new_empty(len(gates), hidden.shape[1]) for _ in range(3))
-        # Most architectures start from zeros, whose products need not be taken.
+        # Most architectures start from a zero state, so the first step's product can be skipped.
         first_used = 0 if hidden.any() else 1
         earlier_hiddens, earlier_cells = [hidden[:0]], []
         parts = (

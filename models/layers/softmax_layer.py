@@ -9,7 +9,8 @@ from models.packing import Packing, State
 
 # The loss holds at most this many logits at once, however large the batch and the vocabulary.
 _MOST_LOGITS = 2**22
-_LEAST_CHANCE = 1e-37  # Less would round to zero. It caps a word's training loss, not its gradient.
+# Keeps log(0) out of the reported training loss. The gradient is not clamped.
+_LEAST_PROBABILITY = 1e-37
 
 
 class SoftmaxLayer(nn.Module):
@@ -23,7 +24,7 @@ class SoftmaxLayer(nn.Module):
         self.from_output = nn.Linear(input_size, vocabulary_size)
         if context_size:
             self.from_context = nn.Linear(context_size, vocabulary_size, bias=False)
-            # The two halves start as torch would start the one layer that they stand for.
+            # Initialise both as torch would initialise one layer over the joined inputs.
             bound = (input_size + context_size) ** -0.5
             for parameter in self.parameters():
                 nn.init.uniform_(parameter, -bound, bound)
@@ -84,9 +85,9 @@ class _FusedLoss(torch.autograd.Function):
                 continue
             # One pass of exponentials, where log-probabilities would need a second.
             grad_logits = torch.softmax(logits, dim=1, out=logits)
-            chances = grad_logits.gather(1, wanted)
-            loss -= chances.clamp(min=_LEAST_CHANCE).log().sum()
-            grad_logits.scatter_(1, wanted, chances - (1 - smoothing))
+            probabilities = grad_logits.gather(1, wanted)
+            loss -= probabilities.clamp(min=_LEAST_PROBABILITY).log().sum()
+            grad_logits.scatter_(1, wanted, probabilities - (1 - smoothing))
             if smoothing:
                 grad_logits -= smoothing / len(weight)
             torch.mm(grad_logits, weight, out=grad_outputs[block])
@@ -100,5 +101,5 @@ class _FusedLoss(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad_loss: Tensor) -> tuple[Tensor | None, ...]:
         gradients = ctx.gradients
-        del ctx.gradients  # With no other owner, autograd adopts them instead of copying.
+        del ctx.gradients  # With no other reference, autograd need not copy them.
         return *(gradient.mul_(grad_loss) for gradient in gradients), None, None, None, None

@@ -24,9 +24,8 @@ def require_ptb() -> None:
 
 
 def tokenize_ptb(captions: Sequence[str]) -> list[Sentence]:
-    # Each line opens with its number. That proves the alignment, and stops the tokenizer from
-    # reading one caption's last word in the light of the next one's first. Splitting on white
-    # space removes every character that Java takes for the end of a line.
+    # Numbering the lines lets us check their alignment, and keeps a caption's first word from
+    # changing how the previous one's last is split. `split()` removes all of Java's line breaks.
     lines = [f"{number} ; {' '.join(text.split())}\n" for number, text in enumerate(captions)]
     command = java_command(
         "-cp",

@@ -17,7 +17,7 @@ class Scores:
     corpus: dict[str, float]
     per_image: dict[str, list[float]]
     influence: dict[str, list[float]] = field(default_factory=dict)
-    """Stands in for `per_image` in a bootstrap, where the corpus score is not its mean."""
+    """What a bootstrap resamples for a metric that is not a mean over images."""
 
     def __or__(self, other: "Scores") -> "Scores":
         return Scores(

@@ -41,7 +41,7 @@ class CaptionBatches:
         in_split = np.isin(image_rows, store.rows(split))
         self._image_rows, self._lengths = image_rows[in_split], lengths[in_split]
         words = vocabulary.encode(tokens.words)[tokens.ids[np.repeat(in_split, lengths)]]
-        # End to end, with one EDGE between captions: it ends the one, and starts the next.
+        # All captions in one array. A single EDGE ends one caption and starts the next.
         bounds = np.concatenate([[0], self._lengths.cumsum()])
         self._tokens = torch.tensor(
             np.insert(words, bounds, EDGE), dtype=torch.int32, device=device
@@ -85,5 +85,5 @@ class CaptionBatches:
 
 @lru_cache(maxsize=1)
 def _all_features(store: Store, device: torch.device) -> Tensor:
-    """A worker's one copy, which stays on the card from one trial to the next."""
+    """A worker's one copy, which stays on the GPU from one trial to the next."""
     return torch.tensor(store.features, device=device)

@@ -22,7 +22,7 @@ from models.training.batches import CaptionBatches
 from models.training.history import Epoch, is_finished, kept_epoch
 from models.training.optimization import build_optimizer, learning_rate
 
-# Guessing among a million words costs 14 a word. Far past that, a finite loss is as lost as NaN.
+# A uniform guess among a million words has a loss of 14, so a loss this high means divergence.
 _HOPELESS_LOSS = 100.0
 _STEPS_BETWEEN_CHECKS = 100
 _SAMPLE_CAPTIONS = 3
@@ -124,7 +124,8 @@ class Training:
             self.optimizer.zero_grad()
             total += loss.detach()
             words += len(batch.targets)
-            # A look at the loss would make the host wait for a GPU, so there it comes at the end.
+            # Reading the loss would make the host wait for a GPU, so there it is checked only after
+            # the epoch.
             if step % _STEPS_BETWEEN_CHECKS == 0 and total.is_cpu and not total.isfinite():
                 break
         if not total.isfinite():

@@ -39,7 +39,7 @@ class _ShowVersion(argparse.Action):
     """argparse's own would have every command look the version up."""
 
     def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
-        # A cluster's nodes get the code with no installation.
+        # On a cluster's nodes captune is not installed, so it has no version.
         print("captune", installed_versions().get("captune", "of unknown version"))
         parser.exit()
 

@@ -23,7 +23,7 @@ def dry_run(space: Space, flag: str | None) -> None:
     count = space.parameters.count()
     trainings = counted(int(count), "distinct training") if count < math.inf else None
     options = counted(len(space.decodings), "decoding option")
-    note(f"{trainings or 'Distinct trainings without number'}, each scored under {options}.")
+    note(f"{trainings or 'Too many distinct trainings to count'}, each scored under {options}.")
     shape = pairs(largest.parameters.model_dump(include=set(_SHAPE)))
     note(
         f"Largest model: {parameter_count(largest):,} parameters ({shape}), "

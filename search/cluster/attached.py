@@ -31,7 +31,7 @@ def joined_ray(address: str, space: Space) -> Iterator[Path]:
                 log_to_driver=False,
                 logging_level=logging.CRITICAL,
             )
-        except Exception as error:  # A wrong token, a wrong version: each is of another kind.
+        except Exception as error:  # A wrong token or version raises a different kind each.
             raise CaptuneError(
                 f"The Ray cluster at {address} cannot be joined: {' '.join(str(error).split())} "
                 "Mend that, or pass --local to run on this machine alone."

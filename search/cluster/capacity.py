@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_LOOKS = 2
 _PROBE_SECONDS = 120
-# `ray up` returns before the workers have joined, and a first one installs torch on each.
+# `ray up` returns before the workers have joined, and its first run installs torch on each.
 _WAIT_FOR_A_NEEDED_NODE = 15 * 60
 _WAIT_FOR_A_GPU = 60
 # `ray up` leaves this on the head, as JSON.
@@ -71,7 +71,8 @@ class Capacity:
                 raise
             now = replace(before, slots=0)  # Its nodes were lost, and may come back.
         if now.gpus and self._demand.gpus is None:
-            # A new share would not pack with the running trials', nor do CPUs replace lost GPUs.
+            # Keep the GPU share fixed once trials run, since mixed shares leave gaps on a GPU. If
+            # the GPUs are lost, trials then wait for them and do not move to CPUs.
             self._demand = replace(self._demand, gpus=now.gpus, cpus=now.cpus)
         if now != before:
             log.info("%s: %s.", counted(len(self._nodes), "node"), now)
@@ -86,7 +87,7 @@ class Capacity:
         self._nodes = {key: node for key, node in self._nodes.items() if key in alive}
         probes = {key: _probe(node) for key, node in alive.items() if key not in self._nodes}
         for key, probe in probes.items():
-            with suppress(RayError):  # It died meanwhile, or is asked again at the next look.
+            with suppress(RayError):  # If the node is still alive, the next look asks it again.
                 node, versions = ray.get(probe, timeout=_PROBE_SECONDS)
                 if problem := mismatch(node.name, versions, installed_versions()):
                     raise InputError(problem)
@@ -120,6 +121,6 @@ def _probe(listed: dict[str, Any]) -> Any:
     declared = _node("", listed["Resources"])
     pinned: Any = NodeAffinitySchedulingStrategy(listed["NodeID"], soft=False)
     task = ray.remote(num_cpus=0, max_retries=0, scheduling_strategy=pinned)(
-        lambda: (this_node(declared.cores, declared.cards), installed_versions())
+        lambda: (this_node(declared.cores, declared.gpu_count), installed_versions())
     )
     return task.remote()

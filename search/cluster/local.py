@@ -20,13 +20,14 @@ _TOKEN = secrets.token_hex(32)  # Ray reads it once in a process, however often 
 
 
 @contextmanager
-def local_ray(cores: int, cards: int) -> Iterator[Path]:
+def local_ray(cores: int, gpu_count: int) -> Iterator[Path]:
     """Start Ray, and yield a scratch folder that goes when Ray does.
 
     Nothing may import Ray before this, since Ray reads some of these switches on import.
     """
     os.environ.update(
-        RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # In spite of its name: loopback only, on Linux too.
+        # Despite its name, this keeps Ray to loopback on Linux too.
+        RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
         RAY_USAGE_STATS_ENABLED="0",
         # A token of its own keeps the machine's other users out, and ~/.ray untouched.
         RAY_AUTH_MODE="token",
@@ -47,7 +48,7 @@ def local_ray(cores: int, cards: int) -> Iterator[Path]:
                 ray.init(
                     address="local",
                     num_cpus=cores,
-                    num_gpus=cards,
+                    num_gpus=gpu_count,
                     resources={"TPU": 0},  # Ray would ask Google's metadata address about one.
                     object_store_memory=_OBJECT_STORE_BYTES,
                     include_dashboard=False,

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from data.errors import InputError, counted
 
-# More trials than this on a card just take turns.
-_MOST_ON_A_CARD = 4
+# More trials than this on a GPU just take turns.
+_MOST_ON_A_GPU = 4
 # Each process has a CUDA context, and torch's allocator holds more than is in use.
 _CONTEXT_BYTES = 2**30
 _ALLOCATOR_SLACK = 1.5
@@ -19,16 +19,16 @@ _ALLOCATOR_SLACK = 1.5
 class Node:
     name: str
     cores: int
-    cards: int
-    card_bytes: int | None = None
+    gpu_count: int
+    gpu_bytes: int | None = None
     """The memory of its smallest GPU, where that is known."""
 
     def slots(self, cpus: int, gpus: float) -> int:
         by_cores = self.cores // cpus
-        return min(by_cores, self.cards * int(1 / gpus + 1e-9)) if gpus else by_cores
+        return min(by_cores, self.gpu_count * int(1 / gpus + 1e-9)) if gpus else by_cores
 
     def __str__(self) -> str:
-        return f"{self.name} ({counted(self.cores, 'core')}, {counted(self.cards, 'GPU')})"
+        return f"{self.name} ({counted(self.cores, 'core')}, {counted(self.gpu_count, 'GPU')})"
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Resources:
     gpus: float
     slots: int
     coming: int = 0
-    """Trials to leave waiting, as an autoscaler's cue to start a node."""
+    """Extra trials to leave pending, so that an autoscaler starts a node."""
 
     def __str__(self) -> str:
         gpus = f" and {self.gpus:g} GPU" if self.gpus else ""
@@ -69,7 +69,7 @@ class Resources:
 
 
 def share_out(demand: Demand, nodes: Sequence[Node], startable: Sequence[Node] = ()) -> Resources:
-    """Honour what was asked for a trial. By default, leave no core or card idle.
+    """Honour what was asked for a trial. By default, leave no core or GPU idle.
 
     `startable` are the kinds of node that an autoscaler can add.
     """
@@ -90,16 +90,16 @@ def share_out(demand: Demand, nodes: Sequence[Node], startable: Sequence[Node] =
 
 
 def _default_gpu_share(demand: Demand, nodes: Sequence[Node]) -> float:
-    with_cards = [node for node in nodes if node.cards]
-    if not with_cards:
+    with_gpus = [node for node in nodes if node.gpu_count]
+    if not with_gpus:
         return 0
     needed = _CONTEXT_BYTES + _ALLOCATOR_SLACK * demand.model_bytes
     sharers = min(
-        _MOST_ON_A_CARD,
-        # Ray fills one card before the next, so sharing among few trials would leave cards idle.
-        math.ceil(demand.trials / sum(node.cards for node in with_cards)),
-        *(int((node.card_bytes or 0) / needed) for node in with_cards),
-        *(node.cores // (demand.cpus or 1) // node.cards for node in with_cards),
+        _MOST_ON_A_GPU,
+        # Ray fills one GPU before the next, so sharing among few trials would leave GPUs idle.
+        math.ceil(demand.trials / sum(node.gpu_count for node in with_gpus)),
+        *(int((node.gpu_bytes or 0) / needed) for node in with_gpus),
+        *(node.cores // (demand.cpus or 1) // node.gpu_count for node in with_gpus),
     )
     return math.floor(100 / max(1, sharers)) / 100
 
@@ -111,11 +111,13 @@ def _default_cores(trials: int, gpus: float, nodes: Sequence[Node]) -> int:
     return max(cpus for cpus in choices if sum(n.slots(cpus, gpus) for n in nodes) >= wanted)
 
 
-def this_node(cores: int, cards: int) -> Node:
-    return Node(socket.gethostname(), cores, cards, _smallest_card_bytes() if cards else None)
+def this_node(cores: int, gpu_count: int) -> Node:
+    return Node(
+        socket.gethostname(), cores, gpu_count, _smallest_gpu_bytes() if gpu_count else None
+    )
 
 
-def _smallest_card_bytes() -> int | None:
+def _smallest_gpu_bytes() -> int | None:
     # Asking torch would set up CUDA, and take memory from the trials.
     query = ["nvidia-smi", "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
     try:

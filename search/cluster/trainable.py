@@ -24,7 +24,7 @@ class CaptionTrial(tune.Trainable):
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         """Take on the next trial, which spares the seconds that a new worker needs to start."""
         self.setup(new_config)
-        if torch.cuda.is_initialized():  # Trials that share the card need what this one held.
+        if torch.cuda.is_initialized():  # Free memory for the other trials on this GPU.
             gc.collect()
             torch.cuda.empty_cache()
         return True

@@ -26,7 +26,8 @@ _TUNE_SWITCHES = {
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
     "TUNE_PRINT_ALL_TRIAL_ERRORS": "0",
-    "TUNE_MAX_PENDING_TRIALS_PG": "10000",  # The searcher holds back, as nodes come and go.
+    # Our searcher sets the real limit, as nodes come and go.
+    "TUNE_MAX_PENDING_TRIALS_PG": "10000",
     "TUNE_WARN_INSUFFICENT_RESOURCE_THRESHOLD_S": "1e9",
     "RAY_AIR_NEW_OUTPUT": "0",
 }
@@ -85,7 +86,7 @@ class Tuning:
         coordinator = self._coordinator
         with self._leaving_on_errors():
             resources = self._resources()
-            # If Tune could ask further ahead than there are slots, TPE would choose blind.
+            # Choose a trial only when a slot is free, so that TPE has seen the latest results.
             if len(coordinator.running) >= max(1, resources.slots + resources.coming):
                 return None
             assignment = coordinator.assign()

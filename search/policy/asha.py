@@ -47,7 +47,7 @@ class Rungs:
         if self._is_rung(epoch) and trial not in (rivals := self._merits[epoch]):
             falls_short = merit < self._cutoff(rivals)
             rivals[trial] = merit
-        # After the last epoch there is no training left to save.
+        # Stopping a trial after its last epoch would save nothing.
         if not report.last and (falls_short or self._was_overtaken(trial, epoch)):
             self._stopped_at[trial] = report
 

@@ -14,9 +14,9 @@ _REPORT_SECONDS = 6.0
 _METEOR_SECONDS = 30.0
 _SHARE_FOR_EXTRAS = 0.05
 _WORKER_START_SECONDS = 10.0
-# A fresh seed may stop early a few epochs later than the search's did.
+# With another seed, early stopping may come a few epochs later.
 _MARGIN = 1.25
-# Finalists that would take more of the budget than this leave too little search to choose from.
+# Finalists get at most this share of the budget, or too few trials would be searched.
 _MOST_FOR_FINALISTS = 0.6
 
 
@@ -49,7 +49,7 @@ class Budget:
 
     @property
     def end_of_extras(self) -> float:
-        """When the scoring of the winner and its rivals must begin."""
+        """When optional work must stop, so that the winner and its rivals can be scored."""
         return self.end_of_scoring - self._scoring_seconds(max(1, self._retrainings))
 
     @property
@@ -78,21 +78,22 @@ class Budget:
 
         def needed(count: int) -> float:
             training = math.ceil(count / max(1, slots)) * fmean(self._finals or [0])
-            # The search's trials leave at the end of an epoch, and idle workers are let go.
+            # Running trials finish their epoch first, and Tune may have to start new workers.
             changeover = self._slowest_epoch + _WORKER_START_SECONDS
             return training + changeover + self._scoring_seconds(count)
 
-        # Time is kept for a full field, since trials that are still running may join it.
+        # Keep time for all `top` finalists, since running trials may yet complete.
         kept = _MARGIN * needed(finalists.top * finalists.seeds)
         left = self.end_of_training - time.monotonic()
         return needed(len(self._finals)) < left < min(kept, _MOST_FOR_FINALISTS * self._seconds)
 
     def _scoring_seconds(self, models: int) -> float:
-        # A greedy validation is the unit: a beam costs about its width, on each of two splits.
+        # For each of two splits: a beam search, at about one greedy validation per beam, and one
+        # more for the loss.
         return 2 * models * (max(self._widths) + 1) * self._slowest_validation
 
 
 def _without_warm_up(record: TrialRecord) -> float:
-    """A worker's first trial also pays for its imports, which a retraining will not."""
+    """A trial's seconds without its worker's imports, which a retraining does not repeat."""
     epochs = sum(epoch.seconds for epoch in record.epochs)
     return epochs + (record.end.seconds if record.end else 0)

@@ -53,7 +53,7 @@ class Sampler:
             yield from self._far_from_the_rest()
             return
         yield (favourite := self._tpe.suggest())
-        # TPE soon repeats itself, and asking again seldom helps. What is next to it may be as good.
+        # TPE often suggests a point that was tried. Its neighbours differ from it in one choice.
         for _ in range(_DRAWS if favourite.choices else 0):
             kept = dict(favourite.choices)
             del kept[self._rng.choice(list(kept))]
@@ -63,12 +63,13 @@ class Sampler:
         return kept[label] if label in kept else leaf.draw(self._rng)
 
     def _far_from_the_rest(self) -> list[Point]:
-        """Random points, the least like the trials so far first: a few then cover every value."""
+        """Random points, most novel first, so that a few trials cover every value."""
         taken = list(map(self._region, self._seen.values()))
 
         def likeness(point: Point) -> float:
             region = self._region(point)
-            # As a share, or points with few choices in effect would always seem the newest.
+            # Divide by the number of active choices, or small configurations would always look
+            # novel.
             return sum((len(region & other) / (len(region) or 1)) ** 2 for other in taken)
 
         return sorted(islice(self._draws(), _CANDIDATES_FOR_A_START), key=likeness)

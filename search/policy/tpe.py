@@ -1,8 +1,7 @@
 """Optuna's TPE, shown every trial as it stands now.
 
-Under ASHA the best trials are the last to end, and a lasting study would hold them against their
-own settings until then: Optuna counts a running trial as a bad one. So each suggestion comes from
-a new study, in which a trial has the score that it has reached so far.
+Optuna counts a running trial as a bad one, and under ASHA the best trials run longest. So each
+suggestion comes from a new study, in which every trial has the score that it has reached so far.
 """
 
 import random

@@ -85,7 +85,7 @@ class RunDescription(BaseModel):
     def changes_in(self, now: "RunDescription") -> list[str]:
         """What makes `now` another search than this one."""
         before, after = self._fixed_settings, now._fixed_settings
-        # A key that a later release adds has its default in the runs that went before.
+        # A key that the run predates counts as having had its default.
         before = flattened(now.defaults) | before
         earlier = [f"parameters.{name}" for name in self.parameter_names]
         changes = [

@@ -101,7 +101,8 @@ def open_run(path: Path, space: ResolvedSpace, data: DataRecord, seed: int) -> I
                 f"Another process is running {path}. Wait for it, end it with `captune stop "
                 f"{path}`, or choose another --out."
             )
-        # The random part lets a worker tell this very folder from one of the same path.
+        # The random part lets a worker check that it sees this folder, and not another at the same
+        # path.
         lock.truncate(0)
         print(socket.gethostname(), os.getpid(), secrets.token_hex(8), file=lock, flush=True)
         if (path / DESCRIPTION).exists():

@@ -74,7 +74,7 @@ def figure(sample: Sample, metric: Metric) -> Figure:
 
 
 def difference(first: Sample, second: Sample) -> Difference:
-    """The first less the second, which were measured on the same images."""
+    """The first minus the second. Both were measured on the same images."""
     mean = fmean(first.by_seed) - fmean(second.by_seed)
     by_image = np.subtract(first.by_image, second.by_image)
     below, above = _half_widths([first.by_seed, second.by_seed], by_image)

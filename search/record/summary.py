@@ -57,7 +57,7 @@ class Result(BaseModel):
 class Finalist(Result):
     search_score: float | None
     against_winner: Difference | None
-    """This one's validation objective less the winner's."""
+    """This one's validation objective minus the winner's."""
     verdict: Literal["winner", "worse", "cannot be told apart"]
 
 
@@ -72,7 +72,7 @@ class Best(Result):
 
 
 class Contrast(BaseModel):
-    """The scores with `value` less those with `against`, all else being equal."""
+    """The scores with `value` minus those with `against`, all else being equal."""
 
     parameter: str
     value: Value

@@ -38,5 +38,5 @@ def choose_target(local: bool, cluster: Path | None, address: str | None, run: P
 
 def _head_with_a_job_of(run: Path) -> Head | None:
     record = JobRecord.read(run)
-    # A cloud's address may be a stranger's by now, so there the provider is asked instead.
+    # A cloud may have given the address to someone else, so its provider is asked instead.
     return record.head if record and record.may_be_running and not record.head.in_cloud else None

@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_LOOKS = 1.5
 _SECONDS_TO_RECONNECT = 60
-_SECONDS_TO_COME_HOME = 10  # of a time budget: for the job's start, and the folder's return
+_SECONDS_TO_COME_HOME = 10  # taken off a time budget, to start the job and copy the run back
 _CONTINUES = "The same command continues the run."
 
 
@@ -67,7 +67,10 @@ def _start_or_find(
     if state.active or (state.status == "SUCCEEDED" and same_plan):
         log.info("Attached to the job %s.", job.record.job)
         if not same_plan:
-            log.warning("It keeps its own trials and finalists. Run this again when it ends.")
+            log.warning(
+                "The job keeps its earlier `trials` and `finalists`. "
+                "To change them, run this again when it ends."
+            )
         return
     store_path, about = job.send(space, store), folder.description()
     left = limits.seconds and limits.started + limits.seconds - time.monotonic()
@@ -144,6 +147,6 @@ def _exit_status(state: JobState, folder: RunFolder) -> int:
     if state.status == "STOPPED":
         raise Interrupted(signal.SIGTERM, f"The job was stopped. {_CONTINUES}")
     if state.exit_status in (1, 2, 128 + signal.SIGINT, 128 + signal.SIGTERM):
-        return state.exit_status  # It has said why.
+        return state.exit_status  # The job has printed the reason.
     cause = state.message.partition("\n")[0] or "Ray was restarted on the head"
     raise CaptuneError(f"The job died ({cause}). {_CONTINUES}")

@@ -22,7 +22,7 @@ class JobRecord(BaseModel):
 
     @property
     def may_be_running(self) -> bool:
-        # Ray's own record is in /tmp. If a reboot has cleared it, the job is still out there.
+        # Ray's record is in /tmp, so a reboot clears it while the job may still be running.
         taken_down = recorded_as_up(self.head.cluster, self.head.host) is False
         return self.job is not None and not taken_down
 

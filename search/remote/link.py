@@ -124,7 +124,7 @@ class Link:
         return f"[{self.head.host}]:{path}" if ":" in self.head.host else f"{self.head.host}:{path}"
 
     def _rsync(self, source: str, destination: str, options: Sequence[str]) -> None:
-        # rsync splits its -e by rules of its own, so a script stands for the command.
+        # rsync's -e has its own quoting rules, so the ssh command goes into a script.
         script = self._folder / "ssh"
         script.write_text(f'exec {shlex.join(self._ssh)} "$@"\n')
         command = ["rsync", "-rtL", "-e", f"sh {script}", *options, source, destination]

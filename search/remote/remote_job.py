@@ -61,7 +61,7 @@ class RemoteJob:
         return JobState(found["status"], found.get("driver_exit_code"), found.get("message") or "")
 
     def output(self) -> list[str]:
-        """The whole lines that the job has printed, less Ray's own."""
+        """The whole lines that the job has printed, without Ray's own."""
         found = self.link.ask("GET", f"/api/jobs/{self.record.job}/logs") or {"logs": ""}
         own = found["logs"].partition("Running entrypoint for job")[2]
         lines: list[str] = own.split("\n")[1:-1]
@@ -72,7 +72,8 @@ class RemoteJob:
 
         Returns the store's path there.
         """
-        from search.cluster.bundle import write_bundle  # These bring in torch, and `stop` is quick.
+        # Imported here, so that `captune stop` needs no torch.
+        from search.cluster.bundle import write_bundle
         from search.space.document import to_yaml
 
         place = self.record.folder
@@ -98,7 +99,7 @@ class RemoteJob:
         with tempfile.TemporaryDirectory() as scratch:
             write_json(Path(scratch, "ticket.json"), ticket | {"versions": installed_versions()})
             self.link.send(Path(scratch), place, "--checksum")
-        # It is noted first, so that no job can be running of which this folder knows nothing.
+        # Record the job before submitting it, so that a crash cannot leave one running unrecorded.
         self._note(job=f"{Path(place).name}-{secrets.token_hex(4)}", plan=plan)
         job = {
             "submission_id": self.record.job,

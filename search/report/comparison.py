@@ -16,7 +16,7 @@ from search.report.result_tables import differing, interval, signed
 from search.report.run_view import RunView
 from search.report.table import Table, markdown_text
 
-# Beyond this ratio of compute, a gap may be the budget's doing and not the space's.
+# Beyond this ratio of compute, a gap may come from the budgets and not from the spaces.
 _EQUAL_ENOUGH = 1.5
 
 
@@ -115,14 +115,14 @@ def _warnings(runs: list[_Run]) -> list[str]:
         warnings.append("The runs chose their winners by different objectives.")
     if single := [run.name for run in runs if len(run.summary.best.seeds) == 1]:
         warnings.append(
-            f"{', '.join(single)}: with one seed, the training's luck is not in the intervals, "
-            "so a verdict is surer than it should be."
+            f"{', '.join(single)}: with one seed, the intervals leave out the noise between seeds, "
+            "so they are too narrow."
         )
     return warnings
 
 
 def _pairs(runs: list[_Run]) -> list[_Pair]:
-    """Each later run less each earlier one."""
+    """Each later run minus each earlier one."""
     metrics = dict.fromkeys([*(run.summary.objective for run in runs), "cider", "bleu4"])
     return [
         _Pair(a.name, b.name, split, m, difference(*(getattr(r.scores, split)[m] for r in (a, b))))
@@ -145,7 +145,7 @@ def _scores_table(runs: list[_Run]) -> Table:
 
 def _pairs_table(pairs: list[_Pair]) -> Table:
     rows = [
-        [f"{p.first} less {p.second}", p.split, METRICS[p.metric].label, signed(p.gap), p.verdict]
+        [f"{p.first} minus {p.second}", p.split, METRICS[p.metric].label, signed(p.gap), p.verdict]
         for p in pairs
     ]
     headings = ["Runs", "Split", "Metric", "Difference", "Verdict"]

@@ -35,7 +35,7 @@ def signed(gap: Difference) -> str:
 
 
 def differing(configurations: Sequence[Mapping[str, Value]]) -> list[str]:
-    """The parameters that tell the configurations apart, less sizes that just follow another."""
+    """The parameters that tell the configurations apart, except sizes that just follow another."""
     names = in_column_order(name for configuration in configurations for name in configuration)
     columns = {name: [c.get(name) for c in configurations] for name in names}
 
@@ -72,21 +72,22 @@ def finalists_table(summary: Summary) -> Table | None:
     if len(summary.finalists) < 2:
         return None
     names = differing([entry.parameters for entry in summary.finalists])
-    searched = any(entry.search_score is not None for entry in summary.finalists)
-    rows = [
-        [
-            str(entry.trial),
-            *[f"{entry.search_score or 0:.3f}"] * searched,
-            mean_and_sd(entry.val[summary.objective]),
-            signed(entry.against_winner) if entry.against_winner else "",
-            entry.verdict,
-            pairs({name: entry.parameters[name] for name in names if name in entry.parameters}),
-        ]
-        for entry in summary.finalists
-    ]
-    headings = ["Trial", *["In search"] * searched, "Retrained", "Against the winner", "Verdict"]
+    entries = summary.finalists
+    columns = {"Trial": [str(entry.trial) for entry in entries]}
+    if any(entry.search_score is not None for entry in entries):
+        columns["In search"] = [f"{entry.search_score or 0:.3f}" for entry in entries]
+    columns |= {
+        "Retrained": [mean_and_sd(entry.val[summary.objective]) for entry in entries],
+        "Against the winner": [
+            signed(e.against_winner) if e.against_winner else "" for e in entries
+        ],
+        "Verdict": [entry.verdict for entry in entries],
+        "Differs in": [
+            pairs({n: e.parameters[n] for n in names if n in e.parameters}) for e in entries
+        ],
+    }
     title = f"Finalists by validation {summary.metric.label}, with 95% intervals."
-    return Table(title, [*headings, "Differs in"], rows, 0)
+    return Table(title, list(columns), list(zip(*columns.values(), strict=True)), 0)
 
 
 def paper_table(summary: Summary) -> Table | None:
@@ -113,7 +114,7 @@ def contrasts_table(summary: Summary) -> Table | None:
     metrics, objective = list(summary.contrasts[0].test), summary.objective
     rows = [
         [
-            f"{entry.parameter}: {short(entry.value)} less {short(entry.against)}",
+            f"{entry.parameter}: {short(entry.value)} minus {short(entry.against)}",
             pairs(entry.held) or (f"mean of {entry.pairs} pairs" if entry.pairs > 1 else ""),
             signed(entry.val[objective]),
             *(signed(entry.test[metric]) for metric in metrics),

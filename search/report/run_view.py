@@ -112,13 +112,11 @@ class RunView:
     def trials_table(self, records: list[TrialRecord], title: str) -> Table | None:
         if not records:
             return None
-        with_reason = any(record.state == "failed" for record in records)
         rows = [
             [str(r.number), str(r.start.seed), r.state, str(len(r.reports))]
             + ["" if r.score is None else f"{r.score:.4f}", f"{r.seconds:.1f}"]
             + [short(r.start.parameters.get(name, "")) for name in self.varying]
             + [r.reports[-1].node if r.reports else ""]
-            + [r.end.reason if r.end else ""] * with_reason
             for r in records
         ]
         headings = [
@@ -130,7 +128,12 @@ class RunView:
             "Seconds",
             *self.varying,
         ]
-        return Table(title, [*headings, "Node", *["Reason"] * with_reason], rows)
+        headings.append("Node")
+        if any(record.state == "failed" for record in records):
+            headings.append("Reason")
+            for row, record in zip(rows, records, strict=True):
+                row.append(record.end.reason if record.end else "")
+        return Table(title, headings, rows)
 
     def provenance(self) -> dict[str, str]:
         about, data = self.about, self.about.data

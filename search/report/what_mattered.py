@@ -45,13 +45,13 @@ def importances(run: RunView) -> dict[str, float]:
     study = optuna.create_study(direction="maximize")
     distributions = {name: _distribution(values) for name, values in columns.items()}
     for row, score in enumerate(scores):
-        # Where a parameter had no effect it was not chosen, and Optuna knows what to make of that.
+        # Leave out parameters with no effect, which Optuna then treats as conditional.
         chosen = {name: values[row] for name, values in columns.items() if values[row] != "n/a"}
         used = {name: distributions[name] for name in chosen}
         study.add_trial(optuna.trial.create_trial(params=chosen, distributions=used, value=score))
     with warnings.catch_warnings(action="ignore"):
-        # The best quarter is set against the whole space. Against the trials, a value that TPE
-        # had crowded around would seem not to matter.
+        # Compare the best quarter with the whole space, and not with the other trials: those
+        # crowd around TPE's favourite values, which would then seem not to matter.
         evaluator = PedAnovaImportanceEvaluator(target_quantile=0.25, evaluate_on_local=False)
         return get_param_importances(study, evaluator=evaluator)
 

@@ -97,10 +97,10 @@ def _certainty(coordinator: Coordinator, best: Best, finalists: list[Finalist]) 
     sentences = [_confirmed(best, finalists) if best.confirmed else _unconfirmed(coordinator, best)]
     retrainings = coordinator.ledger.retrainings.values()
     if failed := sorted({record.number for record in retrainings if record.state == "failed"}):
-        sentences.append(f"A retraining of trial {first_few(failed)} failed, which rules that out.")
+        sentences.append(f"A retraining of trial {first_few(failed)} failed, so it is out.")
     if len(best.seeds) == 1:
         sentences.append(
-            "With one seed, intervals cover the choice of images but not the training's luck."
+            "With one seed, intervals cover the choice of images but not the noise between seeds."
         )
     return " ".join(sentences)
 
@@ -113,10 +113,10 @@ def _unconfirmed(coordinator: Coordinator, best: Best) -> str:
     elif not coordinator.finals_are_over:
         why = "the finalists' retrainings did not fit the time budget"
     else:
-        why = "no finalist came through its retrainings"
+        why = "every finalist had a retraining that failed"
     return (
         f"The winner is unconfirmed: {why}. "
-        "It was picked for its validation score, so that score flatters it."
+        "It was picked for its validation score, so that score is optimistic."
     )
 
 
@@ -136,7 +136,7 @@ def _confirmed(best: Best, finalists: list[Finalist]) -> str:
 
 
 def _trials(numbers: list[int]) -> str:
-    return f"trial{'s' * (len(numbers) > 1)} {first_few(numbers, 6)}"
+    return f"{'trials' if len(numbers) > 1 else 'trial'} {first_few(numbers, 6)}"
 
 
 def _fingerprints(store: Store) -> dict[str, Fingerprint]:

@@ -118,7 +118,7 @@ def _rank_now(coordinator: Coordinator, winner: Contender, budget: Budget) -> li
 
 
 def _load(coordinator: Coordinator, record: TrialRecord) -> Training:
-    # The trial's own thread count gives its own sums, and so its own captions to the letter.
+    # The trial's thread count gives the same rounding, and so exactly the same captions.
     order = coordinator.order(record.key, record.reports[-1].threads)
     training = new_training(order, coordinator.store)
     try:

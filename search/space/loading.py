@@ -46,7 +46,8 @@ def load_space(
         finalists = _read_optional(Finalists, content, "finalists", defaults)
         whole_grid = finalists is not None and finalists.top == "all"
         if whole_grid and ("trials",) not in document.overridden:
-            content.pop("trials", None)  # It was set for a search. Only a flag cuts the grid short.
+            # The file's `trials` is for a search; only a flag shortens the grid.
+            content.pop("trials", None)
         return Space(
             path=document.path,
             overrides=tuple(overrides),
@@ -68,7 +69,7 @@ def as_run_began(space: Space, run: Path) -> Space:
     kept_defaults = folder.description().defaults
     try:
         kept = load_space(space.path, space.overrides, kept_defaults)
-    except InputError:  # They are another search's, which opening the run will say.
+    except InputError:  # The run is another search, which `open_run` then explains.
         return space
     today, began = flattened(space.to_plain()), flattened(kept.to_plain())
     if differing := [key for key in began if began[key] != today.get(key)]:
@@ -124,7 +125,7 @@ def _read_plan(
     if (size := parameters.count()) == math.inf:
         raise BadValueError(
             ("finalists", "top") if whole_grid else ("sampler",),
-            "this grid has no end, or is too large to walk. "
+            "this grid is infinite, or too large to list. "
             "Give every range a `step`, or search it with the sampler tpe or random.",
         )
     return plan if "trials" in content else plan.model_copy(update={"trials": int(size)})

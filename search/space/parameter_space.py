@@ -153,7 +153,7 @@ class ParameterSpace:
     def count(self) -> float:
         """The number of distinct trainings: infinite for an endless range, or past counting."""
         tangled = IN_IDENTITY_RULES | self._deciding()
-        # A parameter that nothing else bears on just multiplies the count, and need not be walked.
+        # An independent parameter just multiplies the count, so its values need not be walked.
         free = {
             name: _size(dimension)
             for name, dimension in self._dimensions.items()
@@ -196,7 +196,7 @@ class ParameterSpace:
         return list(dict.fromkeys(value for leaf in self.leaves(name) for value in _ends(leaf)))
 
     def varying(self) -> list[str]:
-        """The parameters in which trials can differ, less those that just follow one of them."""
+        """The parameters in which trials can differ, except those that just follow one of them."""
         found = [
             name for name in self.names if len(self.landmarks(name)) > 1 and any(self._effect(name))
         ]
@@ -264,7 +264,9 @@ class ParameterSpace:
             if isinstance(part, SameAs):
                 for value in self.landmarks(part.other):
                     if type(self.fields.read_for_any(name, value, key)) is not type(value):
-                        raise BadValueError(key, f"{part.other} is another kind of number.")
+                        raise BadValueError(
+                            key, f"{part.other} has another type, so this cannot follow it."
+                        )
             elif isinstance(part, By):
                 if any(isinstance(leaf, Range) for leaf in self.leaves(part.other)):
                     raise BadValueError(key, f"`by` needs {part.other} to be a list, not a range.")

@@ -51,7 +51,7 @@ class Storage:
         return _open_store(path)
 
     def restore(self, training: Training, checkpoint: Path) -> None:
-        with suppress(MachineError):  # With none, or a damaged one, the trial starts over.
+        with suppress(MachineError):  # If it is missing or damaged, the trial starts over.
             restore_checkpoint(training, checkpoint)
 
     def save(self, training: Training, checkpoint: Path) -> None:
@@ -68,7 +68,7 @@ def run_trial(order: Order, storage: Storage) -> Iterator[EpochEnded | TrialEnde
         yield from _train(order, storage)
     except MachineError:
         raise
-    except Exception as error:  # Whatever sinks one configuration, the search goes on.
+    except Exception as error:  # One configuration's failure must not end the search.
         yield TrialEnded(**order.key._asdict(), state="failed", reason=_reason(error))
 
 
@@ -140,7 +140,7 @@ def _reason(error: Exception) -> str:
         return str(error)
     if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(error):
         return "Out of memory. Try smaller sizes, a smaller batch_size or fewer trials at once."
-    # Frames inside torch say less than the last one in captune or in the user's own module.
+    # Name the last frame outside torch, which is captune's or the user's own.
     frames = traceback.extract_tb(error.__traceback__)
     frame = next(f for f in reversed(frames) if not f.filename.startswith(torch.__path__[0]))
     return f"{type(error).__name__}: {error} ({Path(frame.filename).name}, line {frame.lineno})"

@@ -5,7 +5,7 @@ from search.cluster.resources import Demand, Node, Resources, share_out
 from search.record.versions import mismatch
 
 GB = 2**30
-PLAIN, TWO_CARDS = Node("plain", 8, 0), Node("gpu", 16, 2, 24 * GB)
+PLAIN, TWO_GPUS = Node("plain", 8, 0), Node("gpu", 16, 2, 24 * GB)
 
 
 @pytest.mark.parametrize(
@@ -14,17 +14,17 @@ PLAIN, TWO_CARDS = Node("plain", 8, 0), Node("gpu", 16, 2, 24 * GB)
         (Demand(40), [PLAIN], Resources(1, 0, 8)),
         (Demand(2), [PLAIN], Resources(4, 0, 2)),
         (Demand(40, cpus=3), [PLAIN, PLAIN], Resources(3, 0, 4)),
-        (Demand(40, gpus=0.4), [TWO_CARDS], Resources(4, 0.4, 4)),
-        (Demand(40, gpus=0), [TWO_CARDS], Resources(1, 0, 16)),
-        # By default the model's size, the smallest card and the number of trials set the share.
-        (Demand(40, GB // 4), [PLAIN, TWO_CARDS], Resources(2, 0.25, 8)),
-        (Demand(40, 6 * GB), [TWO_CARDS], Resources(4, 0.5, 4)),
-        (Demand(40, 6 * GB), [TWO_CARDS, Node("old", 8, 1, 11 * GB)], Resources(8, 1, 3)),
-        (Demand(2, GB // 4), [TWO_CARDS], Resources(8, 1, 2)),
+        (Demand(40, gpus=0.4), [TWO_GPUS], Resources(4, 0.4, 4)),
+        (Demand(40, gpus=0), [TWO_GPUS], Resources(1, 0, 16)),
+        # By default the model's size, the smallest GPU and the number of trials set the share.
+        (Demand(40, GB // 4), [PLAIN, TWO_GPUS], Resources(2, 0.25, 8)),
+        (Demand(40, 6 * GB), [TWO_GPUS], Resources(4, 0.5, 4)),
+        (Demand(40, 6 * GB), [TWO_GPUS, Node("old", 8, 1, 11 * GB)], Resources(8, 1, 3)),
+        (Demand(2, GB // 4), [TWO_GPUS], Resources(8, 1, 2)),
         (Demand(40, GB // 4), [Node("unknown memory", 4, 1)], Resources(4, 1, 1)),
     ],
 )
-def test_cores_and_cards_are_shared_out(demand, nodes, expected):
+def test_cores_and_gpus_are_shared_out(demand, nodes, expected):
     assert share_out(demand, nodes) == expected
 
 

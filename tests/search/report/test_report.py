@@ -51,7 +51,7 @@ def test_a_moved_run_reports_the_same_with_no_store(runs, captune, tmp_path):
 def test_compare_sets_runs_side_by_side(runs, captune, tmp_path):
     result = captune("compare", runs / "plain", runs / "grid", "--out", tmp_path).succeeded()
     assert "budgets are unequal" in result.err
-    assert all(word in result.out for word in ("grid less plain", "Parameters", "Core time"))
+    assert all(word in result.out for word in ("grid minus plain", "Parameters", "Core time"))
     written = read_json(tmp_path / "compare.json")
     plain, grid = (run["best"]["test"]["cider"]["mean"] for run in written["runs"].values())
     assert written["differences"][0]["gap"]["mean"] == pytest.approx(grid - plain)

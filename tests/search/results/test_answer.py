@@ -63,6 +63,6 @@ def test_top_all_sets_points_that_differ_in_one_choice_against_each_other(runs):
         assert means == pytest.approx([sum(gaps) / 2, *gaps])
     for name in ("report.md", "report.html"):
         page = (runs / "grid" / name).read_text()
-        assert "cell: rnn less gru" in page
+        assert "cell: rnn minus gru" in page
         assert "CIDEr, validation" in page
     assert read_json(runs / "plain" / "summary.json")["contrasts"] == []
