@@ -1,7 +1,8 @@
 """The replay benchmark's simulation, on a table whose answers can be worked out by hand."""
 
 import math
-from itertools import product
+from dataclasses import replace
+from itertools import islice, product
 
 import pytest
 
@@ -23,8 +24,9 @@ def curve(size, layers):
 TABLE = CurveTable([curve(*point) for point in product(range(1, 7), (1, 2))])
 
 
-def time_of(method, workers=1, seed=0, target=TABLE.target):
-    return time_to_target(METHODS[method](TABLE, TABLE.space(), seed), workers, target, limit=100)
+def time_of(method, *overrides, workers=1, seed=0, target=TABLE.target, table=TABLE):
+    trials = METHODS[method](table, table.space(overrides), seed)
+    return time_to_target(trials, workers, target, limit=100)
 
 
 def test_the_plain_methods_cost_what_they_should():
@@ -39,5 +41,30 @@ def test_no_method_reaches_a_score_that_the_table_lacks(method):
     assert time_of(method, workers=2, target=1) == math.inf
 
 
-def test_pruning_makes_captune_cheaper_than_the_whole_table():
-    assert all(5 <= time_of("captune", seed=seed) < 60 for seed in range(5))
+def test_without_pruning_captune_pays_for_whole_trials():
+    times = {time_of("captune", "asha=none", seed=seed) for seed in range(10)}
+    assert times <= set(range(5, 61, 5))
+    assert len(times) > 1
+
+
+def test_a_trial_that_is_pruned_costs_only_its_first_epoch():
+    # The runner-up goes first and completes. Six poor ones fall at the first rung, then the best.
+    order = [(5, 2), *((size, 1) for size in range(6, 0, -1)), (6, 2)]
+    starts = f"start_with={[{'hidden_size': size, 'layers': layers} for size, layers in order]}"
+    assert time_of("captune", starts) == 5 + 6 * 1 + 5
+    assert time_of("captune", starts, "asha.min_epochs=2") == 5 + 6 * 2 + 5
+    assert time_of("captune", starts, "asha=none") == 8 * 5
+
+
+def test_a_slow_starter_that_is_pruned_is_never_reached():
+    *others, best = TABLE.curves
+    slow = replace(best, epochs=[best.epochs[0] | {"score": 0}, *best.epochs[1:]])
+    table, starts = CurveTable([*others, slow]), "start_with={hidden_size: 5}"
+    assert time_of("captune", starts, table=table) == math.inf
+    assert time_of("captune", starts, "asha=none", table=table) <= 60
+
+
+def test_the_stock_stack_prunes_too():
+    trials = METHODS["stock"](TABLE, TABLE.space(), 0)
+    lengths = [len(list(trial)) for trial in islice(trials, 30)]
+    assert set(lengths) == {1, 4}

@@ -1,14 +1,20 @@
-"""What earlier versions wrote must open whole, and continue. Never regenerate these fixtures."""
+"""What earlier versions wrote must open whole, and continue. Never edit these samples."""
 
+import io
+import json
 import shutil
+import subprocess
+import tarfile
 
 import pytest
 
 import captune as api
 from data.store import Store
-from tests.helpers import ROOT, read_events, read_json, read_trials, run_search
+from tests.helpers import ROOT, Command, read_events, read_json, read_trials, run_search
 
-VERSIONS = sorted((ROOT / "tests" / "formats").iterdir())
+SAMPLES = ROOT / "tests" / "formats"
+VERSIONS = sorted(SAMPLES.iterdir())
+RELEASE = "6a73b40"
 
 
 @pytest.fixture(params=VERSIONS, ids=lambda path: path.name)
@@ -16,17 +22,31 @@ def old(request, tmp_path):
     return shutil.copytree(request.param, tmp_path / "old")
 
 
+@pytest.fixture
+def released(tmp_path, monkeypatch):
+    """Written by the release itself: also a finished run, and one of a user's own class."""
+    monkeypatch.chdir(folder := shutil.copytree(SAMPLES / "version-1-released", tmp_path / "old"))
+    return folder
+
+
+def captions_of(folder):
+    return [entry["caption"] for entry in read_json(folder / "test_captions.json")]
+
+
 def test_the_store_and_the_model_open(old):
     (store := Store(old / "store")).verify()
     captions = api.load_model(old / "model").caption_features(store.features[store.rows("test")])
-    assert captions == [entry["caption"] for entry in read_json(old / "test_captions.json")]
+    assert captions == captions_of(old)
 
 
 def test_the_unfinished_run_continues_from_its_last_epochs(old, captune):
     captune("report", old / "run").succeeded()
     before, ended = read_events(old / "run", "epoch_ended"), read_events(old / "run", "trial_ended")
     assert "unfinished" in {row["state"] for row in read_trials(old / "run")}
+    began = read_json(old / "run" / "run.json")
     run_search("space.yaml", "--data", "store", "--out", "run", cwd=old).succeeded()
+    now = read_json(old / "run" / "run.json")
+    assert (now["space"], now["versions"]) == (began["space"], began["versions"])
     epochs = read_events(old / "run", "epoch_ended")
     assert (epochs[: len(before)], read_events(old / "run", "trial_ended")[: len(ended)]) == (
         before,
@@ -34,3 +54,73 @@ def test_the_unfinished_run_continues_from_its_last_epochs(old, captune):
     )
     assert len({(e["trial"], e["repeat"], e["result"]["epoch"]) for e in epochs}) == len(epochs)
     assert read_json(old / "run" / "summary.json")["best"]["confirmed"]
+
+
+def test_finished_runs_open_whole(released, captune):
+    for name in ("finished", "own"):
+        captune("report", name).succeeded()
+        assert "Finished run" in captune("info", name).succeeded().out
+        written = json.loads(captune("caption", name, "--data", "store").succeeded().out)
+        assert [entry["caption"] for entry in written] == captions_of(released / name)
+    assert "own minus finished" in captune("compare", "finished", "own").succeeded().out
+
+
+def test_a_finished_run_gives_its_answer_again_and_is_extended(released):
+    run, command = released / "finished", ("space.yaml", "--data", "store", "--out", "finished")
+    table, journal = ((run / name).read_text() for name in ("trials.csv", "journal.jsonl"))
+    best, captions = read_json(run / "summary.json")["best"], captions_of(run)
+    with Command("-m", "captune", "run", *command, cwd=released) as again:
+        again.finish().succeeded()
+    assert ((run / "journal.jsonl").read_text(), captions_of(run)) == (journal, captions)
+    assert read_json(run / "summary.json")["best"]["parameters"] == best["parameters"]
+    run_search(*command, "--trials", 8, cwd=released).succeeded()
+    assert (run / "trials.csv").read_text().startswith(table)
+    assert len(read_trials(run)) == 8
+
+
+@pytest.mark.parametrize("name", ["finished", "own"])
+def test_a_best_config_retrains_to_the_same_captions(released, captune, name):
+    best = read_json(released / name / "summary.json")["best"]
+    flags = ("--data", "store", "--seed", best["seed"], "--threads", best["threads"])
+    captune("train", f"{name}/best_config.yaml", *flags, "--out", "again").succeeded()
+    assert captions_of(released / "again") == captions_of(released / name)
+
+
+def test_on_this_cpu_the_release_trains_to_the_very_same_weights(released, captune, tmp_path):
+    """Rounding differs among CPUs, so only the release's own code can say what to expect here."""
+    command = [
+        shutil.which("git") or "false",
+        "archive",
+        RELEASE,
+        "captune.py",
+        "data",
+        "models",
+        "search",
+    ]
+    archive = subprocess.run(command, cwd=ROOT, capture_output=True)
+    if archive.returncode:
+        pytest.skip("needs the git history")
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(tmp_path / "release", filter="data")
+    changes = {
+        "released_net:Gated": "label_smoothing=0.1",
+        "merge": "embeddings=tied",
+        "par_inject": "layers=2",
+        "pre_inject": "init=default",
+        "init_inject": "image_dropout=0.2",
+    }
+    trainings = [
+        [
+            *("train", "own/best_config.yaml", "--data", "store", "--threads", "1"),
+            *("--set", f"parameters.architecture={name}", "--set", f"parameters.{change}"),
+            *("--set", "parameters.max_epochs=2", "--out", f"then-{number}"),
+        ]
+        for number, (name, change) in enumerate(changes.items())
+    ]
+    program = f"from search import cli; print(cli.__file__); exit(max(map(cli.main, {trainings})))"
+    with Command("-c", program, cwd=released, PYTHONPATH=str(tmp_path / "release")) as release:
+        assert release.finish().succeeded().out.startswith(str(tmp_path / "release"))
+    for *arguments, then in trainings:
+        captune(*arguments, "now").succeeded()
+        for file in ("model/weights.safetensors", "test_captions.json"):
+            assert (released / "now" / file).read_bytes() == (released / then / file).read_bytes()

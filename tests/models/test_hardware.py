@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from models import hardware
 from models.hardware import usable_cores
 from tests.helpers import Command
 
@@ -16,15 +17,40 @@ def test_the_affinity_mask_limits_the_cores():
         os.sched_setaffinity(0, allowed)
 
 
-def test_a_trainers_matrix_products_keep_float32_precision(tmp_path):
-    # In a process of its own, since the settings are global. bfloat16 would be out by 0.002.
-    program = """
+PRODUCT = """
 import torch
-from models.hardware import use_threads
-use_threads(1)
+from models import hardware
+hardware._cpu_info = {"vendor_id": "AuthenticAMD", "flags": "avx2 avx512_bf16"}.get
+hardware.use_threads(1)
 left, right = torch.randn(2, 256, 256, generator=torch.Generator().manual_seed(0))
 exact = left.double() @ right.double()
-print(float((left @ right - exact).norm() / exact.norm()))
+error = (left @ right - exact).norm() / exact.norm()
+print(torch.backends.mkldnn.matmul.fp32_precision, float(error))
 """
-    with Command("-c", program, cwd=tmp_path) as command:
-        assert float(command.finish().succeeded().out) < 1e-5
+
+
+def test_products_keep_float32_precision_when_they_go_to_onednn(tmp_path):
+    """The CPU is made out to be AMD's, and oneDNN is kept from any AMX unit, which those lack."""
+    environment = {"ONEDNN_MAX_CPU_ISA": "AVX512_CORE_BF16"}
+    # In a process of its own, since the settings are global.
+    with Command("-c", PRODUCT, cwd=tmp_path, **environment) as command:
+        setting, error = command.finish().succeeded().out.split()
+    assert setting == "bf16"
+    assert float(error) < 1e-5  # bfloat16 would be out by 0.002.
+
+
+@pytest.mark.parametrize(
+    ("vendor", "flags", "expected"),
+    [
+        ("AuthenticAMD", "avx2 avx512_bf16", True),
+        ("AuthenticAMD", "avx2 avx512_bf16 amx_tile", False),  # It would really use bfloat16.
+        ("AuthenticAMD", "avx2", False),
+        ("GenuineIntel", "avx2 avx512_bf16", False),
+    ],
+)
+def test_onednn_is_asked_for_only_where_it_stays_in_float32(monkeypatch, vendor, flags, expected):
+    asked = []
+    monkeypatch.setattr(hardware, "_cpu_info", {"vendor_id": vendor, "flags": flags}.get)
+    monkeypatch.setattr(hardware, "_multiply_with_onednn", lambda: asked.append(True))
+    hardware.use_threads(1)
+    assert bool(asked) == expected

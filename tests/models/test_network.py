@@ -1,0 +1,91 @@
+"""The trainer and the decoder, on a user's own networks."""
+
+import pytest
+import torch
+
+import captune as api
+from data.errors import InputError
+from data.tokens import detokenize
+from models.architectures import configure
+from models.decoding import decode
+from models.model_folder import export_model
+from models.settings import Decoding
+from models.training.checkpoint import restore_checkpoint, save_checkpoint
+from models.training.loop import Training
+from tests import own_networks
+from tests.helpers import new_network, small, write_space
+
+
+def own(name, **values):
+    return configure({"architecture": f"tests.own_networks:{name}", "learning_rate": 0.02} | values)
+
+
+def test_a_bare_network_trains_resumes_and_exports(demo_store, tmp_path):
+    whole, resumed = (Training(demo_store, own("Bigram", width=24)) for _ in range(2))
+    first = whole.run_epoch()
+    save_checkpoint(whole, tmp_path / "checkpoint")
+    restore_checkpoint(resumed, tmp_path / "checkpoint")
+    assert whole.run_epoch().val_loss == resumed.run_epoch().val_loss < first.val_loss
+    export_model(whole, how := Decoding(beam_width=2), tmp_path / "model")
+    model, features = (
+        api.load_model(tmp_path / "model"),
+        demo_store.features[demo_store.rows("val")],
+    )
+    assert model.caption_features(features) == list(map(detokenize, whole.validation.caption(how)))
+
+
+@pytest.mark.parametrize(
+    "how", [Decoding(), Decoding(temperature=1), Decoding(beam_width=4)], ids=str
+)
+def test_a_network_reorders_its_own_state(demo_store, how):
+    captions = []
+    for name in ("Bigram", "SharedImages"):
+        torch.manual_seed(0)
+        captions.append(decode(new_network(own(name), 6, 100), 9 * demo_store.features[:30], how))
+    assert captions[0] == captions[1]
+    assert len(set(map(tuple, captions[0]))) > 1
+
+
+def test_a_class_fills_its_own_weights_in_a_new_training_alone(demo_store, tmp_path, monkeypatch):
+    training = Training(demo_store, small(architecture="tests.own_networks:Pretrained"))
+    lengths = [len(token) for token in training.vocabulary.tokens]
+    assert training.network.embedding.weight[:, 0].tolist() == lengths
+    assert not training.network.projection.bias.any()  # The rest is still Xavier's.
+    export_model(training, Decoding(), tmp_path / "model")
+    monkeypatch.setattr(
+        own_networks.Pretrained, "fill_weights", None
+    )  # Its vectors are not shipped.
+    assert api.load_model(tmp_path / "model").caption_features(demo_store.features[:1])
+
+
+@pytest.mark.parametrize(
+    ("name", "init", "warned"),
+    [
+        ("PretrainedTooSoon", "xavier", True),
+        ("PretrainedTooSoon", "default", False),
+        ("Pretrained", "xavier", False),
+        ("Sharp", "xavier", False),
+    ],
+)
+def test_weights_that_xavier_would_overwrite_are_named(captune, tmp_path, name, init, warned):
+    text = f"parameters: {{architecture: 'tests.own_networks:{name}', init: {init}, "
+    config = write_space(tmp_path, text + "hidden_size: 4, max_epochs: 1, batch_size: 1000}")
+    err = captune("train", config, "--out", tmp_path / "out").succeeded().err
+    assert ("embedding.weight" in err, "fill_weights" in err) == (warned, warned)
+
+
+@pytest.mark.parametrize("command", ["train", "run"])
+def test_a_network_that_needs_a_grid_is_refused_before_any_training(captune, tmp_path, command):
+    config = write_space(tmp_path, "parameters: {architecture: 'tests.own_networks:NeedsGrid'}")
+    captune(command, config, "--out", tmp_path / "out").refused("NeedsGrid needs a grid")
+    assert not (tmp_path / "out").exists()
+
+
+def test_options_add_to_those_of_the_base_classes_and_the_nearest_default_wins():
+    options = new_network(own("Deep", hidden_size=6, biased=True), 5).spec.options
+    assert (options.layers, options.sharpness, options.biased, options.cell) == (3, 2, True, "lstm")
+    assert isinstance(options, own_networks.Deep.Options)
+    with pytest.raises(InputError, match="layers must divide hidden_size"):
+        own("Deep", hidden_size=7)
+    with pytest.raises(InputError, match="cell"):
+        own("Bigram", cell="gru")
