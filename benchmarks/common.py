@@ -18,9 +18,10 @@ def real_data() -> Path:
     return Path(os.environ["CAPTUNE_TEST_DATA"]).resolve()
 
 
-def flickr8k(scratch: Path) -> Store:
+def flickr8k(scratch: Path, encoder: str = "resnet50") -> Store:
     folder = real_data() / "flickr8k"
-    return prepare(Request(folder / "text", scratch / "flickr8k", features=folder / "resnet50.npz"))
+    features = folder / f"{encoder}.npz"
+    return prepare(Request(folder / "text", scratch / "flickr8k", features=features))
 
 
 def report(figures: dict[str, Any]) -> None:

@@ -1,27 +1,33 @@
 """Search methods replayed on recorded curves, by simulated workers.
 
 A method yields one trial after another. A trial yields the seconds of each piece of its work, is
-resumed when they have passed, and returns its score if it completes.
+resumed when they have passed, and returns its score if it reaches its end.
 """
 
 import heapq
 import math
 import random
 from collections.abc import Callable, Generator, Iterator
-from itertools import count
+from dataclasses import replace
+from functools import partial
+from itertools import count, islice
 from types import SimpleNamespace
 from typing import Any
 
-from ray.tune import choice
+from ray import tune
 from ray.tune.schedulers import ASHAScheduler, TrialScheduler
 from ray.tune.search.optuna import OptunaSearch
 
 from benchmarks.curve_table import Curve, CurveTable
+from benchmarks.table_space import Rows
 from models.settings import Decoding
 from models.training.history import DecodingScore, Epoch
+from search.policy.asha import Rungs
 from search.policy.dispatcher import Dispatcher
-from search.record.journal import EpochEnded, TrialEnded, TrialStarted
-from search.space import Space
+from search.record.journal import EpochEnded, TrialEnded
+from search.record.priors import Priors
+from search.space import Asha, Plan, Space
+from search.space.dimensions import Choice, Leaf
 
 Trial = Generator[float, None, float | None]
 Method = Callable[[CurveTable, Space, int], Iterator[Trial | None]]
@@ -29,7 +35,7 @@ Method = Callable[[CurveTable, Space, int], Iterator[Trial | None]]
 
 _NOWHERE: dict[str, Any] = {"node": "", "device": "", "worker": 0, "threads": 1}
 _UNRECORDED: dict[str, Any] = {"train_loss": 0, "learning_rate": 0, "samples": {}}
-_UNRECORDED |= {"training_seconds": 0, "validation_seconds": 0}
+_UNRECORDED |= {"validation_seconds": 0}
 
 
 def time_to_target(
@@ -50,58 +56,123 @@ def time_to_target(
                 return now
 
 
-def captune(table: CurveTable, space: Space, seed: int) -> Iterator[Trial | None]:
-    """The product's own dispatcher, with recorded events in place of a worker's."""
-    dispatcher = Dispatcher(space, seed)
+def captune(
+    table: CurveTable, space: Space, seed: int, priors: Priors | None = None
+) -> Iterator[Trial | None]:
+    return replayed(Dispatcher(replace(space, parameters=Rows(table)), seed, priors=priors))
 
-    def work(start: TrialStarted) -> Trial:
-        curve = table[start.parameters]
-        for event in _recorded_events(start.trial, curve):
+
+def quota(table: CurveTable, space: Space, seed: int) -> Iterator[Trial | None]:
+    asha = space.asha and space.asha.model_copy(update={"promote": "quota"})
+    return captune(table, replace(space, asha=asha), seed)
+
+
+def priors_from(table: CurveTable, space: Space, seed: int, reverse: bool = False) -> Priors:
+    """What `--reuse` keeps of a search of the default size. Reversed, its worst is its best."""
+    earlier = Dispatcher(replace(space, plan=Plan(), parameters=Rows(table)), seed)
+    time_to_target(replayed(earlier), workers=4, target=math.inf, limit=math.inf)
+    curves = list(map(Rungs(Asha(), space.watched).curve, earlier.ledger))
+    if reverse:
+        ranked = sorted(curves, key=lambda curve: curve.latest)
+        curves = [
+            curve.model_copy(update={"merits": opposite.merits})
+            for curve, opposite in zip(ranked, reversed(ranked), strict=True)
+        ]
+    return Priors(runs={"earlier": curves})
+
+
+def replayed(dispatcher: Dispatcher) -> Iterator[Trial | None]:
+    """The product's own dispatcher over `Rows`, with recorded events in place of a worker's."""
+    rows = dispatcher.space.parameters
+    assert isinstance(rows, Rows)
+
+    def work(curve: Curve, events: Iterator[EpochEnded | TrialEnded]) -> Trial:
+        for event in events:
             yield event.seconds
             if not dispatcher.take(event):
                 break
-        return curve.score if dispatcher.ledger[start.key].state == "complete" else None
+        return curve.score if isinstance(event, TrialEnded) else None
 
     while True:
-        assignment = dispatcher.assign()
-        yield work(assignment.start) if assignment else None
+        if assignment := dispatcher.assign():
+            curve, record = (
+                rows.take(assignment.start.parameters),
+                dispatcher.ledger[assignment.key],
+            )
+            events = _recorded_events(assignment.key._asdict(), curve)
+            yield work(curve, islice(events, len(record.reports), None))
+        else:
+            yield None
 
 
-def _recorded_events(trial: int, curve: Curve) -> Iterator[EpochEnded | TrialEnded]:
+def _recorded_events(key: dict[str, Any], curve: Curve) -> Iterator[EpochEnded | TrialEnded]:
+    diverges = curve.seconds_to_diverge is not None
     for done, epoch in enumerate(curve.epochs, start=1):
-        result = Epoch(epoch=done, val_loss=epoch["loss"], objective=epoch["score"], **_UNRECORDED)
-        last = done == len(curve.epochs)
-        yield EpochEnded(
-            trial=trial, result=result, last=last, seconds=epoch["seconds"], **_NOWHERE
+        loss, seconds = epoch.get("loss") or -epoch["score"], epoch["seconds"]
+        result = Epoch(
+            epoch=done,
+            val_loss=loss,
+            objective=epoch["score"],
+            training_seconds=seconds,
+            **_UNRECORDED,
         )
-    best = [DecodingScore(decoding=Decoding(), score=curve.score)]
-    yield TrialEnded(trial=trial, state="complete", seconds=curve.decoding_seconds, decodings=best)
+        last = done == len(curve.epochs) and not diverges
+        yield EpochEnded(**key, result=result, last=last, seconds=seconds, **_NOWHERE)
+    if diverges:
+        yield TrialEnded(**key, state="failed", seconds=curve.closing_seconds)
+    else:
+        best = [DecodingScore(decoding=Decoding(), score=curve.score)]
+        yield TrialEnded(**key, state="complete", seconds=curve.closing_seconds, decodings=best)
 
 
-def stock(table: CurveTable, space: Space, seed: int) -> Iterator[Trial]:
-    """Ray's searcher and scheduler with their defaults, and the decoding as one more parameter."""
-    varying = {name: choice(values) for name, values in table.choices.items() if len(values) > 1}
-    options = choice(range(len(table.curves[0].decodings)))
-    converted = OptunaSearch.convert_search_space(varying | {"decoding": options})
+def stock(
+    table: CurveTable, space: Space, seed: int, searches_decoding: bool = False
+) -> Iterator[Trial]:
+    """Ray's searcher and scheduler with their defaults.
+
+    The decoding is one more parameter, unless each complete model is given our search of them.
+    """
+    domains = {name: _domain(leaf) for name, leaf in table.leaves.items()}
+    options = 0 if searches_decoding else max(len(curve.decodings) for curve in table.curves)
+    domains |= {"decoding": tune.choice(range(options))} if options else {}
+    converted = OptunaSearch.convert_search_space(domains)
     searcher: Any = OptunaSearch(converted, "score", "max", seed=seed)
     longest = max(len(curve.epochs) for curve in table.curves)
     asha: Any = ASHAScheduler("training_iteration", "score", "max", max_t=longest)
+    rows = Rows(table)
 
-    def run(name: str, config: dict[str, Any]) -> Trial:
-        curve = table[space.parameters.point(lambda label, _: config[label]).parameters]
-        trial, option = SimpleNamespace(trial_id=name), curve.decodings[config["decoding"]]
-        asha.on_trial_add(None, trial)
+    def run(name: str, config: dict[str, Any], curve: Curve) -> Trial:
+        closing = {"seconds": curve.closing_seconds, "score": curve.score}
+        if options and curve.decodings:
+            closing = curve.decodings[config["decoding"] % len(curve.decodings)]
+        if not curve.epochs:
+            yield closing["seconds"]
+            searcher.on_trial_complete(name, error=True)
+            return None
+        asha.on_trial_add(None, trial := SimpleNamespace(trial_id=name))
         for done, epoch in enumerate(curve.epochs, start=1):
             last = done == len(curve.epochs)
-            yield epoch["seconds"] + (option["seconds"] if last else 0)
-            result = {"training_iteration": done, "score": (option if last else epoch)["score"]}
+            yield epoch["seconds"] + (closing["seconds"] if last else 0)
+            result = {"training_iteration": done, "score": (closing if last else epoch)["score"]}
             if last or asha.on_trial_result(None, trial, result) == TrialScheduler.STOP:
                 break
             searcher.on_trial_result(name, result)
         searcher.on_trial_complete(name, result)
-        return option["score"] if last else None
+        return closing["score"] if last else None
 
-    return (run(str(number), searcher.suggest(str(number))) for number in count())
+    def start(name: str) -> Trial:
+        config = searcher.suggest(name)
+        return run(name, config, rows.take(rows.point(lambda label, _: config[label]).parameters))
+
+    return map(start, map(str, count()))
+
+
+def _domain(leaf: Leaf) -> Any:
+    if isinstance(leaf, Choice):
+        return tune.choice(list(leaf.values))
+    if leaf.step:
+        return (tune.lograndint if leaf.log else tune.randint)(int(leaf.low), int(leaf.high) + 1)
+    return (tune.loguniform if leaf.log else tune.uniform)(leaf.low, leaf.high)
 
 
 def random_search(table: CurveTable, space: Space, seed: int) -> Iterator[Trial]:
@@ -117,14 +188,15 @@ def one_epoch(rank: Callable[[dict[str, float]], float]) -> Method:
         seen: list[Curve] = []
 
         def glance(curve: Curve) -> Trial:
-            yield curve.epochs[0]["seconds"]
+            yield curve.epochs[0]["seconds"] if curve.epochs else curve.seconds
             seen.append(curve)
             return None
 
         yield from map(glance, random.Random(seed).sample(table.curves, len(table.curves)))
         while len(seen) < len(table.curves):
             yield None
-        for curve in sorted(seen, key=lambda curve: rank(curve.epochs[0]))[:3]:
+        scored = (curve for curve in seen if curve.epochs)
+        for curve in sorted(scored, key=lambda curve: rank(curve.epochs[0]))[:3]:
             yield _rest_of(curve, 1)
 
     return method
@@ -137,8 +209,10 @@ def _rest_of(curve: Curve, done: int) -> Trial:
 
 METHODS: dict[str, Method] = {
     "captune": captune,
+    "quota": quota,
     "random": random_search,
     "stock": stock,
-    "one_epoch_by_loss": one_epoch(lambda epoch: epoch["loss"]),
+    "stock_decoded": partial(stock, searches_decoding=True),
+    "one_epoch_by_loss": one_epoch(lambda epoch: epoch.get("loss") or -epoch["score"]),
     "one_epoch_by_score": one_epoch(lambda epoch: -epoch["score"]),
 }

@@ -1,9 +1,10 @@
-"""Train every configuration of curves/space.yaml in full, for `benchmarks.replay`.
+"""Train every configuration of a space in curves/ in full, for `benchmarks.replay`.
 
 The data is Flickr8k's first 1,000 training images by name, and its whole validation split.
 Costs are one thread's CPU seconds. Run again, it goes on where it stopped.
 """
 
+import argparse
 import json
 import tempfile
 import time
@@ -23,17 +24,23 @@ from models.architectures import configure
 from models.hardware import usable_cores, use_threads
 from models.scoring.metrics import CIDER
 from models.settings import Decoding, Value
-from models.training.loop import Training
+from models.training.loop import DivergedError, Training
 from search.space.identity import identity
 from search.space.loading import load_space
 
-SPACE, TABLE = (Path(__file__).parent / "curves" / name for name in ("space.yaml", "table.jsonl"))
+_CURVES = Path(__file__).parent / "curves"
+SPACE, TABLE = _CURVES / "space.yaml", _CURVES / "table.jsonl"
+UNEVEN_TABLE = _CURVES / "uneven.jsonl"
+_RECIPES = {
+    "table": (SPACE, "resnet50", TABLE),
+    "uneven": (_CURVES / "uneven.yaml", "siglip", UNEVEN_TABLE),
+}
 _IMAGES: dict[Split, int] = {"train": 1000, "val": 1000, "test": 1}
 _open_store = cache(Store)
 
 
-def subset(scratch: Path) -> Store:
-    whole = flickr8k(scratch)
+def subset(scratch: Path, encoder_name: str = "resnet50") -> Store:
+    whole = flickr8k(scratch, encoder_name)
     images = [
         CaptionedImage(name, captions, split)
         for split, count in _IMAGES.items()
@@ -49,10 +56,15 @@ def subset(scratch: Path) -> Store:
 def record(store: Path, decodings: list[Decoding], parameters: dict[str, Value]) -> dict[str, Any]:
     use_threads(1)
     training = Training(_open_store(store), configure(parameters))
-    epochs, options = [], []
+    epochs: list[dict[str, float | None]] = []
+    options = []
     while not training.finished:
         began = time.process_time()
-        epoch = training.run_epoch()
+        try:
+            epoch = training.run_epoch()
+        except DivergedError:
+            epochs.append({"seconds": round(time.process_time() - began, 2), "score": None})
+            return {"parameters": parameters, "epochs": epochs, "decodings": []}
         cost = round(time.process_time() - began, 2)
         epochs.append(
             {"seconds": cost, "loss": round(epoch.val_loss, 4), "score": round(epoch.objective, 4)}
@@ -69,16 +81,20 @@ def record(store: Path, decodings: list[Decoding], parameters: dict[str, Value])
 
 
 def main() -> None:
-    space = load_space(SPACE)
-    lines = TABLE.read_text().splitlines() if TABLE.exists() else []
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("name", nargs="?", choices=_RECIPES, default="table")
+    space_file, encoder, path = _RECIPES[parser.parse_args().name]
+    space = load_space(space_file)
+    lines = path.read_text().splitlines() if path.exists() else []
     done = {identity(json.loads(line)["parameters"]) for line in lines}
     missing = [p.parameters for p in space.parameters.distinct_points() if p.identity not in done]
     with (
         tempfile.TemporaryDirectory() as scratch,
         ProcessPoolExecutor(usable_cores(), get_context("spawn")) as pool,
-        TABLE.open("a") as table,
+        path.open("a") as table,
     ):
-        for row in pool.map(partial(record, subset(Path(scratch)).path, space.decodings), missing):
+        store = subset(Path(scratch), encoder).path
+        for row in pool.map(partial(record, store, space.decodings), missing):
             print(json.dumps(row, separators=(",", ":")), file=table, flush=True)
 
 

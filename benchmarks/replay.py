@@ -1,116 +1,149 @@
 """How soon each search method completes a trial as good as the top 2%, on recorded curves.
 
-A run that has not got there after half the cost of training the whole table never does.
+A run never does if it has not got there for the cost of half the table, or of 48 mean trainings.
 """
 
 import argparse
 import json
 import math
 from concurrent.futures import Executor, ProcessPoolExecutor
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import product
 from pathlib import Path
-from statistics import median
+from statistics import fmean, median
 from typing import Any
 
 import optuna
 
 from benchmarks.curve_table import CurveTable
-from benchmarks.methods import METHODS, time_to_target
+from benchmarks.methods import METHODS, captune, priors_from, time_to_target
 from benchmarks.record_curves import TABLE
+from benchmarks.table_space import settings
 from models.hardware import usable_cores
 from search.space import Space
 
 _PARTS = ("whole", "tuning_half", "held_out_half")
+_PRIORS = ("with_prior", "with_reversed_prior")
+_BASELINES = ("quota", "random", "stock", "stock_decoded", "one_epoch")
 _MAIN_WORKERS = 4
-_LIMIT_SHARE = 0.5
+_LIMIT_SHARE, _LIMIT_TRAININGS = 0.5, 48
 _CANDIDATES = {
     "asha.watch": ("loss", "objective"),
     "asha.min_epochs": (1, 2),
     "asha.reduction_factor": (2, 3, 4),
-    "startup_trials": (4, 10),
+    "startup_trials": (4, 8),
 }
 
 
+@dataclass(frozen=True)
+class Setting:
+    path: Path
+    part: str
+    workers: int
+    overrides: tuple[str, ...]
+
+
 @cache
-def _load(path: Path, part: str, overrides: tuple[str, ...]) -> tuple[CurveTable, Space]:
-    whole = CurveTable.read(path)
-    table = whole if part == "whole" else whole.halves()[_PARTS.index(part) - 1]
-    return table, table.space(overrides)
+def _load(setting: Setting) -> tuple[CurveTable, Space]:
+    whole = CurveTable.read(setting.path)
+    table = whole if setting.part == "whole" else whole.halves()[_PARTS.index(setting.part) - 1]
+    return table, settings(table, setting.overrides)
 
 
-def _limit(table: CurveTable, workers: int) -> float:
-    costs = [curve.seconds for curve in table.curves]
-    return _LIMIT_SHARE * sum(costs) / workers + max(costs)
+def _limit(setting: Setting) -> float:
+    costs = [curve.seconds for curve in _load(setting)[0].curves]
+    in_all = min(_LIMIT_SHARE * sum(costs), _LIMIT_TRAININGS * fmean(costs))
+    return in_all / setting.workers + max(costs)
 
 
-def _one_run(source: Any, method: str, workers: int, seed: int) -> float:
+def _one_run(setting: Setting, method: str, seed: int) -> float:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    table, space = _load(*source)
-    trials = METHODS[method](table, space, seed)
-    return time_to_target(trials, workers, table.target, _limit(table, workers))
+    table, space = _load(setting)
+    if method in _PRIORS:
+        [other] = set(_PARTS[1:]) - {setting.part}
+        earlier = _load(replace(setting, part=other))
+        priors = priors_from(*earlier, seed, reverse=method == "with_reversed_prior")
+        trials = captune(table, space, seed, priors)
+    else:
+        trials = METHODS[method](table, space, seed)
+    return time_to_target(trials, setting.workers, table.target, _limit(setting))
 
 
-def measure(pool: Executor, source: Any, method: str, workers: int, seeds: int) -> dict[str, Any]:
-    times = list(pool.map(partial(_one_run, source, method, workers), range(seeds), chunksize=5))
-    middle = median(times)
+def measure(pool: Executor, setting: Setting, method: str, seeds: int) -> dict[str, Any]:
+    if method == "one_epoch":
+        glances = (measure(pool, setting, f"one_epoch_by_{by}", seeds) for by in ("loss", "score"))
+        return min(glances, key=lambda entry: entry["median_seconds"])
+    times = list(pool.map(partial(_one_run, setting, method), range(seeds), chunksize=2))
     return {
         # If most runs never reach the target, this is the time limit, and a speed-up over it is a
         # lower bound.
-        "median_seconds": round(min(middle, _limit(_load(*source)[0], workers)), 1),
+        "median_seconds": round(min(median(times), _limit(setting)), 1),
         "share_never": times.count(math.inf) / seeds,
     }
 
 
-def compare(pool: Executor, source: Any, workers: int, seeds: int) -> dict[str, Any]:
-    found = {method: measure(pool, source, method, workers, seeds) for method in METHODS}
-    glances = [found.pop(name) for name in METHODS if name.startswith("one_epoch")]
-    found["one_epoch"] = min(glances, key=lambda entry: entry["median_seconds"])
+def compare(pool: Executor, setting: Setting, others: list[str], seeds: int) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    has_decodings = any(curve.decodings for curve in _load(setting)[0].curves)
+    for method in ("captune", *others):
+        is_stock = method == "stock_decoded" and "stock" in found and not has_decodings
+        found[method] = found["stock"] if is_stock else measure(pool, setting, method, seeds)
     ours = found["captune"]["median_seconds"]
-    others = {name: entry for name, entry in found.items() if name != "captune"}
-    return found | {
-        "speedup_over": {n: round(e["median_seconds"] / ours, 2) for n, e in others.items()}
-    }
+    speedups = {name: round(found[name]["median_seconds"] / ours, 2) for name in others}
+    return {"table": setting.part, "workers": setting.workers, **found, "speedup_over": speedups}
 
 
 def tune(pool: Executor, table: Path, seeds: int) -> None:
     """Try the candidates for captune's defaults, on the tuning half alone."""
     for values in product(*_CANDIDATES.values()):
         overrides = tuple(f"{key}={value}" for key, value in zip(_CANDIDATES, values, strict=True))
-        found = measure(pool, (table, "tuning_half", overrides), "captune", _MAIN_WORKERS, seeds)
-        print(*overrides, found, flush=True)
+        setting = Setting(table, "tuning_half", _MAIN_WORKERS, overrides)
+        print(*overrides, measure(pool, setting, "captune", seeds), flush=True)
+
+
+def _flags() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--table", type=Path, metavar="FILE", help=".jsonl or .json, either perhaps gzipped")
+    add("--part", choices=_PARTS)
+    add("--workers", type=int, metavar="N")
+    add("--against", nargs="*", choices=(*_BASELINES, *_PRIORS), default=list(_BASELINES))
+    add("--seeds", type=int, default=100)
+    add("--set", action="append", default=[], metavar="KEY=VALUE")
+    add("--tune", action="store_true", help=tune.__doc__)
+    add("--json", action="store_true")
+    flags = parser.parse_args()
+    if set(flags.against) & set(_PRIORS) and flags.part not in _PARTS[1:]:
+        parser.error("a prior comes from the table's other half, so name a half with --part")
+    return flags
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--table", type=Path, default=TABLE, metavar="FILE")
-    parser.add_argument("--seeds", type=int, default=100)
-    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
-    parser.add_argument("--tune", action="store_true", help=tune.__doc__)
-    parser.add_argument("--json", action="store_true")
-    flags = parser.parse_args()
+    flags = _flags()
+    chosen = [(flags.part or "whole", flags.workers or _MAIN_WORKERS)]
+    if not (flags.table or flags.part or flags.workers):
+        chosen = [("whole", 1), *chosen, ("whole", 16), *product(_PARTS[1:], [_MAIN_WORKERS])]
     with ProcessPoolExecutor(usable_cores()) as pool:
         if flags.tune:
-            tune(pool, flags.table, flags.seeds)
+            tune(pool, flags.table or TABLE, flags.seeds)
             return
-        settings = [
-            *product(_PARTS[:1], (1, _MAIN_WORKERS, 16)),
-            *product(_PARTS[1:], [_MAIN_WORKERS]),
-        ]
-        results = [
-            {"table": part, "workers": workers}
-            | compare(pool, (flags.table, part, tuple(flags.set)), workers, flags.seeds)
-            for part, workers in settings
-        ]
+        asked = (Setting(flags.table or TABLE, *each, tuple(flags.set)) for each in chosen)
+        results = [compare(pool, setting, flags.against, flags.seeds) for setting in asked]
     if flags.json:
-        headline = {"seeds": flags.seeds, "speedup_over": results[1]["speedup_over"]}
+        main_result = results[1] if len(results) > 1 else results[0]
+        headline = {
+            "seeds": flags.seeds,
+            "speedup_over": main_result["speedup_over"],
+            "share_never": main_result["captune"]["share_never"],
+        }
         print(json.dumps(headline | {"results": results}, indent=2))
         return
     for result in results:
         print(f"{result['table']}, {result['workers']} workers")
         for name, speedup in {"captune": 1, **result["speedup_over"]}.items():
             seconds, never = result[name].values()
-            print(f"  {name:<10}{seconds:>8.1f} s{speedup:>7.2f} times ours{never:>6.0%} never")
+            print(f"  {name:<20}{seconds:>8.1f} s{speedup:>7.2f} times ours{never:>6.0%} never")
 
 
 if __name__ == "__main__":

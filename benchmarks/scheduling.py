@@ -20,7 +20,7 @@ from search.cluster.resources import Resources
 from search.policy.coordinator import Coordinator
 from search.record.description import DataRecord
 from search.record.folder import open_run
-from search.record.journal import EpochEnded, Event, TrialEnded
+from search.record.journal import EpochEnded, Event, TrialStarted
 from search.report.progress import Progress
 from search.report.tensorboard_log import TensorBoardLog
 from search.space.loading import load_space
@@ -102,15 +102,16 @@ def _own_rate(times: list[float]) -> float:
 
 def driver_cost() -> dict[str, dict[str, float]]:
     """Over the 50 trials before the 100th, and before the 1,000th."""
-    ends = [mark for mark in search(2, 0, 1000) if isinstance(mark.event, TrialEnded)]
+    starts = [mark for mark in search(2, 0, 1000) if isinstance(mark.event, TrialStarted)]
     return {
         f"at_{count}": {
-            "cpu_ms_per_trial": 20 * (ends[count - 1].cpu_seconds - ends[count - 51].cpu_seconds),
-            "kb_per_trial": (ends[count - 1].memory - ends[count // 2 - 1].memory)
+            "cpu_ms_per_trial": 20
+            * (starts[count - 1].cpu_seconds - starts[count - 51].cpu_seconds),
+            "kb_per_trial": (starts[count - 1].memory - starts[count // 2 - 1].memory)
             / count
             * 2
             / 1e3,
-            "memory_mb": ends[count - 1].memory / 1e6,
+            "memory_mb": starts[count - 1].memory / 1e6,
         }
         for count in (100, 1000)
     }

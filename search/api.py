@@ -4,6 +4,7 @@ A search's libraries are imported only by `run`, so that `train` works where the
 """
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -32,16 +33,33 @@ from search.trial.delivery import DELIVERED_FILES, deliver
 _METRICS = "metrics.json"
 
 
-def run(space: Space, store: Store, out: Path, seed: int, target: Target, limits: Limits) -> int:
+def run(
+    space: Space,
+    store: Store,
+    out: Path,
+    seed: int,
+    target: Target,
+    limits: Limits,
+    earlier_runs: Sequence[Path] = (),
+) -> int:
     """Start or continue the search in `out`. Returns the exit status of a cluster's job, or 0."""
     from search.driver import drive, require_room_here
+    from search.policy.reuse import read_earlier_runs, reuse
     from search.remote.follow import run_on_cluster
 
     space = as_run_began(space, out)
     check_fit(space, store)
     if isinstance(target, Private):
         require_room_here(space, store, limits)
+    earlier = read_earlier_runs(earlier_runs, out)
+    if earlier and isinstance(target, Head) and JobRecord.read(out):
+        raise InputError(
+            f"{out} is already on {target.host}, where a new --reuse cannot reach it. "
+            f"Choose another --out, and add --reuse {out}."
+        )
     with open_run(out, space, DataRecord.of(store), seed) as folder:
+        if earlier:
+            reuse(earlier, space, folder)
         note(f"Watch with: {tensorboard_command(out)}")
         if isinstance(target, Head):
             return run_on_cluster(target, space, store, folder, limits)

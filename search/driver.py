@@ -70,7 +70,10 @@ def require_room_here(space: Space, store: Store, limits: Limits) -> None:
 
 def _demand(space: Space, store: Store, limits: Limits) -> Demand:
     model_bytes = training_bytes(largest_model(space, store)) + store.features.nbytes
-    return Demand(max(space.planned, space.retrainings), model_bytes, limits.cpus, limits.gpus)
+    trials = max(space.planned, space.retrainings)
+    learns = space.plan.sampler == "tpe" and not space.trains_whole_grid
+    blind = max(space.plan.startup_trials, space.planned // 2) if learns else None
+    return Demand(trials, model_bytes, limits.cpus, limits.gpus, blind)
 
 
 def _local_resources(demand: Demand) -> Resources:
@@ -91,10 +94,6 @@ def _train(
 
     def keep_going() -> bool:
         progress.redraw()
-        if not coordinator.search_is_closed and budget.finalists_are_due(resources().slots):
-            coordinator.search_is_closed = True
-            if not coordinator.policy.search_is_over:
-                note("The rest of the time budget goes to the finalists.")
         return has_time()
 
     # Signals are only noted, so that Ray is never left half started and no event half handled.
@@ -103,9 +102,9 @@ def _train(
         # Again, since Ray's start replaces our SIGTERM handler.
         stack.enter_context(handling(signals.append))
         storage, resources = stack.enter_context(_nodes(target, coordinator, demand, has_time))
-        from search.cluster.tune import (
-            Tuning,  # Ray may be imported only once its switches are set.
-        )
+        coordinator.timetable = lambda: budget.timetable(resources().slots)
+        # Ray may be imported only once its switches are set.
+        from search.cluster.tune import Tuning
 
         if has_time():
             with progress.shown():

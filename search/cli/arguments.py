@@ -78,6 +78,8 @@ def _run_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", type=Path, metavar="RUN", help="the run's folder (runs/<space>-<data>)")
     add("--trials", type=_whole(1), metavar="N", help="trials in all, in place of the space's")
     add("--time-budget", type=_duration, metavar="30m", help="a limit on this whole command")
+    earlier = "take over an earlier run's trainings, and learn from its other results"
+    add("--reuse", type=Path, action="append", default=[], metavar="RUN", help=earlier)
     add("--dry-run", action="store_true", help="print the resolved space, and train nothing")
     add("--cpus-per-trial", type=_whole(1), metavar="N", help="cores, and threads, for a trial")
     add("--gpus-per-trial", type=_gpu_share, metavar="X", help="0, 1 or a share such as 0.25")

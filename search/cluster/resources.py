@@ -49,6 +49,8 @@ class Demand:
     model_bytes: int = 0
     cpus: int | None = None
     gpus: float | None = None
+    most_blind: int | None = None
+    """GPUs are not shared so far that more trials than this start before there is any result."""
 
 
 @dataclass(frozen=True)
@@ -94,10 +96,12 @@ def _default_gpu_share(demand: Demand, nodes: Sequence[Node]) -> float:
     if not with_gpus:
         return 0
     needed = _CONTEXT_BYTES + _ALLOCATOR_SLACK * demand.model_bytes
+    gpu_count = sum(node.gpu_count for node in with_gpus)
     sharers = min(
         _MOST_ON_A_GPU,
+        demand.most_blind // gpu_count if demand.most_blind else _MOST_ON_A_GPU,
         # Ray fills one GPU before the next, so sharing among few trials would leave GPUs idle.
-        math.ceil(demand.trials / sum(node.gpu_count for node in with_gpus)),
+        math.ceil(demand.trials / gpu_count),
         *(int((node.gpu_bytes or 0) / needed) for node in with_gpus),
         *(node.cores // (demand.cpus or 1) // node.gpu_count for node in with_gpus),
     )

@@ -12,7 +12,7 @@ from search.trial.worker import run_trial
 
 
 class CaptionTrial(tune.Trainable):
-    """A class, not a function, so that no epoch starts before ASHA has judged the last one."""
+    """A class, not a function, so that no epoch starts before the policy has seen the last one."""
 
     @classmethod
     def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:

@@ -1,80 +1,105 @@
-"""ASHA's rungs, as the ledger's epochs fill them."""
+"""ASHA's rungs, and its quota: Li and others, "A System for Massively Parallel Hyperparameter
+Tuning", 2020."""
 
-import math
 from collections import defaultdict
+from collections.abc import Collection, Iterator
+from itertools import accumulate
 
-import numpy as np
-
-from models.training.history import Epoch
-from search.record.journal import EpochEnded
+from models.scoring.metrics import Metric
+from search.record.journal import Key
 from search.record.ledger import Ledger, TrialRecord
-from search.space import Asha, Space
+from search.record.priors import Curve
+from search.space import Asha
 
 _TIE_BREAK = 1e-9
 
 
 class Rungs:
-    """Judges each epoch against those before it in the journal, so a restart changes no verdict.
+    """With `min_epochs: 1` and `reduction_factor: 2`, they are at epochs 1, 2, 4, 8 and so on."""
 
-    With `min_epochs: 1` and `reduction_factor: 4`, the rungs are at epochs 1, 4, 16 and so on. A
-    trial passes one if it is at least level with the top quarter of those that arrived earlier.
-    """
-
-    def __init__(self, space: Space, settings: Asha, ledger: Ledger) -> None:
-        self._space, self._settings, self._ledger = space, settings, ledger
-        self._merits: dict[int, dict[int, float]] = defaultdict(dict)  # by rung, then by trial
-        self._leader, self._best_merit = 0, -math.inf
-        self._stopped_at: dict[int, EpochEnded] = {}
-        self._events_read = 0
-
-    def next_check(self, record: TrialRecord) -> int:
-        """The epoch at which the trial is next judged. Past the first rung, that is every one."""
-        return max(self._settings.min_epochs, len(record.reports) + 1)
-
-    def stops(self, record: TrialRecord) -> bool:
-        """The verdict on the trial's latest epoch."""
-        for event in self._ledger.events[self._events_read :]:
-            if isinstance(event, EpochEnded) and not event.repeat:
-                self._judge(event)
-        self._events_read = len(self._ledger.events)
-        return bool(record.reports) and self._stopped_at.get(record.number) is record.reports[-1]
-
-    def _judge(self, report: EpochEnded) -> None:
-        trial, epoch, merit = report.trial, report.result.epoch, self._merit(report.result)
-        if merit > self._best_merit:
-            self._leader, self._best_merit = trial, merit
-        falls_short = False
-        if self._is_rung(epoch) and trial not in (rivals := self._merits[epoch]):
-            falls_short = merit < self._cutoff(rivals)
-            rivals[trial] = merit
-        # Stopping a trial after its last epoch would save nothing.
-        if not report.last and (falls_short or self._was_overtaken(trial, epoch)):
-            self._stopped_at[trial] = report
-
-    def _was_overtaken(self, trial: int, epoch: int) -> bool:
-        """Whether later arrivals have pushed the trial below the cutoff of a rung that it passed.
-
-        ASHA's first arrivals pass because they have no rivals yet, and would be trained to the end.
-        The trial with the best result so far is spared, however slowly it started.
-        """
-        return trial != self._leader and any(
-            merits[trial] < self._cutoff(merits)
-            for rung, merits in self._merits.items()
-            if rung < epoch and trial in merits
+    def __init__(self, settings: Asha, watched: Metric) -> None:
+        self.factor, self._first, self._watched = (
+            settings.reduction_factor,
+            settings.min_epochs,
+            watched,
         )
+        self._curves: dict[Key, tuple[object, Curve]] = {}
 
-    def _merit(self, epoch: Epoch) -> float:
-        watched = self._space.watched
-        value = epoch.objective if watched == self._space.objective else epoch.val_loss
-        # Barely trained models write the same captions, and all would pass. The loss breaks ties.
-        return watched.merit(value) - _TIE_BREAK * epoch.val_loss
+    def above(self, epoch: int) -> int:
+        rung = self._first
+        while rung <= epoch:
+            rung *= self.factor
+        return rung
 
-    def _is_rung(self, epoch: int) -> bool:
-        rung = self._settings.min_epochs
-        while rung < epoch:
-            rung *= self._settings.reduction_factor
-        return rung == epoch
+    def up_to(self, epoch: int) -> list[int]:
+        rungs = [self._first]
+        while rungs[-1] <= epoch:
+            rungs.append(rungs[-1] * self.factor)
+        return rungs[:-1]
 
-    def _cutoff(self, merits: dict[int, float]) -> float:
-        percentile = 100 * (1 - 1 / self._settings.reduction_factor)
-        return float(np.percentile(list(merits.values()), percentile)) if merits else -math.inf
+    def holds_back(self, record: TrialRecord) -> bool:
+        """Whether the trial needs a promotion to go on."""
+        if record.paused:
+            return True
+        if record.end or not record.reports or record.reports[-1].last:
+            return False
+        done = len(record.reports)
+        granted = record.promotions[-1].until_epoch if record.promotions else 0
+        return done >= granted and self.above(done - 1) == done
+
+    def curve(self, record: TrialRecord) -> Curve:
+        """The trial's best so far at each rung. How it ended counts as of its `max_epochs`."""
+        latest = record.end or (record.reports[-1] if record.reports else record.start)
+        seen, curve = self._curves.get(record.key, (None, None))
+        if curve is None or seen is not latest:
+            values = record.start.parameters | record.start.choices
+            curve = Curve(values=values, merits=self._merits(record))
+            self._curves[record.key] = latest, curve
+        return curve
+
+    def _merits(self, record: TrialRecord) -> dict[int, float | None]:
+        watches_objective = self._watched == record.objective
+        # Barely trained models write the same captions. The loss breaks such ties.
+        each = (
+            self._watched.merit(epoch.objective if watches_objective else epoch.val_loss)
+            - _TIE_BREAK * epoch.val_loss
+            for epoch in record.epochs
+        )
+        best = list(accumulate(each, max))
+        merits: dict[int, float | None] = {rung: best[rung - 1] for rung in self.up_to(len(best))}
+        if record.state == "failed":
+            merits[record.max_epochs] = None
+        elif best and record.reports[-1].last:
+            merits[record.max_epochs] = best[-1]
+        return merits
+
+
+class Quota:
+    """A trial goes on once it is in the best `1 / reduction_factor` of those at its rung."""
+
+    def __init__(self, rungs: Rungs, ledger: Ledger) -> None:
+        self._rungs, self._ledger = rungs, ledger
+
+    def leaders(self) -> list[TrialRecord]:
+        """Complete trials, and then the others from the highest rung down, the best first."""
+        complete = [record for record in self._ledger.ranking() if record.state == "complete"]
+        return complete + [record for _, record, _ in self._by_rung() if not record.end]
+
+    def earned(self, waiting: Collection[Key]) -> Iterator[TrialRecord]:
+        for place, record, rivals in self._by_rung():
+            if record.key in waiting and place < rivals // self._rungs.factor:
+                yield record
+
+    def _by_rung(self) -> Iterator[tuple[int, TrialRecord, int]]:
+        """Each trial at its highest rung: its place from 0, and how many have been there."""
+        arrivals: dict[int, list[tuple[float, TrialRecord]]] = defaultdict(list)
+        for record in self._ledger:
+            merits = self._rungs.curve(record).merits
+            for rung in self._rungs.up_to(len(record.reports)):
+                if (merit := merits[rung]) is not None:
+                    arrivals[rung].append((merit, record))
+        for rung in sorted(arrivals, reverse=True):
+            ranked = sorted(arrivals[rung], key=lambda arrival: -arrival[0])
+            for place, (_, record) in enumerate(ranked):
+                if len(record.reports) < rung * self._rungs.factor:
+                    yield place, record, len(ranked)

@@ -8,8 +8,18 @@ from data.store import Store
 from models.training.checkpoint import saved_epochs
 from search.policy.dispatcher import Dispatcher
 from search.record.folder import RunFolder
-from search.record.journal import EpochEnded, Event, JournalWriter, Key, TrialEnded, read_journal
+from search.record.journal import (
+    EpochEnded,
+    Event,
+    JournalWriter,
+    Key,
+    TrialEnded,
+    TrialPaused,
+    read_journal,
+)
 from search.record.ledger import TrialRecord
+from search.record.priors import Priors
+from search.record.standings import retrained
 from search.space import Space
 from search.trial.worker import Order
 
@@ -23,13 +33,14 @@ _FAILURES_TO_GIVE_UP = 8
 
 class Coordinator(Dispatcher):
     def __init__(self, space: Space, store: Store, folder: RunFolder, seed: int) -> None:
-        super().__init__(space, seed, read_journal(folder.journal))
+        super().__init__(space, seed, read_journal(folder.journal), Priors.read(folder.path))
         self.store, self.folder = store, folder
         self.seeds = space.finalists.seeds if space.finalists else 0
         self._journal = JournalWriter(folder.journal)
         self._lost_workers: Counter[Key] = Counter()
         self._failures = 0
         self._restart_those_with_lost_weights()
+        self._keep_to_disk_limit()
 
     @property
     def hopeless(self) -> bool:
@@ -50,6 +61,7 @@ class Coordinator(Dispatcher):
             reported_epochs=len(record.reports),
             threads=threads,
             import_folders=self.space.import_folders,
+            stops=self.policy.stops_of(record),
         )
 
     def record(self, event: Event) -> None:
@@ -58,6 +70,8 @@ class Coordinator(Dispatcher):
         super().record(event)
         if isinstance(event, EpochEnded):
             del self._lost_workers[event.key]
+        elif isinstance(event, TrialPaused):
+            self._keep_to_disk_limit()
         elif isinstance(event, TrialEnded):
             self._failures += event.state == "failed"
             unfinished = [record for record in self.ledger.trainings if not record.end]
@@ -72,13 +86,35 @@ class Coordinator(Dispatcher):
             self.record(TrialEnded(**key._asdict(), state="failed", reason=reason))
 
     def _exportable(self) -> list[TrialRecord]:
-        """The ended trainings that could still become the exported model."""
-        best_ended = [record for record in self.ledger.ranking() if record.end][:1]
-        return best_ended + [r for r in self.ledger.retrainings.values() if r.state == "complete"]
+        """The trainings at rest that could still become the exported model."""
+        best = [record for record in self.ledger.ranking() if record.state != "unfinished"][:1]
+        return best + [r for r in self.ledger.retrainings.values() if r.state == "complete"]
+
+    def _keep_to_disk_limit(self) -> None:
+        """Delete the least promising paused checkpoints. A promotion then trains them again."""
+        sizes = self.folder.checkpoint_sizes(record.key for record in self.ledger if record.paused)
+        excess = sum(sizes.values()) - 1e9 * (self.space.asha.disk_gb if self.space.asha else 0)
+        if excess <= 0:
+            return
+        places = {record.key: place for place, record in enumerate(self.policy.leaders())}
+        spared = {record.key for record in self._exportable()}
+        for key in sorted(sizes.keys() - spared, key=lambda key: -places.get(key, len(places))):
+            if excess > 0:
+                self.folder.checkpoint(key).unlink()
+                excess -= sizes[key]
 
     def _restart_those_with_lost_weights(self) -> None:
         for record in self._exportable():
             needed = len(record.reports) if record.state == "complete" else 1
-            if saved_epochs(self.folder.checkpoint(record.key)) < needed:
+            is_lost = saved_epochs(self.folder.checkpoint(record.key)) < needed
+            if is_lost and not self._can_do_without(record):
                 log.warning("The weights of %s are missing, so it is trained again.", record.key)
-                self.record(record.start.model_copy(update={"time": time.time()}))
+                self.record(
+                    record.start.model_copy(update={"time": time.time(), "reused_from": ""})
+                )
+
+    def _can_do_without(self, record: TrialRecord) -> bool:
+        """An earlier run keeps few trials' weights, and what is exported is a retraining."""
+        if record.key.repeat or not (record.start.reused_from and self.seeds):
+            return False
+        return not self.finals_are_over or bool(retrained(self.ledger, self.seeds))

@@ -3,58 +3,71 @@
 It has no files and no Ray. Tune and the replay benchmark both just call `assign` and `take`.
 """
 
+import logging
 from collections.abc import Callable, Iterable
 
 from search.policy.schedule import Assignment, Policy
-from search.record.journal import EpochEnded, Event, Key, TrialEnded
-from search.record.ledger import Ledger, TrialRecord
+from search.policy.timetable import Timetable
+from search.record.journal import EpochEnded, Event, Key, TrialEnded, TrialPaused, TrialPromoted
+from search.record.ledger import Ledger
+from search.record.priors import Priors
 from search.space import Space
+
+log = logging.getLogger(__name__)
 
 
 class Dispatcher:
     """Hands out the search's trials, and when none is left or running, the retrainings."""
 
-    def __init__(self, space: Space, seed: int, events: Iterable[Event] = ()) -> None:
+    def __init__(
+        self, space: Space, seed: int, events: Iterable[Event] = (), priors: Priors | None = None
+    ) -> None:
         self.space, self.ledger = space, Ledger(space.objective, events)
-        self.policy = Policy(space, seed, self.ledger)
+        self.policy = Policy(space, seed, self.ledger, priors)
         self.running: dict[Key, Assignment] = {}
         self.listeners: list[Callable[[Event], None]] = []
+        self.timetable: Callable[[], Timetable | None] = lambda: None
+        """Replace it to keep to a time budget."""
         self.search_is_closed = False
-        """Set it to leave the search's trials unfinished, and go on to the finalists."""
+        """Once it is set, the search's trials are left as they are, and the finalists begin."""
+        self._field: int | None = None
+        self._idle_at: tuple[int, int] | None = None
 
     @property
     def finals_are_over(self) -> bool:
-        return self._finals_can_begin and self.policy.retrainings_are_over
+        return self._finals_can_begin and self.policy.retrainings_are_over(self._field)
 
     @property
     def is_cut_short(self) -> bool:
-        return not (self.policy.search_is_over and self.finals_are_over)
+        return not (self.policy.search_is_over and self.policy.retrainings_are_over())
 
     def assign(self) -> Assignment | None:
         """Work for a free worker, or None while there is none."""
-        # A crash can come between an epoch's line in the journal and the line that prunes it.
+        if self._idle_at == (len(self.ledger.events), len(self.running)):
+            return None  # Tune asks many times a second, and nothing has happened.
+        # A crash can come between an epoch's line in the journal and that of its pause.
         for record in self.ledger:
-            if not record.end and record.key not in self.running:
-                self._prune_if_due(record)
-        assignment = None if self.search_is_closed else self.policy.next_in_search(self.running)
+            if not record.paused and record.key not in self.running and self.policy.waits(record):
+                self.record(TrialPaused(trial=record.number))
+        assignment = self._next_in_search()
         if assignment is None and self._finals_can_begin:
-            assignment = self.policy.next_retraining(self.running)
+            assignment = self.policy.next_retraining(self.running, self._field)
         if assignment:
-            if assignment.key not in self.ledger:
-                self.record(assignment.start)
-            self.running[assignment.key] = assignment
+            self._hand_out(assignment)
+        self._idle_at = None if assignment else (len(self.ledger.events), len(self.running))
         return assignment
 
     def take(self, event: EpochEnded | TrialEnded) -> bool:
         """Record what a worker reports, and say whether it goes on with that training."""
         self.record(event)
-        if isinstance(event, EpochEnded) and not event.last:
-            record = self.ledger[event.key]
-            if event.result.epoch >= self.running[event.key].until_epoch:
-                self.running[event.key] = self.policy.onward(record)
-                self._prune_if_due(record)
-            if self.search_is_closed and not event.repeat:
+        if isinstance(event, EpochEnded) and not (event.last or event.repeat):
+            if self.policy.waits(self.ledger[event.key]):
                 self.put_back(event.key)
+                self._promote_or_pause(event.key)
+            else:
+                self._close_search_if_due(self.timetable())
+                if self.search_is_closed:
+                    self.put_back(event.key)
         return event.key in self.running
 
     def put_back(self, key: Key) -> None:
@@ -70,10 +83,42 @@ class Dispatcher:
 
     @property
     def _finals_can_begin(self) -> bool:
-        if self.search_is_closed:
-            return all(key.repeat for key in self.running)
-        return self.policy.search_is_over
+        if not all(key.repeat for key in self.running):
+            return False
+        return self.search_is_closed or self.policy.search_is_over
 
-    def _prune_if_due(self, record: TrialRecord) -> None:
-        if self.policy.prunes(record):
-            self.record(TrialEnded(trial=record.number, state="pruned"))
+    def _promote_or_pause(self, key: Key) -> None:
+        assignment = self._next_in_search(held=key)
+        if assignment and assignment.key == key:
+            self._hand_out(assignment)
+        else:
+            self.record(TrialPaused(trial=key.trial))
+
+    def _next_in_search(self, held: Key | None = None) -> Assignment | None:
+        if self.search_is_closed:
+            return None
+        self._close_search_if_due(time := self.timetable())
+        if self.search_is_closed:
+            return None
+        busy = {key: each.until_epoch for key, each in self.running.items() if not key.repeat}
+        assignment = self.policy.next_in_search(busy, held, time)
+        if time and not (assignment or busy):
+            self._close_search(time)
+        return assignment
+
+    def _close_search_if_due(self, time: Timetable | None) -> None:
+        if time and time.finalists_are_due and not self.search_is_closed:
+            self._close_search(time)
+
+    def _close_search(self, time: Timetable) -> None:
+        self.search_is_closed, self._field = True, len(time.field)
+        if time.field and not self.policy.search_is_over:
+            log.info("The rest of the time budget goes to the finalists.")
+
+    def _hand_out(self, assignment: Assignment) -> None:
+        key = assignment.key
+        self.running[key] = assignment
+        if key not in self.ledger:
+            self.record(assignment.start)
+        elif self.policy.waits(self.ledger[key]):
+            self.record(TrialPromoted(trial=key.trial, until_epoch=assignment.until_epoch))

@@ -1,7 +1,7 @@
 """Choosing configurations with Optuna's TPE, never the same one twice."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain, islice
 
@@ -13,6 +13,7 @@ from search.space.dimensions import Choice, Leaf
 from search.space.parameter_space import Point
 
 _DRAWS = 50
+_NEIGHBOURS = 10
 _CANDIDATES_FOR_A_START = 30
 _PARTS_OF_A_RANGE = 3
 
@@ -27,24 +28,56 @@ class Sampler:
         # A continued run needs new random numbers, or it would draw its first trials again.
         self._rng = random.Random(f"{seed}/{len(ledger)}")
         self._tpe = Tpe(space.parameters, ledger, self._rng)
-        self._starts = (
+        self._starts = [
             space.parameters.draw_matching(wanted, random.Random(f"{seed}/start {index}"))
             for index, wanted in enumerate(space.start_with)
-        )
+        ]
+        # Numbers of their own, so that the order of `propose` does not depend on them.
+        self._candidates_rng = random.Random(f"{seed}/{len(ledger)} candidates")
         self._grid = space.parameters.grid()
-        tried = (Point(record.start.parameters, record.start.choices) for record in ledger)
-        self._seen = {point.identity: point for point in tried}
+        self._seen: dict[str, Point] = {}
+        self._trials_seen = 0
+        self._proposal: Point | None = None
+        self._candidates: list[Point] = []
+
+    def has_listed_start(self) -> bool:
+        """Whether one of `start_with` is still to be tried."""
+        self._catch_up()
+        return any(point and point.identity not in self._seen for point in self._starts)
 
     def propose(self) -> Point | None:
-        """A configuration that was never tried, or None if none is left."""
-        # Drawing without repeats until none is left walks a grid in shuffled order. Optuna's own
-        # GridSampler knows no conditional parameters, and none of its samplers avoids repeats.
-        offers = chain(self._starts, self._promising(), self._draws(), self._grid)
-        for point in offers:
-            if point and point.identity not in self._seen:
-                self._seen[point.identity] = point
-                return point
-        return None
+        """An untried configuration, or None if none is left. It holds until a trial starts."""
+        self._catch_up()
+        if self._proposal is None:
+            # Drawing without repeats until none is left walks a grid in shuffled order. Optuna's
+            # GridSampler knows no conditional parameters, and none of its samplers avoids repeats.
+            offers = chain(self._starts, self._promising(), self._draws(self._rng))
+            self._proposal = next(self._untried(offers), None) or self._next_of_grid()
+        return self._proposal
+
+    def candidates(self) -> list[Point]:
+        """The proposal, and then other untried configurations to weigh against it."""
+        if (proposal := self.propose()) and not self._candidates:
+            rng = self._candidates_rng
+            near = islice(self._neighbours(proposal, rng), _NEIGHBOURS)
+            offers = self._untried(chain([proposal], near, self._draws(rng)))
+            self._candidates = list({point.identity: point for point in offers}.values())
+        return self._candidates
+
+    def _catch_up(self) -> None:
+        for record in islice(self._ledger, self._trials_seen, None):
+            point = Point(record.start.parameters, record.start.choices)
+            self._seen[point.identity] = point
+            self._proposal, self._candidates = None, []
+        self._trials_seen = len(self._ledger)
+
+    def _untried(self, points: Iterable[Point | None]) -> Iterator[Point]:
+        return (point for point in points if point and point.identity not in self._seen)
+
+    def _next_of_grid(self) -> Point | None:
+        if point := next(self._untried(self._grid), None):
+            self._grid = chain([point], self._grid)  # Another candidate may be taken in its place.
+        return point
 
     def _promising(self) -> Iterator[Point]:
         if self._plan.sampler != "tpe":
@@ -53,14 +86,14 @@ class Sampler:
             yield from self._far_from_the_rest()
             return
         yield (favourite := self._tpe.suggest())
-        # TPE often suggests a point that was tried. Its neighbours differ from it in one choice.
-        for _ in range(_DRAWS if favourite.choices else 0):
-            kept = dict(favourite.choices)
-            del kept[self._rng.choice(list(kept))]
-            yield self._parameters.point(partial(self._kept_or_drawn, kept))
+        yield from self._neighbours(favourite, self._rng)  # TPE often suggests a tried point.
 
-    def _kept_or_drawn(self, kept: dict[str, Value], label: str, leaf: Leaf) -> Value:
-        return kept[label] if label in kept else leaf.draw(self._rng)
+    def _neighbours(self, point: Point, rng: random.Random) -> Iterator[Point]:
+        """Points that differ from it in one choice."""
+        for _ in range(_DRAWS if point.choices else 0):
+            kept = dict(point.choices)
+            del kept[rng.choice(list(kept))]
+            yield self._parameters.point(partial(_kept_or_drawn, kept, rng))
 
     def _far_from_the_rest(self) -> list[Point]:
         """Random points, most novel first, so that a few trials cover every value."""
@@ -72,7 +105,7 @@ class Sampler:
             # novel.
             return sum((len(region & other) / (len(region) or 1)) ** 2 for other in taken)
 
-        return sorted(islice(self._draws(), _CANDIDATES_FOR_A_START), key=likeness)
+        return sorted(islice(self._draws(self._rng), _CANDIDATES_FOR_A_START), key=likeness)
 
     def _region(self, point: Point) -> _Region:
         """The point's choices, with a range's value replaced by the part that it lies in."""
@@ -81,8 +114,12 @@ class Sampler:
             for label, leaf in self._parameters.leaves_behind(point.choices).items()
         )
 
-    def _draws(self) -> Iterator[Point]:
-        return (self._parameters.draw(self._rng) for _ in range(_DRAWS))
+    def _draws(self, rng: random.Random) -> Iterator[Point]:
+        return (self._parameters.draw(rng) for _ in range(_DRAWS))
+
+
+def _kept_or_drawn(kept: dict[str, Value], rng: random.Random, label: str, leaf: Leaf) -> Value:
+    return kept[label] if label in kept else leaf.draw(rng)
 
 
 def _coarse(value: Value, leaf: Leaf) -> Value:

@@ -1,16 +1,17 @@
 """The policy: given the ledger, which training goes next, and up to which epoch?"""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import islice
 
 from search.policy.asha import Rungs
+from search.policy.promotion import ByModel, ByQuota, Situation
 from search.policy.sampler import Sampler
+from search.policy.timetable import Timetable
 from search.record.journal import Key, TrialStarted
 from search.record.ledger import Ledger, TrialRecord
+from search.record.priors import Priors
 from search.record.standings import best_trials
-from search.space import Space
+from search.space import Asha, Space
 from search.space.parameter_space import Point
 
 
@@ -33,69 +34,111 @@ class Policy:
     point of a journal.
     """
 
-    def __init__(self, space: Space, seed: int, ledger: Ledger) -> None:
+    def __init__(
+        self, space: Space, seed: int, ledger: Ledger, priors: Priors | None = None
+    ) -> None:
         self._space, self._seed, self._ledger = space, seed, ledger
+        self._rungs = Rungs(space.asha or Asha(), space.watched)
+        # Without ASHA no trial waits for a promotion, and a quota leaves only new ones to start.
+        kind = ByModel if space.asha and space.asha.promote == "model" else ByQuota
         self._sampler = Sampler(space, seed, ledger)
-        self._rungs = Rungs(space, space.asha, ledger) if space.asha else None
+        self._promotion = kind(space, ledger, self._rungs, self._sampler, priors or Priors())
         self._planned = 0 if space.trains_whole_grid else space.planned
+        self._was_over = (-1, False)
 
     @property
     def search_is_over(self) -> bool:
-        """Whether every planned trial has ended."""
-        return len(self._ledger) >= self._planned and all(record.end for record in self._ledger)
+        """Whether every planned trial has started, and none that is left is worth taking on."""
+        if self._was_over[0] != (events := len(self._ledger.events)):
+            at_rest = len(self._ledger) >= self._planned and not any(self._under_way())
+            self._was_over = events, at_rest and self.next_in_search({}) is None
+        return self._was_over[1]
 
-    @property
-    def retrainings_are_over(self) -> bool:
-        return next(self._retrainings_to_do(), None) is None
+    def retrainings_are_over(self, field: int | None = None) -> bool:
+        """`field` is how many finalists there is time for, if not for all."""
+        return next(self._retrainings_to_do(field), None) is None
 
-    def next_in_search(self, busy: Collection[Key]) -> Assignment | None:
-        """An unfinished trial that no worker has, else a new one, else None."""
-        for record in self._ledger:
-            if not record.end and record.key not in busy:
-                return self.onward(record)
-        if (number := len(self._ledger) + 1) > self._planned:
+    def next_in_search(
+        self, busy: Mapping[Key, int], held: Key | None = None, time: Timetable | None = None
+    ) -> Assignment | None:
+        """Work for a free worker, or None while there is none.
+
+        Args:
+            busy: The trials on other workers, and the epoch up to which each was assigned.
+            held: The trial that has just reached a rung on this worker.
+            time: What the time budget still allows, if there is one.
+        """
+        for record in self._under_way():
+            if record.key not in busy and (not time or time.is_worth_going_on(record)):
+                return self._onward(record)
+        waiting = frozenset(r.key for r in self._ledger if self.waits(r) and r.key not in busy)
+        now = Situation(busy, waiting, held, may_start=len(self._ledger) < self._planned)
+        if not (waiting or now.may_start):
             return None
-        if point := self._sampler.propose():
-            return self._new(Key(number), point)
-        self._planned = len(self._ledger)
-        return None
+        options = map(self._as_record, self._promotion.options(now))
+        choice = next((r for r in options if not time or time.is_worth_going_on(r)), None)
+        if time and waiting:
+            due = [r for r in time.to_finish(self.leaders()) if r.key in waiting]
+            if due and not (choice and time.can_put_off(due, choice, self._next_stop(choice))):
+                choice = due[0]
+        if choice is None and now.may_start and self._sampler.propose() is None:
+            self._planned, self._was_over = len(self._ledger), (-1, False)
+            return self.next_in_search(busy, held, time)
+        return self._onward(choice) if choice else None
 
-    def next_retraining(self, busy: Collection[Key]) -> Assignment | None:
-        for key, point in self._retrainings_to_do():
+    def next_retraining(self, busy: Collection[Key], field: int | None = None) -> Assignment | None:
+        for key, point in self._retrainings_to_do(field):
             if key not in busy:
-                begun = self._ledger.retrainings.get(key)
-                return self.onward(begun) if begun else self._new(key, point)
+                return self._onward(self._ledger.retrainings.get(key) or self._new(key, point))
         return None
 
-    def prunes(self, record: TrialRecord) -> bool:
-        return self._rungs is not None and self._rungs.stops(record)
+    def waits(self, record: TrialRecord) -> bool:
+        """Whether the training needs a promotion to go on."""
+        return bool(self._space.asha) and not record.start.repeat and self._rungs.holds_back(record)
 
-    def onward(self, record: TrialRecord) -> Assignment:
-        """The next stretch of a training that is not pruned."""
-        until = record.max_epochs
-        if self._rungs and not record.key.repeat:
-            until = min(until, self._rungs.next_check(record))
-        return Assignment(record.start, until)
+    def leaders(self) -> list[TrialRecord]:
+        return self._promotion.leaders()
 
-    def _new(self, key: Key, point: Point) -> Assignment:
-        start = TrialStarted(**key._asdict(), seed=self._seed + key.repeat, **vars(point))
-        return self.onward(TrialRecord(start, self._ledger.objective))
+    def stops_of(self, record: TrialRecord) -> list[int]:
+        """The epochs at which the training may be paused."""
+        can_pause = self._space.asha and not record.start.repeat
+        return self._rungs.up_to(record.max_epochs - 1) if can_pause else []
 
-    def _retrainings_to_do(self) -> Iterator[tuple[Key, Point]]:
+    def _under_way(self) -> Iterator[TrialRecord]:
+        return (record for record in self._ledger if not (record.end or self.waits(record)))
+
+    def _onward(self, record: TrialRecord) -> Assignment:
+        return Assignment(record.start, self._next_stop(record))
+
+    def _next_stop(self, record: TrialRecord) -> int:
+        granted = record.promotions[-1].until_epoch if record.promotions else 0
+        ahead = (n for n in self.stops_of(record) if n > len(record.reports) and n >= granted)
+        return next(ahead, record.max_epochs)
+
+    def _as_record(self, option: TrialRecord | Point) -> TrialRecord:
+        if isinstance(option, Point):
+            return self._new(Key(len(self._ledger) + 1), option)
+        return option
+
+    def _new(self, key: Key, point: Point) -> TrialRecord:
+        start = TrialStarted(
+            **key._asdict(),
+            seed=self._seed + key.repeat,
+            parameters=point.parameters,
+            choices=point.choices,
+        )
+        return TrialRecord(start, self._ledger.objective)
+
+    def _retrainings_to_do(self, field: int | None) -> Iterator[tuple[Key, Point]]:
         if (finalists := self._space.finalists) is None:
             return
         if finalists.top == "all":
-            points = self._whole_grid
+            points = self._space.whole_grid
         else:
-            best = best_trials(self._ledger, finalists.top)
+            best = best_trials(self._ledger, field or finalists.top)
             points = {r.number: Point(r.start.parameters, r.start.choices) for r in best}
         for trial, point in points.items():
             for repeat in range(1, finalists.seeds + 1):
                 begun = self._ledger.retrainings.get(key := Key(trial, repeat))
                 if not (begun and begun.end):
                     yield key, point
-
-    @cached_property
-    def _whole_grid(self) -> dict[int, Point]:
-        points = islice(self._space.parameters.distinct_points(), self._space.planned)
-        return dict(enumerate(points, start=1))

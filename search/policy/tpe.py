@@ -5,7 +5,6 @@ suggestion comes from a new study, in which every trial has the score that it ha
 """
 
 import random
-from itertools import islice
 from typing import Any
 
 import optuna
@@ -19,7 +18,6 @@ from optuna.samplers import TPESampler
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from models.settings import Value
-from models.training.history import kept_epoch
 from search.record.ledger import Ledger, TrialRecord
 from search.space.dimensions import Choice, Leaf, Range
 from search.space.parameter_space import ParameterSpace, Point
@@ -32,8 +30,6 @@ class Tpe:
     def __init__(self, parameters: ParameterSpace, ledger: Ledger, rng: random.Random) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self._parameters, self._ledger, self._rng = parameters, ledger, rng
-        self._remembered: list[TrialRecord] = []
-        self._known = 0
         self._distributions: dict[str, BaseDistribution] = {}
 
     def suggest(self) -> Point:
@@ -50,19 +46,17 @@ class Tpe:
 
     def study(self) -> optuna.Study:
         """A trial's value is its rank, which is all that TPE reads of it."""
-        self._remembered += islice(self._ledger, self._known, None)
-        self._known = len(self._ledger)
-        ranks = {r.number: n for n, r in enumerate(sorted(self._remembered, key=_standing))}
-        self._remembered = [
+        ranks = {r.number: n for n, r in enumerate(sorted(self._ledger, key=_standing))}
+        shown = [
             record
-            for record in self._remembered
-            if not record.end
-            or record.number > self._known - _LATEST
+            for record in self._ledger
+            if record.state == "unfinished"
+            or record.number > len(ranks) - _LATEST
             or ranks[record.number] >= len(ranks) - _BEST
         ]
         sampler = TPESampler(seed=self._rng.getrandbits(32), n_startup_trials=0)
         study = optuna.create_study(direction="maximize", sampler=sampler)
-        study.add_trials(self._entry(record, ranks[record.number]) for record in self._remembered)
+        study.add_trials(self._entry(record, ranks[record.number]) for record in shown)
         return study
 
     def _entry(self, record: TrialRecord, rank: int) -> FrozenTrial:
@@ -82,7 +76,7 @@ def _standing(record: TrialRecord) -> tuple[float, ...]:
     """More is better. A failure ranks last, and the loss parts models that have learnt nothing."""
     if record.score is None:
         return ()
-    return record.objective.merit(record.score), -kept_epoch(record.epochs).val_loss
+    return record.objective.merit(record.score), -record.kept.val_loss
 
 
 def _distribution(leaf: Leaf) -> BaseDistribution:

@@ -11,7 +11,7 @@ from models.scoring.metrics import OBJECTIVES, Metric
 from search.record import format_1
 
 # These may change when a run continues, since they alter no trial that is already recorded.
-_MAY_CHANGE = ("data", "trials", "startup_trials", "finalists")
+_MAY_CHANGE = ("data", "trials", "startup_trials", "finalists", "asha.disk_gb")
 
 
 class DataRecord(BaseModel):
@@ -54,6 +54,8 @@ class RunDescription(BaseModel):
     """Those that the run began with, and keeps."""
     seed: int
     data: DataRecord
+    code: dict[str, str] = {}
+    """The SHA-256 of each file of the user's own architectures, as the run began."""
     versions: dict[str, str]
     """The libraries of the first start."""
     later_starts: list[Start] = []
@@ -79,8 +81,11 @@ class RunDescription(BaseModel):
     def continued_as(self, now: "RunDescription", journal_events: int) -> "RunDescription":
         """`now`, with the record of this run's starts."""
         start = Start(time=time.time(), journal_events=journal_events, versions=now.versions)
-        starts = {"versions": self.versions, "later_starts": [*self.later_starts, start]}
-        return now.model_copy(update=starts)
+        first = {"code": self.code, "versions": self.versions}
+        return now.model_copy(update=first | {"later_starts": [*self.later_starts, start]})
+
+    def edited_since(self, code: dict[str, str]) -> list[str]:
+        return [file for file, digest in self.code.items() if code.get(file, digest) != digest]
 
     def changes_in(self, now: "RunDescription") -> list[str]:
         """What makes `now` another search than this one."""
@@ -97,15 +102,19 @@ class RunDescription(BaseModel):
             changes.append(
                 f"the store {now.data.path} differs from the run's data, {self.data.name}"
             )
-        return changes
+        return changes + [f"{file} was edited" for file in self.edited_since(now.code)]
 
     @property
     def _fixed_settings(self) -> dict[str, Any]:
         finalists = self.space["finalists"]
         whole_grid = finalists != "none" and finalists["top"] == "all"
-        fixed = {key: value for key, value in self.space.items() if key not in _MAY_CHANGE}
         whole = {"`finalists.top: all`": "on" if whole_grid else "off"}
-        return whole | flattened(fixed) | {"--seed": self.seed}
+        fixed = {
+            key: value
+            for key, value in flattened(self.space).items()
+            if key not in _MAY_CHANGE and key.partition(".")[0] not in _MAY_CHANGE
+        }
+        return whole | fixed | {"--seed": self.seed}
 
 
 def flattened(space: dict[str, Any]) -> dict[str, Any]:

@@ -5,8 +5,8 @@ import logging
 import os
 import secrets
 import socket
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, Protocol
@@ -23,7 +23,14 @@ DESCRIPTION, LOCK = "run.json", ".lock"
 REMEDY = "Restore the file, or start a new run with another --out."
 
 
+class OtherSearchError(InputError):
+    """The folder holds a run that this one cannot continue, though it could reuse it."""
+
+
 class ResolvedSpace(Protocol):
+    @property
+    def code(self) -> dict[str, str]: ...
+
     @property
     def defaults(self) -> dict[str, Any]: ...
 
@@ -62,6 +69,14 @@ class RunFolder:
         for file in set(self.checkpoints.glob("trial-*")) - set(map(self.checkpoint, keys)):
             file.unlink(missing_ok=True)
 
+    def checkpoint_sizes(self, keys: Iterable[Key]) -> dict[Key, int]:
+        """In bytes, for those of the trainings that have one."""
+        sizes = {}
+        for key in keys:
+            with suppress(FileNotFoundError):
+                sizes[key] = self.checkpoint(key).stat().st_size
+        return sizes
+
     def holder(self) -> tuple[str, int] | None:
         """The host and the id of the process that has the run open, if any has."""
         with (self.path / LOCK).open("a+") as lock:
@@ -92,6 +107,7 @@ def open_run(path: Path, space: ResolvedSpace, data: DataRecord, seed: int) -> I
         defaults=space.defaults,
         seed=seed,
         data=data,
+        code=space.code,
         versions=installed_versions(),
     )
     path.mkdir(parents=True, exist_ok=True)
@@ -126,7 +142,7 @@ def _take(lock: IO[str]) -> bool:
 def _continued(folder: RunFolder, now: RunDescription) -> RunDescription:
     before = folder.description()
     if changes := before.changes_in(now):
-        raise InputError(
+        raise OtherSearchError(
             f"{folder.path} holds another search: {'; '.join(changes)}. "
             "Repeat the earlier settings to continue it, or choose another --out."
         )

@@ -48,6 +48,7 @@ def defaults_of(space: dict[str, Any]) -> dict[str, Any]:
             "min_epochs": 1,
             "reduction_factor": asha.get("reduction_factor", 4),
             "watch": asha.get("watch", "objective"),
+            "promote": "quota",
         },
         "finalists": {"top": 3, "seeds": 3},
         "parameters": _PARAMETERS,

@@ -32,6 +32,8 @@ class _Event(BaseModel):
     time: float = Field(default_factory=time.time)
     trial: int
     repeat: int = 0
+    reused_from: str = ""
+    """The name of the earlier run in which this happened, if it did."""
 
     @property
     def key(self) -> Key:
@@ -60,9 +62,23 @@ class EpochEnded(_Event):
     threads: int
 
 
+class TrialPaused(_Event):
+    """It has left its worker, and waits for a promotion that may never come."""
+
+    event: Literal["trial_paused"] = "trial_paused"
+
+
+class TrialPromoted(_Event):
+    """With no pause before it, the trial has stayed on its worker."""
+
+    event: Literal["trial_promoted"] = "trial_promoted"
+    until_epoch: int
+
+
 class TrialEnded(_Event):
     event: Literal["trial_ended"] = "trial_ended"
     state: Literal["complete", "pruned", "failed"]
+    """Only format 1 has `pruned`, which is for good."""
     seconds: float = 0
     """Spent after the last epoch."""
     decodings: list[DecodingScore] = []
@@ -70,7 +86,7 @@ class TrialEnded(_Event):
     reason: str = ""
 
 
-Event = TrialStarted | EpochEnded | TrialEnded
+Event = TrialStarted | EpochEnded | TrialPaused | TrialPromoted | TrialEnded
 _EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="event")])
 
 
@@ -119,9 +135,9 @@ class JournalWriter:
         with path.open("ab") as file:
             file.truncate(len(_whole_lines(path)))
 
-    def append(self, event: Event) -> None:
+    def append(self, *events: Event) -> None:
         with self._path.open("ab") as file:
-            file.write(_EVENT.dump_json(event) + b"\n")
+            file.write(b"".join(_EVENT.dump_json(event) + b"\n" for event in events))
             file.flush()
             os.fsync(file.fileno())
 

@@ -7,9 +7,17 @@ from functools import cached_property
 from typing import Literal, get_args
 
 from models.scoring.metrics import Metric
-from models.settings import Parameters
+from models.settings import Parameters, Value
 from models.training.history import Epoch, kept_epoch
-from search.record.journal import EpochEnded, Event, Key, TrialEnded, TrialStarted
+from search.record.journal import (
+    EpochEnded,
+    Event,
+    Key,
+    TrialEnded,
+    TrialPaused,
+    TrialPromoted,
+    TrialStarted,
+)
 
 TrialState = Literal["complete", "pruned", "failed", "unfinished"]
 
@@ -20,13 +28,23 @@ class TrialRecord:
     objective: Metric
     reports: list[EpochEnded] = field(default_factory=list)
     end: TrialEnded | None = None
+    paused: bool = False
+    promotions: list[TrialPromoted] = field(default_factory=list)
+    core_seconds: float = 0
+    """Spent in this run, on epochs that had to be repeated too."""
 
-    def add(self, event: EpochEnded | TrialEnded) -> None:
-        if isinstance(event, TrialEnded):
-            self.end = event
-        else:  # A trial that goes on from an earlier checkpoint reports epochs again.
-            self.reports[event.result.epoch - 1 :] = [event]
-        for cached in ("seconds", "score"):
+    def add(self, event: EpochEnded | TrialPaused | TrialPromoted | TrialEnded) -> None:
+        self.paused = isinstance(event, TrialPaused)
+        match event:
+            case EpochEnded():  # After a lost checkpoint, epochs are reported again.
+                self.reports[event.result.epoch - 1 :] = [event]
+            case TrialPromoted():
+                self.promotions.append(event)
+            case TrialEnded():
+                self.end = event
+        if isinstance(event, EpochEnded | TrialEnded) and not event.reused_from:
+            self.core_seconds += event.seconds * (self.reports[-1].threads if self.reports else 1)
+        for cached in ("seconds", "score", "kept"):
             vars(self).pop(cached, None)
 
     @property
@@ -39,11 +57,12 @@ class TrialRecord:
 
     @property
     def state(self) -> TrialState:
-        return self.end.state if self.end else "unfinished"
+        """As a run's files give it, where a trial that is left paused counts as pruned."""
+        return self.end.state if self.end else "pruned" if self.paused else "unfinished"
 
     @property
     def max_epochs(self) -> int:
-        return int(self.start.parameters.get("max_epochs", Parameters().max_epochs))
+        return max_epochs_of(self.start.parameters)
 
     @property
     def epochs(self) -> list[Epoch]:
@@ -55,9 +74,9 @@ class TrialRecord:
             self.end.seconds if self.end else 0
         )
 
-    @property
-    def core_seconds(self) -> float:
-        return self.seconds * (self.reports[-1].threads if self.reports else 1)
+    @cached_property
+    def kept(self) -> Epoch:
+        return kept_epoch(self.epochs)
 
     @cached_property
     def score(self) -> float | None:
@@ -66,7 +85,7 @@ class TrialRecord:
             return None
         if self.end and self.end.decodings and self.objective.judges_captions:
             return self.end.decodings[0].score
-        return kept_epoch(self.epochs).objective
+        return self.kept.objective
 
 
 class Ledger:
@@ -121,6 +140,10 @@ class Ledger:
 
     def leader(self) -> TrialRecord | None:
         return next(iter(self.ranking()), None)
+
+
+def max_epochs_of(parameters: Mapping[str, Value]) -> int:
+    return int(parameters.get("max_epochs") or Parameters().max_epochs)
 
 
 def describe_counts(counts: Mapping[TrialState, int]) -> str:

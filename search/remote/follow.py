@@ -133,7 +133,10 @@ class _Follower:
     def _read_journal(self, *, aloud: bool) -> None:
         for event in self._journal.news():
             self._ledger.apply(event)
-            (self._running.discard if self._ledger[event.key].end else self._running.add)(event.key)
+            if self._ledger[event.key].state == "unfinished":
+                self._running.add(event.key)
+            else:
+                self._running.discard(event.key)
             self._board.observe(event)
             if aloud:
                 self._progress.observe(event)

@@ -132,8 +132,8 @@ def _learning_curves(run: RunView) -> Chart | None:
                     LineCollection(curves, colors=colour, linewidths=0.9, alpha=0.7)
                 )
                 ends = zip(*(curve[-1] for curve in curves), strict=True)
-                marker = "x" if state == "pruned" else "."
-                axes.plot(*ends, marker, color=colour, markersize=5, mew=1.2, label=state)
+                marker, label = "x" if state == "pruned" else ".", run.state_of(records[-1])
+                axes.plot(*ends, marker, color=colour, markersize=5, mew=1.2, label=label)
         for record in run.compared:
             if run.leader and record.number == run.leader.trial:
                 curve = [(epoch.epoch, epoch.objective) for epoch in record.epochs]

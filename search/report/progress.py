@@ -14,14 +14,23 @@ from rich.text import Text
 
 from models.scoring.metrics import Metric
 from models.training.history import Epoch
-from search.record.journal import EpochEnded, Event, Key, TrialEnded, TrialStarted
+from search.record.journal import (
+    EpochEnded,
+    Event,
+    Key,
+    TrialEnded,
+    TrialPaused,
+    TrialPromoted,
+    TrialStarted,
+)
 from search.record.ledger import Ledger, TrialRecord
 from search.report.console import duration, note, pairs, printable, short
 from search.space import Space
 
 _REFRESH_SECONDS = 0.5
 _LINES_AROUND_TABLE = 9
-_STYLES = {"running": "cyan", "complete": "green", "pruned": "dim", "failed": "red"}
+_STYLES = {"running": "cyan", "promoted": "cyan", "complete": "green", "failed": "red"}
+_STYLES |= {"paused": "dim", "pruned": "dim"}
 
 
 def describe_epoch(epoch: Epoch, objective: Metric) -> str:
@@ -70,6 +79,11 @@ class Progress:
                 text = f"started {varied}".rstrip()
             case EpochEnded():
                 text = describe_epoch(event.result, self._ledger.objective)
+            case TrialPaused():
+                record = self._ledger[event.key]
+                text = f"paused after epoch {len(record.reports)} | {self._status()}"
+            case TrialPromoted():
+                text = f"promoted, up to epoch {event.until_epoch}"
             case TrialEnded(state="failed"):
                 text = f"failed: {event.reason}"
             case TrialEnded():
@@ -80,10 +94,12 @@ class Progress:
 
     def _status(self) -> str:
         space, ledger = self._space, self._ledger
-        trials = [record for record in ledger if record.end]
+        trials = [record for record in ledger if record.end or record.paused]
         retrainings = [record for record in ledger.retrainings.values() if record.end]
         planned = 0 if space.trains_whole_grid else max(space.planned, len(ledger))
-        parts = [f"{len(trials)} of {planned} trials ended"] if planned else []
+        paused = sum(record.paused for record in trials)
+        counts = f"{len(ledger)} of {planned} trials started, {len(trials) - paused} ended"
+        parts = [f"{counts}, {paused} paused" if paused else counts] if planned else []
         if ledger.retrainings:
             parts.append(f"{len(retrainings)} of {self._retrainings_planned} retrainings ended")
         if leader := ledger.leader():
@@ -123,9 +139,14 @@ class Progress:
             f"{record.number} seed {record.start.seed}"
             if record.key.repeat
             else str(record.number),
-            "running" if record.key in self._running else record.state,
+            self._state(record),
             f"{len(record.reports)}/{record.max_epochs}",
             "" if record.score is None else f"{record.score:.4f}",
             duration(record.seconds),
             ", ".join(short(parameters.get(name, "-")) for name in self._varying),
         ]
+
+    def _state(self, record: TrialRecord) -> str:
+        if record.key in self._running:
+            return "promoted" if record.promotions else "running"
+        return "paused" if record.paused else record.state

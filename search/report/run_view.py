@@ -10,8 +10,9 @@ from data.errors import counted
 from models.scoring.metrics import Metric
 from search.record.description import RunDescription
 from search.record.folder import RunFolder
-from search.record.journal import EpochEnded, TrialEnded, read_journal
+from search.record.journal import EpochEnded, TrialEnded, TrialPaused, read_journal
 from search.record.ledger import Ledger, TrialRecord
+from search.record.priors import Priors
 from search.record.standings import Contender, standings
 from search.record.summary import Gallery, Summary
 from search.record.versions import changed_versions
@@ -28,6 +29,7 @@ class RunView:
     summary: Summary | None
     """None until the run has ended, and again once it has gone on."""
     gallery: Gallery | None
+    priors: Priors
 
     @classmethod
     def of(cls, folder: RunFolder) -> "RunView":
@@ -35,7 +37,7 @@ class RunView:
         summary = Summary.read_if_current(path, len(events))
         ledger = Ledger(about.objective, events)
         gallery = Gallery.read(path) if summary else None
-        return cls(path.resolve().name, about, ledger, summary, gallery)
+        return cls(path.resolve().name, about, ledger, summary, gallery, Priors.read(path))
 
     @property
     def objective(self) -> Metric:
@@ -64,7 +66,8 @@ class RunView:
         spent, best = 0.0, None
         points = []
         for event in self.ledger.events:
-            spent += event.seconds if isinstance(event, EpochEnded | TrialEnded) else 0
+            if isinstance(event, EpochEnded | TrialEnded) and not event.reused_from:
+                spent += event.seconds
             record = self.ledger[event.key]
             counts = record.state == "complete" and not (event.repeat and len(self.ledger))
             if event is record.end and counts and record.score is not None:
@@ -72,6 +75,21 @@ class RunView:
                 best = self.objective.merit(record.score) if improved else best
                 points.append((spent, record.score, improved))
         return points
+
+    def state_of(self, record: TrialRecord) -> str:
+        return "paused" if record.paused and not self.summary else record.state
+
+    def pauses_and_promotions(self) -> str:
+        own = (event for event in self.ledger.events if not event.reused_from)
+        pauses = Counter(event.trial for event in own if isinstance(event, TrialPaused))
+        promotions = sum(len(record.promotions) for record in self.ledger)
+        if not (pauses or promotions):
+            return ""
+        resumed = sum(count > self.ledger[trial].paused for trial, count in pauses.items())
+        return (
+            f"It made {counted(pauses.total(), 'pause')} and {counted(promotions, 'promotion')}; "
+            f"{counted(resumed, 'trial')} went on after a pause."
+        )
 
     def pruning_saved(self) -> str:
         pruned = [record for record in self.ledger if record.state == "pruned"]
@@ -113,7 +131,7 @@ class RunView:
         if not records:
             return None
         rows = [
-            [str(r.number), str(r.start.seed), r.state, str(len(r.reports))]
+            [str(r.number), str(r.start.seed), self.state_of(r), str(len(r.reports))]
             + ["" if r.score is None else f"{r.score:.4f}", f"{r.seconds:.1f}"]
             + [short(r.start.parameters.get(name, "")) for name in self.varying]
             + [r.reports[-1].node if r.reports else ""]
@@ -129,10 +147,18 @@ class RunView:
             *self.varying,
         ]
         headings.append("Node")
-        if any(record.state == "failed" for record in records):
-            headings.append("Reason")
-            for row, record in zip(rows, records, strict=True):
-                row.append(record.end.reason if record.end else "")
+        where_any = {
+            "Promoted up to": [
+                ", ".join(str(p.until_epoch) for p in r.promotions) for r in records
+            ],
+            "Reused from": [record.start.reused_from for record in records],
+            "Reason": [record.end.reason if record.end else "" for record in records],
+        }
+        for heading, cells in where_any.items():
+            if any(cells):
+                headings.append(heading)
+                for row, cell in zip(rows, cells, strict=True):
+                    row.append(cell)
         return Table(title, headings, rows)
 
     def provenance(self) -> dict[str, str]:
@@ -151,6 +177,7 @@ class RunView:
             "Sampler": about.space["sampler"],
             "ASHA": asha if asha == "none" else ", ".join(f"{k} {v}" for k, v in asha.items()),
             "Seeds": seeds,
+            "Reused": self._reused(),
             "Hardware": "; ".join(f"{counted(n, 'node')} with {d}" for d, n in machines.items()),
             "Threads per trial": f"{fmean(r.threads for r in reports):.3g}" if reports else "",
             "Core time": duration(self.ledger.core_seconds),
@@ -158,6 +185,16 @@ class RunView:
         }
         facts["Later versions"] = "; ".join(self._changes_of_version())
         return {name: fact for name, fact in facts.items() if fact}
+
+    def _reused(self) -> str:
+        if not self.priors.runs:
+            return ""
+        taken = sum(bool(record.start.reused_from) for record in self.ledger.trainings)
+        steering = sum(map(len, self.priors.runs.values()))
+        return (
+            f"{', '.join(self.priors.runs)}: {counted(taken, 'training')} taken over at no "
+            f"cost. {counted(steering, 'other result')} only steered the search."
+        )
 
     def _changes_of_version(self) -> Iterator[str]:
         before = self.about.versions

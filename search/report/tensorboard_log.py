@@ -17,7 +17,14 @@ from tensorboard.plugins.text.summary_v2 import text_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from data.store import Store
-from search.record.journal import EpochEnded, Event, TrialEnded, TrialStarted
+from search.record.journal import (
+    EpochEnded,
+    Event,
+    TrialEnded,
+    TrialPaused,
+    TrialPromoted,
+    TrialStarted,
+)
 from search.record.ledger import Ledger
 from search.report.demo_notice import demo_notice
 from search.space import Space
@@ -55,6 +62,14 @@ class TensorBoardLog:
                 summaries = [self._session_start(event)] if in_table else []
             case EpochEnded():
                 summaries = self._epoch(event)
+            case TrialPaused():
+                summaries = [scalar_pb("schedule/paused", 1), text_pb("pauses", "Paused.")]
+            case TrialPromoted():
+                summaries = [
+                    scalar_pb("schedule/paused", 0),
+                    scalar_pb("schedule/promotions", len(record.promotions)),
+                    text_pb("pauses", f"Promoted, up to epoch {event.until_epoch}."),
+                ]
             case TrialEnded():
                 summaries = [_session_end(event)] if in_table else []
         if record.score is not None:
@@ -73,7 +88,8 @@ class TensorBoardLog:
             )
             for name in sorted(self._names, key=lambda name: name not in varying)
         ]
-        tags = ("score", self._curve, "loss/val", "loss/train", "epochs")
+        tags: tuple[str, ...] = ("score", self._curve, "loss/val", "loss/train", "epochs")
+        tags += ("schedule/paused", "schedule/promotions") if space.asha else ()
         metrics = [api_pb2.MetricInfo(name=api_pb2.MetricName(tag=tag)) for tag in tags]
         experiment = api_pb2.Experiment(hparam_infos=columns, metric_infos=metrics)
         return _hparams_summary(metadata.EXPERIMENT_TAG, experiment=experiment)

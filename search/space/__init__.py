@@ -9,17 +9,21 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from data.errors import InputError, first_few
+from data.files import digest_of
 from models.architectures import configure
 from models.scoring.metrics import OBJECTIVES, Metric, ObjectiveName
 from models.settings import Count, Decoding, Parameters, Settings, Value
 from search.space.dimensions import Choice
-from search.space.parameter_space import ParameterSpace
+from search.space.own_code import users_files
+from search.space.parameter_space import ParameterSpace, Point
 
 
 class Asha(Settings):
     min_epochs: Count = 1
-    reduction_factor: Annotated[int, Field(ge=2)] = 4
+    reduction_factor: Annotated[int, Field(ge=2)] = 2
     watch: Literal["objective", "loss"] = "objective"
+    promote: Literal["model", "quota"] = "model"
+    disk_gb: Annotated[float, Field(ge=0)] = 20.0
 
 
 class Finalists(Settings):
@@ -31,7 +35,7 @@ class Plan(Settings):
     objective: ObjectiveName = "cider"
     trials: Count = 40
     sampler: Literal["tpe", "random", "grid"] = "tpe"
-    startup_trials: Count = 4
+    startup_trials: Count = 8
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,12 @@ class Space:
         """How many configurations are to be tried."""
         return int(min(self.plan.trials, self.parameters.count()))
 
+    @cached_property
+    def whole_grid(self) -> dict[int, Point]:
+        """The finalists of `top: all`, by their trial numbers."""
+        points = itertools.islice(self.parameters.distinct_points(), self.planned)
+        return dict(enumerate(points, start=1))
+
     @property
     def has_one_vocabulary(self) -> bool:
         return len(self.parameters.landmarks("min_token_count")) == 1
@@ -90,6 +100,16 @@ class Space:
     @property
     def import_folders(self) -> list[Path]:
         return import_folders_of(self.path)
+
+    @property
+    def own_files(self) -> dict[Path, Path]:
+        """The code of the user's own architectures, by its path among importable modules."""
+        return users_files(map(str, self.parameters.landmarks("architecture")), self.import_folders)
+
+    @cached_property
+    def code(self) -> dict[str, str]:
+        files = sorted(self.own_files.items())
+        return {str(name): digest_of(file) for name, file in files if file.suffix == ".py"}
 
     def to_plain(self) -> dict[str, Any]:
         """The space with every default filled in. It is a valid space itself."""

@@ -4,6 +4,7 @@ import math
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from itertools import islice
 from typing import Any
@@ -38,7 +39,7 @@ class Point:
     """Every parameter that has an effect."""
     choices: dict[str, Value]
 
-    @property
+    @cached_property
     def identity(self) -> str:
         return identity(self.parameters)
 
@@ -88,16 +89,37 @@ class ParameterSpace:
         }
         return Point(parameters, choices)
 
-    def leaves_behind(self, choices: Mapping[str, Value]) -> dict[str, Leaf]:
-        """The choice or range from which each of a point's choices was made."""
+    def leaves_behind(self, values: Mapping[str, Value]) -> dict[str, Leaf]:
+        """The choice or range behind each of a point's choices, by label.
+
+        `values` are its choices, or the parameters of a configuration from any space.
+        """
         found = {}
 
         def choose(label: str, leaf: Leaf) -> Value:
             found[label] = leaf
-            return choices[label]
+            value = value_for(label, values)
+            return value if value is not None and value in leaf else _ends(leaf)[0]
 
         self.point(choose)
         return found
+
+    def find(self, parameters: Mapping[str, Value]) -> Point | None:
+        """The point that is the same training as a configuration from any space, if one is."""
+
+        def narrow(label: str, leaf: Leaf) -> Leaf:
+            name = label.partition("/")[0]
+            asked = [v for n, v in parameters.items() if n == name or self._follows(n, name)]
+            fitting = [value for value in asked if value in leaf]
+            # Another value may make the same training, or lead to it while having no effect itself.
+            others = _ends(leaf) if name in IN_IDENTITY_RULES or not asked else _ends(leaf)[:1]
+            return Choice(fitting[:1] or others)
+
+        if parameters["architecture"] not in self.landmarks("architecture"):
+            return None  # Its identity would have its module imported.
+        wanted = identity(parameters)
+        near = islice(self.grid(narrow), _DRAWS_TO_MATCH)
+        return next((point for point in near if point.identity == wanted), None)
 
     def draw(self, rng: random.Random) -> Point:
         return self.point(lambda _, leaf: leaf.draw(rng))
@@ -273,6 +295,10 @@ class ParameterSpace:
                 for value in self.landmarks(part.other):
                     if value not in part.branches:
                         raise BadValueError(key, f"add an entry for {part.other} = {value}.")
+
+
+def value_for(label: str, values: Mapping[str, Value]) -> Value | None:
+    return values.get(label, values.get(label.partition("/")[0]))
 
 
 def _ends(leaf: Leaf) -> Sequence[Value]:

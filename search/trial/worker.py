@@ -42,6 +42,8 @@ class Order:
     reported_epochs: int
     threads: int
     import_folders: list[Path]
+    stops: list[int]
+    """The epochs after which the trial may be paused, so that its checkpoint must be there."""
 
 
 class Storage:
@@ -98,7 +100,8 @@ def _train(order: Order, storage: Storage) -> Iterator[EpochEnded | TrialEnded]:
     while not training.finished:
         epoch = training.run_epoch()
         unsaved.append(epoch.seconds)
-        if training.finished or is_time_to_save(unsaved, saving_seconds):
+        may_stop = training.finished or epoch.epoch in order.stops
+        if may_stop or is_time_to_save(unsaved, saving_seconds):
             saving_began = time.perf_counter()
             storage.save(training, order.checkpoint)
             saving_seconds, unsaved = time.perf_counter() - saving_began, []

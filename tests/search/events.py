@@ -3,12 +3,12 @@
 from models.settings import Decoding
 from models.training.history import DecodingScore, Epoch
 from search.record.journal import EpochEnded, TrialEnded, TrialStarted
+from search.space.parameter_space import Point
 
 
 def started(trial, point=None):
-    return TrialStarted(
-        trial=trial, seed=0, **vars(point) if point else {"parameters": {}, "choices": {}}
-    )
+    point = point or Point({}, {})
+    return TrialStarted(trial=trial, seed=0, parameters=point.parameters, choices=point.choices)
 
 
 def epoch(trial, number, objective, val_loss=None, last=False):

@@ -4,6 +4,7 @@ import random
 import time
 
 from search.driver import finish
+from search.policy import reuse as reusing
 from search.policy.budget import Budget
 from search.policy.coordinator import Coordinator
 from search.record.description import DataRecord
@@ -22,10 +23,13 @@ decoding: {temperature: [0, 0.5], beam_width: [1, 2]}
 """
 
 
-def run_without_ray(out, store, *overrides, text=QUICK):
+def run_without_ray(out, store, *overrides, text=QUICK, reuse=(), seed=0):
     space = space_from(out.parent, text, *overrides)
-    with open_run(out, space, DataRecord.of(store), seed=0) as folder:
-        coordinator = Coordinator(space, store, folder, seed=0)
+    earlier = reusing.read_earlier_runs(reuse, out)
+    with open_run(out, space, DataRecord.of(store), seed) as folder:
+        if earlier:
+            reusing.reuse(earlier, space, folder)
+        coordinator = Coordinator(space, store, folder, seed)
         while assignment := coordinator.assign():
             for event in run_trial(coordinator.order(assignment.key, threads=1), Storage()):
                 if not coordinator.take(event):

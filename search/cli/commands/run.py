@@ -1,15 +1,22 @@
 """`captune run`: settle the space, the data and the machines, and then see the run through."""
 
+import shlex
 from argparse import Namespace
+from itertools import count
 from pathlib import Path
 
+from data.errors import InputError
 from search import api
 from search.cli.closing_words import print_winner
 from search.cli.data_choice import choose_data
 from search.cli.dry_run import dry_run
 from search.cluster.resources import Limits
+from search.record.folder import OtherSearchError, RunFolder
+from search.record.journal import read_journal
+from search.record.ledger import Ledger
 from search.remote.discovery import choose_target
 from search.report.console import note
+from search.space import Space
 from search.space.loading import as_run_began, load_space
 
 
@@ -26,7 +33,39 @@ def main(arguments: Namespace) -> int:
     out = arguments.out or Path("runs") / f"{space.path.stem}-{data.name}"
     target = choose_target(arguments.local, arguments.cluster, arguments.address, out)
     note(f"Running on {target}, with {'DEMO DATA' if data.demo else data.name}.")
-    status = api.run(space, data.open(), out, arguments.seed, target, limits)
+    try:
+        status = api.run(space, data.open(), out, arguments.seed, target, limits, arguments.reuse)
+    except OtherSearchError as refusal:
+        command = _reusing(arguments, space, out)
+        raise InputError(f"{refusal} To go on from its results in a new run:\n{command}") from None
     if status == 0:
         print_winner(out, space.data)
     return status
+
+
+def _reusing(arguments: Namespace, space: Space, run: Path) -> str:
+    """The command that was given, for a new run that has room for new trials beside `run`'s."""
+    run = run if run.name not in ("", "..") else run.resolve()
+    names = (run.with_name(f"{run.name}-{number}") for number in count(2))
+    trials = arguments.trials
+    if not space.trains_whole_grid:
+        earlier = Ledger(space.objective, read_journal(RunFolder(run).journal))
+        shared = sum(space.parameters.find(r.start.parameters) is not None for r in earlier)
+        trials = space.plan.trials + shared if shared else trials
+    flags = {
+        "--data": [arguments.data],
+        "--set": arguments.set,
+        "--seed": [arguments.seed or None],
+        "--trials": [trials],
+        "--time-budget": [arguments.time_budget and f"{arguments.time_budget:.0f}s"],
+        "--cpus-per-trial": [arguments.cpus_per_trial],
+        "--gpus-per-trial": [arguments.gpus_per_trial],
+        "--cluster": [arguments.cluster],
+        "--address": [arguments.address],
+        "--out": [next(name for name in names if not name.exists())],
+        "--reuse": [run, *arguments.reuse],
+    }
+    words = ["captune", "run", str(arguments.space), *(["--local"] if arguments.local else [])]
+    for flag, values in flags.items():
+        words += [word for value in values if value is not None for word in (flag, str(value))]
+    return shlex.join(words)

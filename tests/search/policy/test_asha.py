@@ -1,95 +1,101 @@
+"""The rungs, and promotion by quota."""
+
 import random
-from types import SimpleNamespace
 
 import pytest
-from ray.tune.schedulers import ASHAScheduler, TrialScheduler
 
-from search.policy.asha import Rungs
-from search.record.ledger import Ledger
+from search.policy.dispatcher import Dispatcher
+from search.record.journal import EpochEnded, Key, TrialPaused, TrialPromoted
 from tests.helpers import space_from
-from tests.search.events import epoch, started
+from tests.search.events import epoch, pruned
+from tests.search.simulated import Workers
 
-RULES = ("asha.watch=objective", "asha.reduction_factor=2", "asha.min_epochs=1")
-
-
-def judge(tmp_path, *overrides):
-    """A function that adds an epoch to a ledger, and says whether ASHA stops its trial."""
-    space = space_from(tmp_path, "parameters: {max_epochs: 4}", *RULES, *overrides)
-    rungs = Rungs(space, space.asha, ledger := Ledger(space.objective))
-
-    def stops(report):
-        if report.key not in ledger:
-            ledger.apply(started(report.trial))
-        ledger.apply(report)
-        return rungs.stops(ledger[report.key])
-
-    return stops
+SPACE = """
+asha: {promote: quota}
+sampler: random
+finalists: none
+parameters: {hidden_size: {low: 1, high: 99}, max_epochs: 9, patience: none}
+"""
 
 
-def test_the_worse_half_is_stopped_at_a_rung_and_not_between_rungs(tmp_path):
-    stops = judge(tmp_path)
-    assert not any(stops(epoch(1, number, 0.5)) for number in (1, 2, 3))
-    assert stops(epoch(2, 1, 0.1))
-    assert not any(stops(epoch(3, n, s)) for n, s in enumerate([0.6, 0.6, 0.0], start=1))
+@pytest.fixture
+def start(tmp_path):
+    return lambda *sets, events=(): Dispatcher(space_from(tmp_path, SPACE, *sets), 0, events)
 
 
-@pytest.mark.parametrize(("third_epoch", "pruned"), [(0.4, True), (0.6, False)])
-def test_a_first_arrival_that_was_overtaken_is_stopped_unless_it_leads(
-    tmp_path, third_epoch, pruned
-):
-    stops = judge(tmp_path)
-    assert not any(map(stops, [epoch(1, 1, 0.1), epoch(1, 2, 0.3), epoch(2, 1, 0.5)]))
-    assert stops(epoch(1, 3, third_epoch)) == pruned
+def arrive(dispatcher, *results):
+    """New trials reach the first rung together. Returns those that then go on."""
+    numbers = [dispatcher.assign().key.trial for _ in results]
+    for number, result in zip(numbers, results, strict=True):
+        dispatcher.record(epoch(number, 1, *result))
+        dispatcher.put_back(Key(number))
+    offered = [dispatcher.assign().key.trial for _ in results]
+    return [number for number in offered if number in numbers]
 
 
-def test_a_trial_that_has_finished_training_is_never_stopped(tmp_path):
-    stops = judge(tmp_path)
-    assert not any(stops(epoch(1, n, 0.5, last=n == 4)) for n in (1, 2, 3, 4))
-    assert not stops(epoch(2, 1, 0.1, last=True))
+@pytest.mark.parametrize(
+    ("first", "factor", "stops"),
+    [(1, 2, [1, 2, 4, 8, 9]), (1, 4, [1, 4, 9]), (3, 3, [3, 9]), (20, 2, [9])],
+)
+def test_a_trial_goes_from_rung_to_rung(start, first, factor, stops):
+    dispatcher = start("trials=1", f"asha.min_epochs={first}", f"asha.reduction_factor={factor}")
+    untils = [dispatcher.assign().until_epoch]
+    for number in range(1, 9):
+        assert dispatcher.take(epoch(1, number, 0.5))
+        untils.append(dispatcher.running[Key(1)].until_epoch)
+    assert sorted(set(untils)) == stops
 
 
-def test_the_loss_breaks_a_tie(tmp_path):
-    stops = judge(tmp_path)
-    assert [stops(epoch(n, 1, 0.0058, val_loss=n)) for n in (7, 8, 6)] == [0, 1, 0]
+def test_the_better_half_goes_on_and_the_loss_breaks_ties(start):
+    assert arrive(start(), [0.1], [0.4], [0.2], [0.3], [0.0]) == [2, 4]
+    assert arrive(start(), [0.0058, 8], [0.0058, 6], [0.0058, 7]) == [2]
+    assert arrive(start("objective=loss"), [3, 3], [2, 2]) == [2]
 
 
-def test_a_lower_loss_is_better(tmp_path):
-    stops = judge(tmp_path, "objective=loss")
-    assert [stops(epoch(n, 1, loss)) for n, loss in enumerate([3, 2, 4])] == [0, 0, 1]
+@pytest.mark.parametrize(("counts", "promoted"), [("3", [1]), ("[3, 4]", [2])])
+def test_the_loss_is_watched_unless_vocabularies_differ(start, counts, promoted):
+    dispatcher = start("asha.watch=loss", f"parameters.min_token_count={counts}")
+    assert arrive(dispatcher, [0.1, 3], [0.2, 4]) == promoted
 
 
-def test_an_epoch_reported_twice_is_judged_once(tmp_path):
-    stops = judge(tmp_path)
-    reports = [epoch(1, 1, 0.1), epoch(2, 1, 0.9), epoch(1, 1, 0.1)]
-    assert not any(map(stops, reports))
+def test_a_paused_trial_goes_on_once_enough_worse_ones_have_arrived(start):
+    dispatcher = start()
+    assert arrive(dispatcher, [0.5], [0.4]) == [1]
+    assert dispatcher.ledger[2].paused
+    assert not dispatcher.take(epoch(3, 1, 0.1))
+    assert not dispatcher.take(epoch(dispatcher.assign().key.trial, 1, 0.1))
+    assert dispatcher.assign().key == Key(2)
 
 
-def test_nothing_is_stopped_before_min_epochs(tmp_path):
-    for override in ("asha.min_epochs=2", "asha.min_epochs=9"):
-        stops = judge(tmp_path, override)
-        assert not any(stops(epoch(n, 1, 1 / n)) for n in (1, 2, 3))
+def test_a_trial_that_format_1_pruned_is_a_rival_but_stays_pruned(start):
+    (before := start("trials=3")).assign()
+    dispatcher = start(events=[*before.ledger.events, epoch(1, 1, 0.9), pruned(1)])
+    assert arrive(dispatcher, [0.1], [0.2], [0.3]) == [4]
 
 
-@pytest.mark.parametrize(("counts", "pruned"), [("3", True), ("[3, 4]", False)])
-def test_the_loss_is_watched_unless_vocabularies_differ(tmp_path, counts, pruned):
-    stops = judge(tmp_path, "asha.watch=loss", f"parameters.min_token_count={counts}")
-    assert not stops(epoch(1, 1, 0.1, val_loss=3))
-    assert stops(epoch(2, 1, 0.2, val_loss=4)) == pruned
+@pytest.mark.parametrize("factor", [2, 3])
+def test_every_decision_is_that_of_the_papers_algorithm(start, factor):
+    rng, dispatcher = random.Random(0), start("trials=60", f"asha.reduction_factor={factor}")
+    workers = Workers(dispatcher, lambda *_: rng.random(), slots=3, pace=lambda _: rng.random())
+    ledger = workers.run(until=lambda: len(dispatcher.ledger) == 60)
+    best, rungs, promoted = {}, {factor**k: {} for k in range(4) if factor**k < 9}, set()
 
+    def get_job():
+        for rung, arrivals in reversed(rungs.items()):
+            top = sorted(arrivals, key=lambda trial: -arrivals[trial])[: len(arrivals) // factor]
+            if free := [trial for trial in top if (trial, rung) not in promoted]:
+                return free[0], rung
+        return None, None
 
-@pytest.mark.parametrize(("first", "factor"), [(1, 2), (1, 4), (2, 3)])
-def test_the_verdicts_at_rungs_are_those_of_rays_asha(tmp_path, monkeypatch, first, factor):
-    monkeypatch.setattr(Rungs, "_was_overtaken", lambda *_: False)  # Ray has no such rule.
-    stops = judge(tmp_path, f"asha.min_epochs={first}", f"asha.reduction_factor={factor}")
-    rays = ASHAScheduler("epoch", "score", "max", 21, first, factor)
-    rng, done, verdicts = random.Random(0), dict.fromkeys(range(1, 100), 0), []
-    while done:
-        number, score = rng.choice(list(done)), rng.random()
-        done[number] += 1
-        rays.on_trial_add(None, trial := SimpleNamespace(trial_id=number))
-        theirs = rays.on_trial_result(None, trial, {"epoch": done[number], "score": score})
-        verdicts.append(stops(epoch(number, done[number], score)))
-        assert verdicts[-1] == (theirs == TrialScheduler.STOP)
-        if verdicts[-1] or done[number] == 20:
-            del done[number]
-    assert 50 < sum(verdicts) < 99
+    for event in ledger.events:
+        if isinstance(event, EpochEnded):
+            best[event.trial] = max(best.get(event.trial, 0), event.result.objective)
+            rungs.get(event.result.epoch, {})[event.trial] = best[event.trial]
+        elif isinstance(event, TrialPromoted):
+            assert get_job()[0] == event.trial
+            promoted.add(get_job())
+        elif isinstance(event, TrialPaused):
+            assert get_job()[0] != event.trial
+        elif event.event == "trial_started":
+            assert get_job()[0] is None
+    assert len(promoted) > 20

@@ -7,9 +7,12 @@ import pytest
 
 from search.policy import budget as budgeting
 from search.policy.budget import Budget
+from search.policy.dispatcher import Dispatcher
 from search.record.ledger import Ledger
+from search.record.standings import retrained
 from tests.helpers import space_from
 from tests.search.events import complete, epoch, started
+from tests.search.simulated import Workers
 
 SPACE = "finalists: {top: 2, seeds: 2}\nparameters: {}\ndecoding: {beam_width: [1, 3]}"
 
@@ -37,29 +40,10 @@ def budget_of(tmp_path):
     return make
 
 
-@pytest.fixture
-def due_with(monkeypatch):
-    """The whole seconds of training time left at which the search must make way."""
-
-    def scan(budget, slots):
-        due = []
-        for left in range(2000):
-            now = min(budget.end_of_training, 1e6) - left - 0.25
-            monkeypatch.setattr(budgeting, "time", SimpleNamespace(monotonic=lambda now=now: now))
-            if budget.finalists_are_due(slots):
-                due.append(left)
-        return due
-
-    return scan
-
-
-def test_with_no_budget_nothing_runs_out(budget_of, due_with):
+def test_with_no_budget_nothing_runs_out(budget_of):
     budget = budget_of(None, training(1))
-    assert (budget.end_of_training, budget.end_of_scoring, due_with(budget, 2)) == (
-        math.inf,
-        math.inf,
-        [],
-    )
+    assert (budget.end_of_training, budget.end_of_scoring) == (math.inf, math.inf)
+    assert budget.timetable(slots=2) is None
 
 
 def test_until_an_epoch_is_scored_training_gets_all_of_the_time(budget_of):
@@ -74,36 +58,100 @@ def test_time_is_kept_for_the_report_the_scoring_and_the_extras(budget_of):
     # A winner that is not complete has yet to try its decodings, of widths 1 and 3.
     assert budget_of(2000, training(1)[:-1]).end_of_training == 1949 - 4
     assert budget_of(100, training(1)).end_of_training == 86 - 5 - 7  # Extras get at most 5%.
-    retrained = [*training(1), *training(1, repeat=1), *training(1, repeat=2)]
-    assert budget_of(2000, retrained).end_of_extras == 1994 - 2 * 8
+    again = [*training(1), *training(1, repeat=1), *training(1, repeat=2)]
+    assert budget_of(2000, again).end_of_extras == 1994 - 2 * 8
+
+
+@pytest.fixture
+def timetable_at(monkeypatch):
+    def at(budget, left, slots=2):
+        now = budget.end_of_training - left
+        monkeypatch.setattr(budgeting, "time", SimpleNamespace(monotonic=lambda: now))
+        return budget.timetable(slots)
+
+    return at
 
 
 @pytest.mark.parametrize(("slots", "rounds"), [(1, 4), (2, 2), (3, 2), (4, 1)])
-def test_finalists_are_due_from_a_margin_above_their_time_until_they_no_longer_fit(
-    budget_of, due_with, slots, rounds
+def test_finalists_are_due_at_a_margin_above_their_time(budget_of, timetable_at, slots, rounds):
+    needed = rounds * 100 + 10 + 4 * 8  # training, new workers and scoring
+    budget = budget_of(2000, training(1) + training(2))
+    plans = [timetable_at(budget, n, slots) for n in (1.26 * needed, 1.24 * needed, needed + 1)]
+    assert [(len(p.field), p.finalists_are_due) for p in plans] == [(2, 0), (2, 1), (2, 1)]
+
+
+def test_the_field_shrinks_to_what_is_left_and_to_three_fifths_of_the_budget(
+    budget_of, timetable_at
 ):
-    needed = rounds * 100 + (2 + 10) + 4 * 8  # training, the changeover and scoring
-    due = due_with(budget_of(2000, training(1) + training(2)), slots)
-    assert due == list(range(needed, int(1.25 * needed)))
+    events = training(1) + training(2)  # One finalist takes 126 s, and two take 242 s.
+    assert [len(timetable_at(budget_of(2000, events), n).field) for n in (241, 125)] == [1, 0]
+    assert [len(timetable_at(budget_of(n, events), 300).field) for n in (410, 400, 200)] == [
+        2,
+        1,
+        0,
+    ]
 
 
-def test_time_is_kept_for_a_full_field_but_a_smaller_one_is_taken_if_it_fits(budget_of, due_with):
-    due = due_with(budget_of(2000, training(1)), slots=2)
-    assert (due[0], due[-1] + 1) == (100 + 12 + 2 * 8, 1.25 * (200 + 12 + 4 * 8))
-
-
-def test_finalists_get_at_most_three_fifths_of_the_budget(budget_of, due_with):
-    events = training(1) + training(2)
-    assert due_with(budget_of(450, events), slots=2) == list(range(244, 270))
-    assert due_with(budget_of(400, events), slots=2) == []
-
-
-def test_the_search_goes_on_when_there_is_nobody_to_retrain(budget_of, due_with):
-    retrained = [*training(1), *training(1, repeat=1), *training(1, repeat=2)]
+def test_finalists_are_never_due_when_there_is_nobody_to_retrain(budget_of, timetable_at):
+    again = [*training(1), *training(1, repeat=1), *training(1, repeat=2)]
     for budget in (
         budget_of(2000, training(1)[:-1]),
-        budget_of(2000, retrained),
+        budget_of(2000, again),
         budget_of(2000, training(1), "finalists=none"),
         budget_of(2000, training(1), "finalists.top=all"),
     ):
-        assert due_with(budget, slots=2) == []
+        assert not any(timetable_at(budget, left).finalists_are_due for left in range(1, 400, 5))
+
+
+@pytest.fixture
+def search_within(tmp_path, monkeypatch):
+    def run(seconds, *sets, slots=2, seed=0, **workers_own):
+        sizes = "parameters={hidden_size: {low: 1, high: 999}, max_epochs: 8, patience: none}"
+        space = space_from(tmp_path, SPACE, sizes, "trials=999", *sets)
+        workers = Workers(dispatcher := Dispatcher(space, seed), slots=slots, **workers_own)
+        monkeypatch.setattr(budgeting, "time", SimpleNamespace(monotonic=lambda: workers.now))
+        budget = Budget(0, seconds, space, dispatcher.ledger)
+        dispatcher.listeners.append(budget.observe)
+        dispatcher.timetable = lambda: budget.timetable(slots)
+        workers.run(until=lambda: workers.now > budget.end_of_training)
+        return dispatcher, workers.now / seconds
+
+    return run
+
+
+@pytest.mark.parametrize("promote", ["model", "quota"])
+@pytest.mark.parametrize("slots", [1, 2, 8])
+def test_a_search_finishes_its_leaders_and_its_finalists_in_time(search_within, promote, slots):
+    for seed, seconds in enumerate((1500, 1700, 2000)):
+        dispatcher, used = search_within(
+            seconds / min(slots, 3),
+            f"asha.promote={promote}",
+            slots=slots,
+            seed=seed,
+            pace=lambda parameters: 5 + parameters["hidden_size"] / 100,
+        )
+        assert dispatcher.finals_are_over
+        assert dispatcher.is_cut_short
+        assert len(retrained(dispatcher.ledger, seeds=2)) == 2
+        assert dispatcher.ledger.counts()["pruned"] > 0
+        assert 0.75 < used < 1
+
+
+@pytest.mark.parametrize(("minutes", "finalists"), [(2, 2), (3, 2), (5, 1), (6, 1)])
+def test_with_long_epochs_the_winner_is_confirmed_among_fewer(search_within, minutes, finalists):
+    dispatcher, _ = search_within(45 * 60, "parameters.max_epochs=3", pace=lambda _: 60 * minutes)
+    assert dispatcher.finals_are_over
+    assert len(retrained(dispatcher.ledger, seeds=2)) == finalists
+
+
+def test_when_no_trial_can_complete_the_time_goes_to_the_leader(search_within):
+    dispatcher, used = search_within(300, "parameters.max_epochs=9999")
+    assert used > 0.95
+    assert len(dispatcher.ledger.leader().reports) > 100
+
+
+def test_early_stopping_makes_room_under_a_max_epochs_that_is_never_reached(search_within):
+    sets = ("parameters.max_epochs=9999", "parameters.patience=2")
+    dispatcher, used = search_within(400, *sets, curve=lambda _, number: (0.5, abs(number - 5)))
+    assert len(retrained(dispatcher.ledger, seeds=2)) == 2
+    assert used > 0.75

@@ -11,9 +11,11 @@ from search.record.journal import Key, TrialEnded
 from search.record.standings import standings
 from tests.helpers import space_from
 from tests.search.events import epoch
+from tests.search.simulated import Workers, sizes
 
 SPACE = """
 sampler: grid
+asha: none
 finalists: {top: 2, seeds: 2}
 parameters: {hidden_size: [1, 2, 3, 4]}
 """
@@ -111,3 +113,17 @@ def test_lost_workers_fail_a_trial_only_when_it_gets_nowhere(start):
     for _ in range(2):
         coordinator.worker_lost(coordinator.assign().key, "killed")
     assert "out of memory" in coordinator.ledger[1].end.reason
+
+
+def test_past_the_disk_limit_the_least_promising_paused_checkpoints_go(start):
+    sets = ("asha={disk_gb: 3e-6}", "parameters.hidden_size={low: 1, high: 20}", "finalists=none")
+    coordinator = start(*sets)
+    file_of = coordinator.folder.checkpoint
+    coordinator.listeners.append(
+        lambda event: event.event == "epoch_ended" and file_of(event.key).write_bytes(bytes(1000))
+    )
+    paused = [record for record in Workers(coordinator, slots=20).run() if record.paused]
+    kept = [record for record in paused if file_of(record.key).exists()]
+    assert len(paused) > 10
+    assert 1 <= len(kept) <= 3
+    assert min(sizes(kept)) > sorted(sizes(paused))[len(paused) // 2]

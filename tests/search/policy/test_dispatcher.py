@@ -1,14 +1,13 @@
 """Which trial, and up to which epoch: the policy's answers, as a dispatcher carries them out."""
 
-import random
-
 import pytest
 
 from search.policy.dispatcher import Dispatcher
 from search.policy.schedule import Policy
-from search.record.journal import Key
+from search.record.journal import EpochEnded, Key
 from tests.helpers import space_from
 from tests.search.events import complete, epoch
+from tests.search.simulated import Workers, sizes
 
 SPACE = """
 asha: {min_epochs: 2, reduction_factor: 2}
@@ -22,13 +21,20 @@ def start(tmp_path):
     return lambda *sets, events=(): Dispatcher(space_from(tmp_path, SPACE, *sets), 0, events)
 
 
-def test_a_trial_is_assigned_up_to_the_first_rung_and_then_epoch_by_epoch(start):
-    dispatcher = start()
-    untils = [dispatcher.assign().until_epoch]
-    for number in range(1, 5):
-        assert dispatcher.take(epoch(1, number, 0.5))
-        untils.append(dispatcher.running[Key(1)].until_epoch)
-    assert untils == [2, 2, 3, 4, 5]
+def test_a_trial_leaves_its_worker_only_at_a_rung_and_goes_on_from_there(start):
+    dispatcher = start("trials=2")
+    assert dispatcher.assign().until_epoch == 2
+    assert [dispatcher.take(epoch(1, number, 0.9)) for number in (1, 2)] == [True, False]
+    assert (dispatcher.ledger[1].paused, dispatcher.assign().key) == (True, Key(2))
+    again = dispatcher.assign()
+    assert (again.key, again.until_epoch, dispatcher.ledger[1].paused) == (Key(1), 4, False)
+
+
+def test_a_promoted_trial_whose_checkpoint_is_gone_passes_its_old_rungs(start):
+    (dispatcher := start("trials=1", "asha.min_epochs=1")).assign()
+    assert all(dispatcher.take(epoch(1, number, 0.5)) for number in (1, 2, 1, 2, 3))
+    assert [promotion.until_epoch for promotion in dispatcher.ledger[1].promotions] == [2, 4]
+    assert dispatcher.ledger.core_seconds == 5 * 2
 
 
 def test_without_asha_and_in_a_retraining_the_assignment_is_the_whole_training(start):
@@ -42,7 +48,7 @@ def test_without_asha_and_in_a_retraining_the_assignment_is_the_whole_training(s
 
 def test_the_policy_leaves_the_ledger_as_it_is(start):
     dispatcher = start()
-    assert Policy(dispatcher.space, 0, dispatcher.ledger).next_in_search(busy=()).key == Key(1)
+    assert Policy(dispatcher.space, 0, dispatcher.ledger).next_in_search(busy={}).key == Key(1)
     assert dispatcher.ledger.events == []
 
 
@@ -53,30 +59,22 @@ def test_a_closed_search_takes_its_trials_back_after_any_epoch(start):
     assert (dispatcher.assign(), dispatcher.ledger[1].state) == (None, "unfinished")
 
 
-def test_a_verdict_that_a_crash_kept_from_the_journal_is_made_up(start):
+def test_a_pause_that_a_crash_kept_from_the_journal_is_made_up(start):
     before = start("asha.min_epochs=1")
-    for _ in range(3):
+    for _ in range(2):
         before.assign()
-    events = [*before.ledger.events, epoch(1, 1, 0.9), epoch(2, 1, 0.5)]
-    after = start("asha.min_epochs=1", events=events)
-    assert [after.assign().key.trial for _ in range(2)] == [1, 3]
-    assert not after.take(epoch(3, 1, 0.6))
-    assert [record.state for record in after.ledger] == ["unfinished", "pruned", "pruned"]
+    after = start("asha.min_epochs=1", events=[*before.ledger.events, epoch(1, 1, 0.9)])
+    assert after.assign().key == Key(2)
+    assert [record.paused for record in after.ledger] == [True, False]
 
 
-def test_a_dispatcher_rebuilt_at_any_event_gives_the_same_verdict(start):
-    rng, whole = random.Random(0), start("finalists=none")
-    while True:
-        while len(whole.running) < 3 and whole.assign():
-            pass
-        if not whole.running:
-            break
-        key = rng.choice(list(whole.running))
-        number = len(whole.ledger[key].reports) + 1
-        event = epoch(key.trial, number, rng.random(), last=number == 5)
-        event = complete(key.trial, 1) if number > 5 else event
-        rebuilt = start("finalists=none", events=whole.ledger.events)
-        assert {rebuilt.assign().key for _ in whole.running} == set(whole.running)
-        assert rebuilt.take(event) == whole.take(event)
-    assert whole.ledger.counts()["pruned"] > 3
-    assert whole.ledger.counts()["complete"] > 0
+@pytest.mark.parametrize("promote", ["model", "quota"])
+def test_a_search_that_is_cut_off_at_any_event_ends_well_and_repeats_nothing(start, promote):
+    sets = (f"asha.promote={promote}", "trials=12", "asha.min_epochs=1")
+    whole = Workers(start(*sets), slots=3).run().events
+    for cut in range(0, len(whole), 2):
+        ledger = Workers(start(*sets, events=whole[:cut]), slots=3).run()
+        epochs = [(e.key, e.result.epoch) for e in ledger.events if isinstance(e, EpochEnded)]
+        assert len(epochs) == len(set(epochs))
+        assert (len(ledger), ledger.counts()["unfinished"]) == (12, 0)
+        assert sizes([ledger.leader(), *ledger.retrainings.values()]) == [12, 12]

@@ -53,10 +53,13 @@ def test_the_grid_sampler_plans_the_whole_grid_unless_told_otherwise(tmp_path):
 
 
 def test_running_trials_are_not_proposed_again(tmp_path):
-    sampler = Sampler(space_from(tmp_path, "parameters: {layers: [1, 2, 3]}"), 0, Ledger(CIDER))
-    points = [sampler.propose() for _ in range(4)]
-    assert sorted(point.parameters["layers"] for point in points[:3]) == [1, 2, 3]
-    assert points[3] is None
+    ledger = Ledger(CIDER)
+    sampler = Sampler(space_from(tmp_path, "parameters: {layers: [1, 2, 3]}"), 0, ledger)
+    for number in (1, 2, 3):
+        assert len(sampler.candidates()) == 4 - number
+        ledger.apply(started(number, sampler.candidates()[-1]))
+    assert sorted(record.start.parameters["layers"] for record in ledger) == [1, 2, 3]
+    assert (sampler.propose(), sampler.candidates()) == (None, [])
 
 
 def test_starting_points_go_first_and_once(tmp_path):

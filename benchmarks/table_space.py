@@ -1,0 +1,83 @@
+"""A table of curves as a search space, whose configurations are its rows."""
+
+import math
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.curve_table import Curve, CurveTable
+from models.settings import Value
+from search.space import Space
+from search.space.dimensions import Choice, Leaf
+from search.space.loading import load_space
+from search.space.parameter_space import Chooser, ParameterSpace, Point
+
+
+class Rows(ParameterSpace):
+    """A proposal that is no row becomes the nearest untried row. Each run needs its own."""
+
+    def __init__(self, table: CurveTable) -> None:
+        self._table, self._leaves = table, table.leaves
+        self._points = [
+            Point(
+                # A table's parameters may be anything, so they are only the point's choices.
+                {"architecture": "merge", "max_epochs": table.length_of(curve), "row": row},
+                {name: value for name, value in curve.parameters.items() if name in self._leaves},
+            )
+            for row, curve in enumerate(table.curves)
+        ]
+        self._positions = np.array([self._position(point.choices) for point in self._points])
+        self._tried = np.zeros(len(self._points), dtype=bool)
+
+    def take(self, parameters: Mapping[str, Value]) -> Curve:
+        """The curve of a point, which from now on counts as tried."""
+        self._tried[row := int(parameters["row"])] = True
+        return self._table.curves[row]
+
+    def point(self, choose: Chooser) -> Point:
+        wanted = self._position({name: choose(name, leaf) for name, leaf in self._leaves.items()})
+        # Categories are whole numbers, at least 1 apart. A row is level in what it lacks.
+        gaps = np.minimum(np.abs(self._positions - wanted), 1)
+        distance = np.square(np.fmax(gaps, 0)).sum(axis=1)
+        is_tried = self._tried.astype(float)
+        if (exact := distance == 0).any():
+            return self._points[int(np.where(exact, is_tried, math.inf).argmin())]
+        return self._points[int((distance + is_tried * (len(self._leaves) + 1)).argmin())]
+
+    def leaves_behind(self, values: Mapping[str, Value]) -> dict[str, Leaf]:
+        return {name: leaf for name, leaf in self._leaves.items() if name in values}
+
+    def grid(self, narrow: Callable[[str, Leaf], Leaf] = lambda _, leaf: leaf) -> Iterator[Point]:
+        return iter(self._points)
+
+    def count(self) -> float:
+        return len(self._points)
+
+    def landmarks(self, name: str) -> list[Value]:
+        values = ((point.choices | point.parameters).get(name, "") for point in self._points)
+        return list(dict.fromkeys(values))
+
+    def _position(self, choices: Mapping[str, Value]) -> list[float]:
+        return [
+            _position(choices[name], leaf) if name in choices else math.nan
+            for name, leaf in self._leaves.items()
+        ]
+
+
+def settings(table: CurveTable, overrides: Sequence[str] = ()) -> Space:
+    """The product's defaults, for a search that may try every row. `Rows` are its parameters."""
+    with tempfile.TemporaryDirectory() as scratch:
+        text = f"trials: {len(table.curves)}\nfinalists: none\nparameters: {{}}"
+        (path := Path(scratch, "space.yaml")).write_text(text)
+        return replace(load_space(path, overrides), parameters=Rows(table))
+
+
+def _position(value: Value, leaf: Leaf) -> float:
+    if not isinstance(leaf, Choice):
+        return leaf.position(float(value))
+    if all(type(other) in (int, float) for other in leaf.values):
+        return sorted(leaf.values).index(value) / (len(leaf.values) - 1)
+    return leaf.values.index(value)

@@ -1,0 +1,96 @@
+"""How well each trial, and each untried configuration, is likely to end."""
+
+import random
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from search.policy.asha import Rungs
+from search.policy.likeness import WITH_ITSELF, Array, Likeness, Place
+from search.policy.process import Process, manageable
+from search.record.journal import Key
+from search.record.ledger import Ledger, max_epochs_of
+from search.record.priors import Curve, Priors
+from search.space.parameter_space import ParameterSpace, Point
+
+# What sets a trial apart from any other with the same parameters.
+_LUCK = 0.05
+# An earlier run's ranking is expected to hold by this much, give or take the second.
+_PRIOR_TRUST, _PRIOR_DOUBT = 0.7, 0.5
+_DRAWS_TO_SCALE = 200
+# A run that hardly tells these configurations apart must not be magnified until it does.
+_LEAST_PRIOR_SD = 0.3
+
+
+class Outlook(NamedTuple):
+    mean: float
+    sd: float
+
+
+@dataclass(frozen=True)
+class Forecast:
+    trials: dict[Key, Outlook]
+    """Of those with a result. In a long search, of the best and a sample of the rest."""
+    untried: list[Outlook]
+
+
+class Forecaster:
+    def __init__(
+        self, parameters: ParameterSpace, rungs: Rungs, ledger: Ledger, priors: Priors
+    ) -> None:
+        self._rungs, self._ledger, self._likeness = rungs, ledger, Likeness(parameters)
+        self._longest = max(map(int, parameters.landmarks("max_epochs")))
+        self._places: dict[Key, Place] = {}
+        # A kernel must know all of the space's choices, also those that no trial has made yet.
+        rng = random.Random(0)
+        draws = (parameters.draw(rng).choices for _ in range(_DRAWS_TO_SCALE))
+        typical = list(map(self._likeness.place, draws))
+        self._priors = [_Prior(self._likeness, c, typical) for c in priors.runs.values() if c]
+
+    def forecast(self, busy: Mapping[Key, int], untried: Sequence[Point] = ()) -> Forecast:
+        """`busy` has the epoch up to which each running trial was assigned."""
+        scored = [(r.key, curve) for r in self._ledger if (curve := self._rungs.curve(r)).merits]
+        curves = dict(scored[index] for index in manageable([curve for _, curve in scored]))
+        rows = {key: row for row, key in enumerate(curves | dict.fromkeys(busy))}
+        places = [*map(self._place, rows), *(self._likeness.place(p.choices) for p in untried)]
+        expected = np.zeros(len(places))
+        for prior in self._priors:
+            expected += prior.expects(places) / len(self._priors)
+        doubt = _PRIOR_DOUBT * expected
+        likeness = self._likeness.between(places, places[: len(rows)])
+        likeness += _LUCK * np.eye(*likeness.shape) + np.outer(doubt, doubt[: len(rows)])
+        pending = [(rows[key], epoch) for key, epoch in busy.items()]
+        process = Process(
+            likeness, list(curves.values()), pending, _PRIOR_TRUST * expected, self._longest
+        )
+        lengths = [self._ledger[key].max_epochs for key in rows]
+        lengths += [max_epochs_of(point.parameters) for point in untried]
+        mean, sd = process.at_the_end(lengths, WITH_ITSELF + _LUCK + doubt**2)
+        outlooks = list(map(Outlook, mean.tolist(), sd.tolist()))
+        return Forecast(dict(zip(curves, outlooks, strict=False)), outlooks[len(rows) :])
+
+    def _place(self, key: Key) -> Place:
+        if key not in self._places:
+            self._places[key] = self._likeness.place(self._ledger[key].start.choices)
+        return self._places[key]
+
+
+class _Prior:
+    """What one earlier run says of this space, scaled to a mean of 0 and an sd of 1."""
+
+    def __init__(self, likeness: Likeness, curves: list[Curve], typical: list[Place]) -> None:
+        curves = [curves[index] for index in manageable(curves)]
+        self._likeness, self._places = likeness, [likeness.place(curve.values) for curve in curves]
+        among = likeness.between(self._places, self._places) + _LUCK * np.eye(len(curves))
+        longest = max(max(curve.merits) for curve in curves)
+        self._weights = Process(among, curves, [], np.zeros(len(curves)), longest).trial_weights()
+        usual = self._unscaled(typical)
+        self._middle, self._spread = usual.mean(), max(float(usual.std()), _LEAST_PRIOR_SD)
+
+    def expects(self, places: list[Place]) -> Array:
+        return (self._unscaled(places) - float(self._middle)) / self._spread
+
+    def _unscaled(self, places: list[Place]) -> Array:
+        return self._likeness.between(places, self._places) @ self._weights

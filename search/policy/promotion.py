@@ -1,0 +1,137 @@
+"""The ways to rank what a free worker could do: promote a waiting trial, or start a new one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar
+
+from search.policy.asha import Quota, Rungs
+from search.policy.forecast import Forecaster, Outlook
+from search.policy.sampler import Sampler
+from search.record.journal import Key
+from search.record.ledger import Ledger, TrialRecord
+from search.record.priors import Priors
+from search.space import Space
+from search.space.parameter_space import Point
+
+Option = TypeVar("Option")
+
+_OPTIMISM = 2.0  # in sds
+_FAIR_CHANCE = 2.0  # in sds
+# Staying on its worker spares a trial the saving and loading.
+_BONUS_FOR_STAYING = 0.1
+
+
+@dataclass(frozen=True)
+class Situation:
+    busy: Mapping[Key, int]
+    """The running trials, and the epoch up to which each was assigned."""
+    waiting: frozenset[Key]
+    """The trials that need a promotion to go on."""
+    held: Key | None
+    """The one of them that is still on the worker which asks."""
+    may_start: bool
+
+
+class Promotion(ABC):
+    def __init__(
+        self, space: Space, ledger: Ledger, rungs: Rungs, sampler: Sampler, priors: Priors
+    ) -> None:
+        self._space, self._ledger, self._rungs = space, ledger, rungs
+        self._sampler, self._priors = sampler, priors
+        top = space.finalists.top if space.finalists else 1
+        self._wanted_complete = 1 if top == "all" else top
+
+    @abstractmethod
+    def options(self, now: Situation) -> Iterator[TrialRecord | Point]:
+        """All that is worth doing, the best first."""
+
+    @abstractmethod
+    def leaders(self) -> list[TrialRecord]:
+        """The trials that are complete or can go on, the most promising first."""
+
+    @cached_property
+    def _forecaster(self) -> Forecaster:
+        return Forecaster(self._space.parameters, self._rungs, self._ledger, self._priors)
+
+    @property
+    def _has_priors(self) -> bool:
+        return any(self._priors.runs.values())
+
+    @property
+    def _chooses_freely(self) -> bool:
+        """Whether the next new trial is ours to choose, and not fixed by the user's order."""
+        return self._space.plan.sampler == "tpe" and not self._sampler.has_listed_start()
+
+
+class ByQuota(Promotion):
+    def options(self, now: Situation) -> Iterator[TrialRecord | Point]:
+        yield from Quota(self._rungs, self._ledger).earned(now.waiting)
+        if now.may_start:
+            yield from self._new(now)
+        else:  # The quota alone may let too few trials reach their end.
+            leaders = sorted(self.leaders(), key=lambda record: record.key in now.waiting)
+            yield from (r for r in leaders[: self._wanted_complete] if r.key in now.waiting)
+
+    def leaders(self) -> list[TrialRecord]:
+        return Quota(self._rungs, self._ledger).leaders()
+
+    def _new(self, now: Situation) -> Iterator[Point]:
+        if self._has_priors and self._chooses_freely:
+            points = self._sampler.candidates()
+            hopes = map(_hope, self._forecaster.forecast(now.busy, points).untried)
+            yield from _best_first(list(zip(hopes, points, strict=True)))
+        elif point := self._sampler.propose():
+            yield point
+
+
+class ByModel(Promotion):
+    """Ranks by an optimistic forecast, so what is little known gets its turn like what is good."""
+
+    def options(self, now: Situation) -> Iterator[TrialRecord | Point]:
+        is_due = now.may_start and (self._sampler.has_listed_start() or self._is_blind())
+        if is_due and (point := self._sampler.propose()):
+            yield point
+        points = self._sampler.candidates() if now.may_start else []
+        forecast = self._forecaster.forecast(now.busy, points)
+        if points and not self._chooses_freely:
+            # The candidates say what a new trial is worth, but the sampler's next one starts.
+            points = points[:1] * len(points)
+        bar = self._bar(forecast.trials)
+        options: list[tuple[float, TrialRecord | Point]] = [
+            (_hope(outlook) + _BONUS_FOR_STAYING * (key == now.held), self._ledger[key])
+            for key, outlook in forecast.trials.items()
+            if key in now.waiting and outlook.mean + _FAIR_CHANCE * outlook.sd >= bar
+        ]
+        yield from _best_first([*options, *zip(map(_hope, forecast.untried), points, strict=True)])
+
+    def leaders(self) -> list[TrialRecord]:
+        outlooks = self._in_the_running(self._forecaster.forecast({}).trials)
+        return _best_first([(o.mean, self._ledger[key]) for key, o in outlooks.items()])
+
+    def _is_blind(self) -> bool:
+        if self._has_priors:
+            return False
+        has_results = any(self._rungs.curve(record).merits for record in self._ledger)
+        return len(self._ledger) < self._space.plan.startup_trials or not has_results
+
+    def _bar(self, outlooks: dict[Key, Outlook]) -> float:
+        """What it takes to be a finalist. Those expected to be always reach it, and so complete."""
+        means = sorted((o.mean for o in self._in_the_running(outlooks).values()), reverse=True)
+        return min(means[: self._wanted_complete], default=0)
+
+    def _in_the_running(self, outlooks: dict[Key, Outlook]) -> dict[Key, Outlook]:
+        return {
+            key: outlook
+            for key, outlook in outlooks.items()
+            if not self._ledger[key].end or self._ledger[key].state == "complete"
+        }
+
+
+def _hope(outlook: Outlook) -> float:
+    return outlook.mean + _OPTIMISM * outlook.sd
+
+
+def _best_first(scored: list[tuple[float, Option]]) -> list[Option]:
+    return [option for _, option in sorted(scored, key=lambda pair: -pair[0])]

@@ -1,0 +1,123 @@
+"""Dividing what is left of a time budget among new trials, the leaders and the finalists."""
+
+import math
+from collections.abc import Sequence
+from statistics import fmean, median
+
+from search.record.journal import Key
+from search.record.ledger import Ledger, TrialRecord
+from search.space import Space
+
+_WORKER_START_SECONDS = 10.0
+# Machines slow down, and with another seed early stopping may come a few epochs later.
+_MARGIN = 1.25
+# Finalists get at most this share of the budget, or too few trials would be searched.
+_MOST_FOR_FINALISTS = 0.6
+
+
+class Timetable:
+    """A plan for one moment, from the times in the ledger.
+
+    Args:
+        seconds: The whole budget.
+        left: What is left of it for training.
+        slots: How many trainings run at once.
+        scoring: The seconds that each retrained model takes to be measured at the end.
+    """
+
+    def __init__(
+        self, space: Space, ledger: Ledger, seconds: float, left: float, slots: int, scoring: float
+    ) -> None:
+        self._ledger, self._left, self._slots, self._scoring = ledger, left, max(1, slots), scoring
+        self._seeds = space.finalists.seeds if space.finalists else 0
+        self._costs = _Costs(space, ledger)
+        top = space.finalists.top if space.finalists else 0
+        # A trial that format 1 has pruned can never complete.
+        ranked = [r for r in ledger.ranking() if r.state == "complete" or not r.end]
+        self._has_a_way_to_complete = any(self._costs.to_finish(r) <= left for r in ranked)
+        self.field = ranked[: 0 if top == "all" else top]
+        """The trials that would be finalists now, and as many as there is time for."""
+        while self.field and (
+            self._finals(self.field) > _MOST_FOR_FINALISTS * seconds
+            or self._finishing(self.field) + self._finals(self.field) > left
+        ):
+            self.field.pop()
+
+    @property
+    def finalists_are_due(self) -> bool:
+        """Whether the search must make way now."""
+        is_ready = all(record.end for record in self.field)
+        return is_ready and self._left < _MARGIN * self._finals(self.field)
+
+    def is_worth_going_on(self, record: TrialRecord) -> bool:
+        """Whether a trial can complete in time to be a finalist. If none can, any may go on."""
+        if not self._has_a_way_to_complete or any(record is other for other in self.field):
+            return True
+        finals = self._finals([record, *self.field][: len(self.field)])
+        return self._costs.to_finish(record) + _MARGIN * finals <= self._left
+
+    def to_finish(self, leaders: list[TrialRecord]) -> list[TrialRecord]:
+        """Those of the most promising trials that the search must not end without."""
+        able = [record for record in leaders if record.end or self.is_worth_going_on(record)]
+        return able[: max(1, len(self.field))]
+
+    def can_put_off(self, leaders: list[TrialRecord], other: TrialRecord, until: int) -> bool:
+        """Whether the leaders still finish in time if `other` first trains up to epoch `until`."""
+        delay = (until - len(other.reports)) * self._costs.epoch(other)
+        finals = self._finals([*leaders, *self.field][: len(self.field)])
+        return delay + _MARGIN * (self._finishing(leaders) + finals) <= self._left
+
+    def _finishing(self, records: Sequence[TrialRecord]) -> float:
+        return self._side_by_side([self._costs.to_finish(record) for record in records])
+
+    def _finals(self, finalists: Sequence[TrialRecord]) -> float:
+        trainings = []
+        for record in finalists:
+            for repeat in range(1, self._seeds + 1):
+                begun = self._ledger.retrainings.get(Key(record.number, repeat))
+                if not (begun and begun.end):
+                    done = len(begun.reports) * self._costs.epoch(record) if begun else 0
+                    trainings.append(max(0, self._costs.whole(record) - done))
+        if not trainings:
+            return 0
+        return (
+            self._side_by_side(trainings) + _WORKER_START_SECONDS + len(trainings) * self._scoring
+        )
+
+    def _side_by_side(self, seconds: list[float]) -> float:
+        """The time until all have ended, if each takes the first slot that is free."""
+        ends = [0.0] * min(self._slots, len(seconds))
+        for duration in seconds:
+            ends[ends.index(min(ends))] += duration
+        return max(ends, default=0)
+
+
+class _Costs:
+    """Estimates in seconds, which leave out a new worker's imports."""
+
+    def __init__(self, space: Space, ledger: Ledger) -> None:
+        latest = [record.reports[-1].result for record in ledger if record.reports]
+        complete = [record for record in ledger if record.state == "complete"]
+        self._usual_epoch = median(epoch.seconds for epoch in latest) if latest else 0
+        if complete:
+            self._decoding = median(record.end.seconds for record in complete if record.end)
+        else:
+            validation = median(epoch.validation_seconds for epoch in latest) if latest else 0
+            self._decoding = validation * sum(option.beam_width for option in space.decodings)
+        # Where early stopping ends the trainings, `max_epochs` says little of their length.
+        stop_early = complete and all(len(r.reports) < r.max_epochs for r in complete)
+        self._most_epochs = max(len(r.reports) for r in complete) if stop_early else math.inf
+
+    def epoch(self, record: TrialRecord) -> float:
+        epochs = record.epochs
+        return fmean(epoch.seconds for epoch in epochs) if epochs else self._usual_epoch
+
+    def to_finish(self, record: TrialRecord) -> float:
+        if record.end:
+            return 0
+        length = min(record.max_epochs, max(self._most_epochs, len(record.reports) + 1))
+        return (length - len(record.reports)) * self.epoch(record) + self._decoding
+
+    def whole(self, record: TrialRecord) -> float:
+        so_far = len(record.reports) * self.epoch(record)
+        return so_far + (record.end.seconds if record.end else self.to_finish(record))

@@ -1,0 +1,37 @@
+"""priors.json: results of earlier runs, which steer a search and are never reported by it."""
+
+import math
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from data.files import FORMAT_VERSION, read_versioned, write_json
+from models.settings import Value
+
+_FILE = "priors.json"
+
+
+class Curve(BaseModel):
+    values: dict[str, Value]
+    """The configuration."""
+    merits: dict[int, float | None]
+    """The best so far, by epoch. More is better, and None is a failure."""
+
+    @property
+    def latest(self) -> float:
+        merit = self.merits[max(self.merits)]
+        return -math.inf if merit is None else merit
+
+
+class Priors(BaseModel):
+    format_version: int = FORMAT_VERSION
+    runs: dict[str, list[Curve]] = {}
+    """By the path that `--reuse` was given. Merits compare only within one run."""
+
+    @classmethod
+    def read(cls, run: Path) -> "Priors":
+        remedy = "Delete it, and give --reuse again."
+        return read_versioned(run / _FILE, cls, remedy) if (run / _FILE).exists() else cls()
+
+    def write(self, run: Path) -> None:
+        write_json(run / _FILE, self.model_dump(mode="json"))

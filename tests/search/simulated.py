@@ -1,0 +1,68 @@
+"""Searches over real spaces, whose workers are simulated and whose curves are made up."""
+
+import heapq
+from itertools import count
+
+from models.architectures import configure
+from models.training.history import is_finished
+from search.record.journal import TrialEnded
+from tests.search.events import complete, epoch
+
+
+def by_size(parameters, number):
+    """The larger the better, at every epoch."""
+    return parameters["hidden_size"] / 100 + number / 20
+
+
+class Workers:
+    """`curve(parameters, epoch)` gives a score, a score and a loss, or None for a failure.
+
+    An epoch takes `pace(parameters)` seconds.
+    """
+
+    def __init__(self, dispatcher, curve=by_size, slots=1, pace=lambda _: 2):
+        self.dispatcher, self.ledger, self.now = dispatcher, dispatcher.ledger, 0
+        self._curve, self._slots, self._pace = curve, slots, pace
+        self._busy, self._order = [], count()
+
+    def run(self, until=lambda: False):
+        while not until():
+            while len(self._busy) < self._slots and (assignment := self.dispatcher.assign()):
+                self._go_on(assignment.key)
+            if not self._busy:
+                break
+            self.now, _, event = heapq.heappop(self._busy)
+            if self.dispatcher.take(event):
+                self._go_on(event.key)
+        return self.ledger
+
+    def _go_on(self, key):
+        event = self._next_event(self.ledger[key]).model_copy(update=key._asdict())
+        heapq.heappush(self._busy, (self.now + event.seconds, next(self._order), event))
+
+    def _next_event(self, record):
+        if record.reports and record.reports[-1].last:
+            return complete(record.number, record.kept.objective)
+        number, parameters = len(record.reports) + 1, record.start.parameters
+        if (result := self._curve(parameters, number)) is None:
+            return TrialEnded(trial=record.number, state="failed", reason="Training diverged")
+        report = epoch(record.number, number, *result if type(result) is tuple else [result])
+        seconds = self._pace(parameters)
+        report.result = report.result.model_copy(
+            update={"training_seconds": seconds, "validation_seconds": 0}
+        )
+        report.seconds = seconds
+        report.last = is_finished([*record.epochs, report.result], configure(parameters))
+        return report
+
+
+def sizes(records):
+    return [record.start.parameters["hidden_size"] for record in records]
+
+
+def complete_ones(ledger):
+    return [record for record in ledger.ranking() if record.state == "complete"]
+
+
+def epochs_spent(ledger):
+    return sum(len(record.reports) for record in ledger)
