@@ -24,7 +24,7 @@ from models.settings import Decoding
 from models.training.history import DecodingScore, Epoch
 from search.policy.asha import Rungs
 from search.policy.dispatcher import Dispatcher
-from search.record.journal import EpochEnded, TrialEnded
+from search.record.journal import EpochEnded, Key, TrialEnded
 from search.record.priors import Priors
 from search.space import Asha, Plan, Space
 from search.space.dimensions import Choice, Leaf
@@ -99,14 +99,14 @@ def replayed(dispatcher: Dispatcher) -> Iterator[Trial | None]:
                 rows.take(assignment.start.parameters),
                 dispatcher.ledger[assignment.key],
             )
-            events = _recorded_events(assignment.key._asdict(), curve)
+            events = recorded_events(assignment.key, curve)
             yield work(curve, islice(events, len(record.reports), None))
         else:
             yield None
 
 
-def _recorded_events(key: dict[str, Any], curve: Curve) -> Iterator[EpochEnded | TrialEnded]:
-    diverges = curve.seconds_to_diverge is not None
+def recorded_events(training: Key, curve: Curve) -> Iterator[EpochEnded | TrialEnded]:
+    key, diverges = training._asdict(), curve.seconds_to_diverge is not None
     for done, epoch in enumerate(curve.epochs, start=1):
         loss, seconds = epoch.get("loss") or -epoch["score"], epoch["seconds"]
         result = Epoch(

@@ -1,7 +1,8 @@
 """The same space for the same time on Flickr8k: captune, and then the stock stack.
 
 The stock stack is Tune, OptunaSearch and ASHAScheduler with their defaults, around the textbook
-trainer, with the beam width as one more parameter. Both get a core for each trial.
+trainer, with the beam width as one more parameter. Both get a core for each trial. They take
+turns, once for each seed.
 """
 
 import argparse
@@ -11,7 +12,11 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import torch
@@ -25,7 +30,7 @@ from models.scoring import coco
 from models.scoring.metrics import CIDER
 from models.training.loop import Training
 from search.cluster.local import local_ray
-from search.record.journal import EpochEnded, TrialEnded, read_journal
+from search.record.journal import EpochEnded, Event, Key, TrialEnded, TrialPaused, read_journal
 from search.record.ledger import Ledger
 from search.space.document import to_yaml
 
@@ -40,9 +45,10 @@ _CHOICES: dict[str, list[Any]] = {
 
 Scores = list[tuple[float, float]]
 """Every validation CIDEr that was measured, after its seconds from the start."""
+Outcome = tuple[Scores, dict[str, float]]
 
 
-def with_captune(store: Store, seconds: int, out: Path) -> tuple[Scores, dict[str, Any]]:
+def with_captune(store: Store, seconds: int, seed: int, out: Path) -> Outcome:
     rates = {"low": _RATES[0], "high": _RATES[1], "log": True}
     space = {
         "trials": 1000,
@@ -52,6 +58,7 @@ def with_captune(store: Store, seconds: int, out: Path) -> tuple[Scores, dict[st
     }
     (path := store.path.parent / "space.yaml").write_text(to_yaml(space))
     flags = ["--data", str(store.path), "--out", str(out), "--time-budget", f"{seconds}s"]
+    flags += ["--seed", str(seed)]
     began = time.time()
     subprocess.run(
         [sys.executable, "-m", "search.run", path, "--local", *flags], stdout=sys.stderr, check=True
@@ -61,24 +68,42 @@ def with_captune(store: Store, seconds: int, out: Path) -> tuple[Scores, dict[st
     scores = [(event.time - began, event.result.objective) for event in epochs]
     ends = [event for event in events if isinstance(event, TrialEnded) and event.decodings]
     scores += [(end.time - began, end.decodings[0].score) for end in ends]
-    # Each core's time, from the command's start to that core's last report.
-    cores = sum({epoch.worker: epoch.time - began for epoch in epochs}.values())
-    shares = {
-        "training": sum(epoch.result.training_seconds for epoch in epochs) / cores,
-        "validation": sum(epoch.result.validation_seconds for epoch in epochs) / cores,
-        "decoding_options": sum(end.seconds for end in ends) / cores,
-    }
-    shares["checkpoints_ray_and_start_up"] = 1 - sum(shares.values())
-    return scores, {"trials": len(ledger), "epochs": len(epochs), "shares_of_core_time": shares}
+    counts = {"trials": len(ledger), "epochs": len(epochs)}
+    pauses = sum(isinstance(event, TrialPaused) for event in events)
+    return scores, counts | {"pauses": pauses} | shares_of_core_time(events)
 
 
-def textbook_trial(config: dict[str, Any], path: Path, log: Path) -> None:
+def shares_of_core_time(events: list[Event]) -> dict[str, float]:
+    """Of each worker's time from its first report to its last, which leaves out its start.
+
+    All that is neither training, validation nor decoding is put down to pausing and resuming.
+    """
+    seconds: dict[str, float] = defaultdict(float)
+    worker_of: dict[Key, int] = {}
+    last_report: dict[int, float] = {}
+    for event in events:
+        if isinstance(event, EpochEnded):
+            worker_of[event.key], epoch = event.worker, event.result
+            work = {"training": epoch.training_seconds, "validation": epoch.validation_seconds}
+        elif isinstance(event, TrialEnded) and event.decodings:
+            work = {"decoding_options": event.seconds}
+        else:
+            continue
+        if (worker := worker_of[event.key]) in last_report:
+            work["pausing_and_resuming"] = event.time - last_report[worker] - sum(work.values())
+            for name, spent in work.items():
+                seconds[name] += spent
+        last_report[worker] = event.time
+    return {f"share_{name}": spent / sum(seconds.values()) for name, spent in seconds.items()}
+
+
+def textbook_trial(config: dict[str, Any], path: Path, seed: int, log: Path) -> None:
     from ray import tune
 
     use_threads(1)
     store, width = Store(path), config.pop("beam_width")
     sizes = dict.fromkeys(("embedding_size", "image_embedding_size"), config["hidden_size"])
-    start = Training(store, configure(config | sizes))
+    start = Training(store, configure(config | sizes), seed=seed)
     network, vocabulary = Textbook.copy_of(start.network), start.vocabulary
     optimizer = torch.optim.Adam(network.parameters(), config["learning_rate"])
     train, val = (Captions(store, s, vocabulary, start.network.device) for s in ("train", "val"))
@@ -92,8 +117,8 @@ def textbook_trial(config: dict[str, Any], path: Path, log: Path) -> None:
         tune.report({"cider": score})
 
 
-def with_the_stock_stack(store: Store, seconds: int) -> tuple[Scores, dict[str, Any]]:
-    began, log = time.time(), store.path.parent / "stock.jsonl"
+def with_the_stock_stack(store: Path, seconds: int, seed: int) -> Outcome:
+    began, log = time.time(), store.parent / f"stock-{seed}.jsonl"
     os.environ["RAY_AIR_NEW_OUTPUT"] = "0"
     with local_ray(usable_cores(), 0) as scratch:
         from ray import tune
@@ -105,41 +130,49 @@ def with_the_stock_stack(store: Store, seconds: int) -> tuple[Scores, dict[str, 
         settings = tune.TuneConfig(
             metric="cider",
             mode="max",
-            search_alg=OptunaSearch(seed=0),
+            search_alg=OptunaSearch(seed=seed),
             scheduler=ASHAScheduler(max_t=_EPOCHS),
             num_samples=-1,
             max_concurrent_trials=usable_cores(),
             time_budget_s=seconds,
             reuse_actors=True,
         )
-        trainable = tune.with_parameters(textbook_trial, path=store.path, log=log)
+        trainable = tune.with_parameters(textbook_trial, path=store, seed=seed, log=log)
         quiet = tune.RunConfig(storage_path=str(scratch), verbose=0)
         tune.Tuner(trainable, param_space=space, tune_config=settings, run_config=quiet).fit()
     rows = [
         row for row in map(json.loads, log.read_text().splitlines()) if row[0] < began + seconds
     ]
-    counts = {"trials": len({trial for _, _, trial in rows}), "epochs": len(rows)}
+    counts: dict[str, float] = {"trials": len({trial for _, _, trial in rows}), "epochs": len(rows)}
     return [(at - began, score) for at, score, _ in rows], counts
+
+
+def _medians(outcomes: list[Outcome], minutes: int) -> dict[str, Any]:
+    curves = [
+        [max((s for at, s in scores if at <= 60 * n), default=0) for n in range(1, minutes + 1)]
+        for scores, _ in outcomes
+    ]
+    return {name: median(facts[name] for _, facts in outcomes) for name in outcomes[0][1]} | {
+        "best_cider_by_minute": list(map(median, zip(*curves, strict=True))),
+        "last_by_seed": [curve[-1] for curve in curves],
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--minutes", type=int, default=10, help="for each of the two")
-    parser.add_argument("--out", type=Path, help="keep captune's run here")
-    flags, figures = parser.parse_args(), {}
+    parser.add_argument("--minutes", type=int, default=10, help="for each run")
+    parser.add_argument("--seeds", type=int, default=3, help="runs of each of the two")
+    parser.add_argument("--out", type=Path, help="keep captune's runs here")
+    flags, ours, theirs = parser.parse_args(), [], []
     with tempfile.TemporaryDirectory() as scratch:
         store, seconds = flickr8k(Path(scratch)), 60 * flags.minutes
-        ours = with_captune(store, seconds, flags.out or Path(scratch, "run"))
-        for name, (scores, facts) in {
-            "captune": ours,
-            "stock": with_the_stock_stack(store, seconds),
-        }.items():
-            by_minute = [
-                max((score for at, score in scores if at <= 60 * minute), default=0)
-                for minute in range(1, flags.minutes + 1)
-            ]
-            figures[name] = facts | {"best_cider_by_minute": by_minute}
-    report(figures)
+        for seed in range(flags.seeds):
+            out = (flags.out or Path(scratch)) / f"seed-{seed}"
+            ours.append(with_captune(store, seconds, seed, out))
+            # In a process of its own, so that each run starts Ray afresh, as ours do.
+            with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+                theirs.append(pool.submit(with_the_stock_stack, store.path, seconds, seed).result())
+    report({"captune": _medians(ours, flags.minutes), "stock": _medians(theirs, flags.minutes)})
 
 
 if __name__ == "__main__":

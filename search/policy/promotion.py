@@ -17,8 +17,7 @@ from search.space.parameter_space import Point
 
 Option = TypeVar("Option")
 
-_OPTIMISM = 2.0  # in sds
-_FAIR_CHANCE = 2.0  # in sds
+_OPTIMISM = 2.0  # in sds. With less, more searches end without their best trial.
 # Staying on its worker spares a trial the saving and loading.
 _BONUS_FOR_STAYING = 0.1
 
@@ -102,7 +101,7 @@ class ByModel(Promotion):
         options: list[tuple[float, TrialRecord | Point]] = [
             (_hope(outlook) + _BONUS_FOR_STAYING * (key == now.held), self._ledger[key])
             for key, outlook in forecast.trials.items()
-            if key in now.waiting and outlook.mean + _FAIR_CHANCE * outlook.sd >= bar
+            if key in now.waiting and _hope(outlook) >= bar
         ]
         yield from _best_first([*options, *zip(map(_hope, forecast.untried), points, strict=True)])
 

@@ -2,6 +2,11 @@
 
 import pytest
 
+from models.architectures import configure
+from models.scoring.metrics import CIDER
+from models.training.loop import Training
+from search.record.journal import read_journal
+from search.record.ledger import Ledger
 from tests.helpers import read_events, read_trials
 
 SPACE = """
@@ -9,6 +14,10 @@ trials: 4
 asha: none
 finalists: none
 parameters: {hidden_size: [8, 9, 10, 11], max_epochs: 10000, patience: none}
+"""
+PAUSING = """
+finalists: {top: 8, seeds: 1}
+parameters: {hidden_size: {low: 8, high: 15}, output_dropout: 0.1, max_epochs: 8, patience: none}
 """
 SEARCH = "exec python -m search.run space.yaml --out run"
 
@@ -42,6 +51,26 @@ def test_a_node_that_joins_late_is_used(laptop, network):
     assert command.finish().status == 143
     assert [row["node"] for row in read_trials(laptop.home / "run")] == ["laptop", "worker1"]
     assert not (laptop.home / ".cache" / "captune" / "copies").exists()  # It sees the store itself.
+
+
+def test_a_trial_that_is_paused_on_one_node_is_finished_on_another(laptop, demo_store):
+    """The other node has joined by now, and sees none of the laptop's files."""
+    (laptop.home / "pausing.yaml").write_text(PAUSING)
+    laptop.run("python -m search.run pausing.yaml --out pausing --cpus-per-trial 1").succeeded()
+    ledger = Ledger(CIDER, read_journal(laptop.home / "pausing" / "journal.jsonl"))
+    assert ledger.counts()["complete"] == 8
+    moved = [record for record in ledger if record.reports[0].node != record.reports[-1].node]
+    assert moved
+    assert {r.number for r in moved} <= {
+        e.trial for e in ledger.events if e.event == "trial_paused"
+    }
+    epochs = read_events(laptop.home / "pausing", "epoch_ended")
+    assert sum(not epoch["repeat"] for epoch in epochs) == 8 * 8  # None was trained twice.
+    for record in moved:
+        unbroken = Training(demo_store, configure(record.start.parameters))
+        assert [e.val_loss for e in record.epochs] == [
+            unbroken.run_epoch().val_loss for _ in range(8)
+        ]
 
 
 def test_a_dead_clusters_leftovers_are_not_joined(laptop):

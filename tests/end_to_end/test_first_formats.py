@@ -46,6 +46,10 @@ def test_the_unfinished_run_continues_from_its_last_epochs(old, captune):
     began = read_json(old / "run" / "run.json")
     run_search("space.yaml", "--data", "store", "--out", "run", cwd=old).succeeded()
     now = read_json(old / "run" / "run.json")
+    assert (now["space"]["asha"].pop("promote"), now["space"]["asha"].pop("disk_gb")) == (
+        "quota",
+        20,
+    )
     assert (now["space"], now["versions"]) == (began["space"], began["versions"])
     epochs = read_events(old / "run", "epoch_ended")
     assert (epochs[: len(before)], read_events(old / "run", "trial_ended")[: len(ended)]) == (

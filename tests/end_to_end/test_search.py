@@ -1,5 +1,6 @@
 """One real search on Ray Tune, and everything that it should leave behind."""
 
+import re
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,8 +15,12 @@ from tensorboard.util.tensor_util import make_ndarray
 
 import captune as api
 from data import demo
-from models.hardware import usable_cores
-from search.record.journal import Key
+from models.architectures import configure
+from models.hardware import usable_cores, use_threads
+from models.scoring.metrics import CIDER
+from models.training.loop import Training
+from search.record.journal import Key, read_journal
+from search.record.ledger import Ledger
 from tests.helpers import (
     BUILT_IN_NAMES,
     Finished,
@@ -136,7 +141,9 @@ def test_demo_data_is_announced_first_and_last(search):
 
 def test_piped_progress_is_plain_lines(search):
     assert "\x1b" not in search.result.err + search.result.out
-    assert "12 of 12 trials ended | best cider" in search.result.err
+    assert re.search(r"12 of 12 trials started, \d+ ended, \d+ paused \| best", search.result.err)
+    assert "paused after epoch 1" in search.result.err
+    assert "promoted, up to epoch 2" in search.result.err
 
 
 def test_the_folder_holds_no_pickle_and_few_checkpoints(search):
@@ -144,7 +151,29 @@ def test_the_folder_holds_no_pickle_and_few_checkpoints(search):
     finalists = read_json(search.run / "summary.json")["finalists"]
     kinds = {"json", "jsonl", "csv", "yaml", "safetensors", "html", "md", "tex", "lock"}
     assert {path.name.rpartition(".")[2] for path in files} == kinds
-    assert len(list((search.run / "checkpoints").iterdir())) == 1 + 2 * len(finalists)
+    paused = sum(row["state"] == "pruned" for row in read_trials(search.run))
+    assert len(list((search.run / "checkpoints").iterdir())) == paused + 1 + 2 * len(finalists)
+
+
+def test_a_trial_that_was_paused_has_the_losses_of_an_unbroken_training(search, demo_store):
+    paused = {event["trial"] for event in read_events(search.run, "trial_paused")}
+    ledger = Ledger(CIDER, read_journal(search.run / "journal.jsonl"))
+    resumed = next(r for r in ledger.ranking() if r.number in paused and r.state == "complete")
+    use_threads(resumed.reports[0].threads)
+    unbroken = Training(demo_store, configure(resumed.start.parameters))
+    for epoch in resumed.epochs:
+        assert epoch.val_loss == unbroken.run_epoch().val_loss
+
+
+def test_tensorboard_and_the_report_show_pauses_and_promotions(search):
+    events = tensorboard(search.run)
+    for row in read_trials(search.run):
+        steps = events.Tensors(Key(int(row["trial"])).file_name, "schedule/paused")
+        assert make_ndarray(steps[-1].tensor_proto) == (row["state"] == "pruned")
+    pauses, promotions = (
+        len(read_events(search.run, f"trial_{k}")) for k in ("paused", "promoted")
+    )
+    assert f"{pauses} pauses and {promotions} promotions" in (search.run / "report.md").read_text()
 
 
 def test_tensorboard_has_every_curve_and_sample_captions(search):
@@ -192,6 +221,7 @@ def test_a_moved_run_is_extended_by_a_higher_trials(search, tmp_path):
     moved = shutil.copytree(search.run, tmp_path / "moved")
     run_search(*ARGUMENTS, "--trials", "14", "--out", moved, cwd=tmp_path).succeeded()
     trials = read_trials(moved)
-    assert trials[:12] == read_trials(search.run)
+    for before, after in zip(read_trials(search.run), trials, strict=False):
+        assert after == before or int(after["epochs"]) > int(before["epochs"])
     assert len({tuple(row.values())[6:] for row in trials}) == 14
     assert len(tensorboard(moved).Runs()) == 1 + len(read_events(moved, "trial_started"))

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import signal
 
@@ -69,6 +70,23 @@ def test_no_work_is_lost_to_signals_a_dead_worker_or_a_torn_journal(tmp_path, de
     reported = [(epoch["result"]["epoch"], epoch["result"]["val_loss"]) for epoch in epochs()]
     assert set(reported) == set(enumerate(expected, start=1))
     assert len(reported) <= 30 + 4 * 4  # Each of the four faults may cost the unsaved epochs.
+
+
+def test_pauses_survive_kill_9_and_a_wider_search_reuses_them(tmp_path):
+    text = "finalists: none\nparameters: {hidden_size: 16, learning_rate: [1e-6, 1e-5, 1e-4, 1e-2]}"
+    arguments = (write_space(tmp_path, text), "--set", "parameters.cell=[lstm, gru]", "--out", "a")
+    with start_search(*arguments, cwd=tmp_path) as command:
+        command.wait_until(lambda: len(read_events(tmp_path / "a", "trial_paused")) >= 3)
+        command.process.kill()
+    run_search(*arguments, cwd=tmp_path).succeeded()
+    refusal = run_search(*arguments, "--set", "parameters.cell=[lstm, gru, rnn]", cwd=tmp_path)
+    refusal.refused("holds another search")
+    run_search(*shlex.split(refusal.err.splitlines()[-1])[2:], cwd=tmp_path).succeeded()
+    earlier, wider = (read_events(tmp_path / name, "epoch_ended") for name in ("a", "a-2"))
+    assert len({(epoch["trial"], epoch["result"]["epoch"]) for epoch in wider}) == len(wider)
+    first_epochs = [epoch for epoch in earlier if epoch["result"]["epoch"] == 1]
+    assert (len(first_epochs), len(read_trials(tmp_path / "a-2"))) == (8, 12)
+    assert "pruned" in {row["state"] for row in read_trials(tmp_path / "a")}
 
 
 def test_a_run_cut_short_by_its_budget_exports_its_best_model_so_far(tmp_path):

@@ -62,7 +62,3 @@ def sizes(records):
 
 def complete_ones(ledger):
     return [record for record in ledger.ranking() if record.state == "complete"]
-
-
-def epochs_spent(ledger):
-    return sum(len(record.reports) for record in ledger)

@@ -20,6 +20,8 @@ PLAIN, TWO_GPUS = Node("plain", 8, 0), Node("gpu", 16, 2, 24 * GB)
         (Demand(40, GB // 4), [PLAIN, TWO_GPUS], Resources(2, 0.25, 8)),
         (Demand(40, 6 * GB), [TWO_GPUS], Resources(4, 0.5, 4)),
         (Demand(40, 6 * GB), [TWO_GPUS, Node("old", 8, 1, 11 * GB)], Resources(8, 1, 3)),
+        (Demand(40, GB // 4, most_blind=20), [TWO_GPUS] * 4, Resources(4, 0.5, 16)),
+        (Demand(8, GB // 4, most_blind=4), [TWO_GPUS] * 4, Resources(8, 1, 8)),
         (Demand(2, GB // 4), [TWO_GPUS], Resources(8, 1, 2)),
         (Demand(40, GB // 4), [Node("unknown memory", 4, 1)], Resources(4, 1, 1)),
     ],

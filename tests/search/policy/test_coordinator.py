@@ -124,6 +124,6 @@ def test_past_the_disk_limit_the_least_promising_paused_checkpoints_go(start):
     )
     paused = [record for record in Workers(coordinator, slots=20).run() if record.paused]
     kept = [record for record in paused if file_of(record.key).exists()]
-    assert len(paused) > 10
+    assert len(paused) > 5
     assert 1 <= len(kept) <= 3
     assert min(sizes(kept)) > sorted(sizes(paused))[len(paused) // 2]

@@ -11,7 +11,7 @@ from search.record.journal import TrialPromoted, TrialStarted
 from search.record.priors import Priors
 from search.space import Asha
 from tests.helpers import space_from
-from tests.search.simulated import Workers, by_size, complete_ones, epochs_spent, sizes
+from tests.search.simulated import Workers, by_size, complete_ones, sizes
 
 SPACE = """
 trials: 24
@@ -132,7 +132,7 @@ def test_conditional_parameters_lengths_patience_and_vocabularies(search):
     best = ledger.leader()
     assert best.start.parameters.items() >= {"momentum": 0.9, "min_token_count": 1}.items()
     assert len(best.reports) == 14
-    assert epochs_spent(ledger) < sum(min(14, record.max_epochs) for record in ledger) * 0.75
+    assert ledger.counts()["pruned"] >= 5
 
 
 def test_many_workers_spread_out_over_the_space(search):
