@@ -111,8 +111,8 @@ class Dispatcher:
             self._close_search(time)
 
     def _close_search(self, time: Timetable) -> None:
-        self.search_is_closed, self._field = True, len(time.field)
-        if time.field and not self.policy.search_is_over:
+        self.search_is_closed, self._field = True, time.finalists
+        if time.finalists and not self.policy.search_is_over:
             log.info("The rest of the time budget goes to the finalists.")
 
     def _hand_out(self, assignment: Assignment) -> None:

@@ -35,37 +35,46 @@ class Timetable:
         # A trial that format 1 has pruned can never complete.
         ranked = [r for r in ledger.ranking() if r.state == "complete" or not r.end]
         self._has_a_way_to_complete = any(self._costs.to_finish(r) <= left for r in ranked)
-        self.field = ranked[: 0 if top == "all" else top]
-        """The trials that would be finalists now, and as many as there is time for."""
-        while self.field and (
-            self._finals(self.field) > _MOST_FOR_FINALISTS * seconds
-            or self._finishing(self.field) + self._finals(self.field) > left
-        ):
-            self.field.pop()
+        self._best = ranked[: 0 if top == "all" else top]
+        self._field = self._fitting(self._best, _MOST_FOR_FINALISTS * seconds)
+
+    @property
+    def finalists(self) -> int:
+        """How many there is time to retrain, if the search ends now."""
+        return len(self._fitting([record for record in self._best if record.end], self._left))
 
     @property
     def finalists_are_due(self) -> bool:
         """Whether the search must make way now."""
-        is_ready = all(record.end for record in self.field)
-        return is_ready and self._left < _MARGIN * self._finals(self.field)
+        is_ready = all(record.end for record in self._field)
+        return is_ready and self._left < _MARGIN * self._finals(self._field)
 
     def is_worth_going_on(self, record: TrialRecord) -> bool:
         """Whether a trial can complete in time to be a finalist. If none can, any may go on."""
-        if not self._has_a_way_to_complete or any(record is other for other in self.field):
+        if not self._has_a_way_to_complete or any(record is other for other in self._field):
             return True
-        finals = self._finals([record, *self.field][: len(self.field)])
+        finals = self._finals([record, *self._field][: len(self._field)])
         return self._costs.to_finish(record) + _MARGIN * finals <= self._left
 
     def to_finish(self, leaders: list[TrialRecord]) -> list[TrialRecord]:
         """Those of the most promising trials that the search must not end without."""
         able = [record for record in leaders if record.end or self.is_worth_going_on(record)]
-        return able[: max(1, len(self.field))]
+        return able[: max(1, len(self._field))]
 
     def can_put_off(self, leaders: list[TrialRecord], other: TrialRecord, until: int) -> bool:
         """Whether the leaders still finish in time if `other` first trains up to epoch `until`."""
         delay = (until - len(other.reports)) * self._costs.epoch(other)
-        finals = self._finals([*leaders, *self.field][: len(self.field)])
+        finals = self._finals([*leaders, *self._field][: len(self._field)])
         return delay + _MARGIN * (self._finishing(leaders) + finals) <= self._left
+
+    def _fitting(self, best: list[TrialRecord], most_for_finals: float) -> list[TrialRecord]:
+        """As many of the best as can be completed and retrained."""
+        field = list(best)
+        while field and self._finals(field) > min(
+            most_for_finals, self._left - self._finishing(field)
+        ):
+            field.pop()
+        return field
 
     def _finishing(self, records: Sequence[TrialRecord]) -> float:
         return self._side_by_side([self._costs.to_finish(record) for record in records])

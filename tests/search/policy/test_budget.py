@@ -77,19 +77,21 @@ def test_finalists_are_due_at_a_margin_above_their_time(budget_of, timetable_at,
     needed = rounds * 100 + 10 + 4 * 8  # training, new workers and scoring
     budget = budget_of(2000, training(1) + training(2))
     plans = [timetable_at(budget, n, slots) for n in (1.26 * needed, 1.24 * needed, needed + 1)]
-    assert [(len(p.field), p.finalists_are_due) for p in plans] == [(2, 0), (2, 1), (2, 1)]
+    assert [(p.finalists, p.finalists_are_due) for p in plans] == [(2, 0), (2, 1), (2, 1)]
 
 
 def test_the_field_shrinks_to_what_is_left_and_to_three_fifths_of_the_budget(
     budget_of, timetable_at
 ):
     events = training(1) + training(2)  # One finalist takes 126 s, and two take 242 s.
-    assert [len(timetable_at(budget_of(2000, events), n).field) for n in (241, 125)] == [1, 0]
-    assert [len(timetable_at(budget_of(n, events), 300).field) for n in (410, 400, 200)] == [
+    assert [timetable_at(budget_of(2000, events), n).finalists for n in (243, 241, 125)] == [
         2,
         1,
         0,
     ]
+    due = [timetable_at(budget_of(n, events), 290).finalists_are_due for n in (410, 400)]
+    assert due == [True, False]
+    assert not timetable_at(budget_of(200, events), 130).finalists_are_due
 
 
 def test_finalists_are_never_due_when_there_is_nobody_to_retrain(budget_of, timetable_at):
