@@ -90,6 +90,8 @@ def compare(pool: Executor, setting: Setting, others: list[str], seeds: int) -> 
         is_stock = method == "stock_decoded" and "stock" in found and not has_decodings
         found[method] = found["stock"] if is_stock else measure(pool, setting, method, seeds)
     ours = found["captune"]["median_seconds"]
+    # If most of our own runs never get there, our median is unknown and we claim nothing.
+    ours = ours if found["captune"]["share_never"] < 0.5 else math.inf
     speedups = {name: round(found[name]["median_seconds"] / ours, 2) for name in others}
     return {"table": setting.part, "workers": setting.workers, **found, "speedup_over": speedups}
 

@@ -27,7 +27,7 @@ class Budget:
         self._retrainings = 0
 
     def observe(self, event: Event) -> None:
-        if isinstance(event, EpochEnded):
+        if isinstance(event, EpochEnded) and not event.reused_from:
             epoch = event.result
             self._slowest_validation = max(self._slowest_validation, epoch.validation_seconds)
         elif isinstance(event, TrialEnded) and event.state == "complete":

@@ -7,6 +7,7 @@ from collections import Counter
 from data.store import Store
 from models.training.checkpoint import saved_epochs
 from search.policy.dispatcher import Dispatcher
+from search.policy.schedule import Assignment
 from search.record.folder import RunFolder
 from search.record.journal import (
     EpochEnded,
@@ -15,6 +16,7 @@ from search.record.journal import (
     Key,
     TrialEnded,
     TrialPaused,
+    TrialPromoted,
     read_journal,
 )
 from search.record.ledger import TrialRecord
@@ -39,7 +41,10 @@ class Coordinator(Dispatcher):
         self._journal = JournalWriter(folder.journal)
         self._lost_workers: Counter[Key] = Counter()
         self._failures = 0
-        self._restart_those_with_lost_weights()
+        for record in self._exportable():
+            if record.key.repeat or not record.start.reused_from:
+                self._restart_if_lost(record)
+        self._restart_reused_winner()
         self._keep_to_disk_limit()
 
     @property
@@ -47,6 +52,10 @@ class Coordinator(Dispatcher):
         return self._failures >= _FAILURES_TO_GIVE_UP and not any(
             record.reports for record in self.ledger.trainings
         )
+
+    def assign(self) -> Assignment | None:
+        self._restart_reused_winner()
+        return super().assign()
 
     def order(self, key: Key, threads: int) -> Order:
         record = self.ledger[key]
@@ -72,10 +81,12 @@ class Coordinator(Dispatcher):
             del self._lost_workers[event.key]
         elif isinstance(event, TrialPaused):
             self._keep_to_disk_limit()
+            self._restart_reused_winner()
         elif isinstance(event, TrialEnded):
             self._failures += event.state == "failed"
             unfinished = [record for record in self.ledger.trainings if not record.end]
             self.folder.keep_checkpoints([record.key for record in unfinished + self._exportable()])
+            self._restart_reused_winner()
 
     def worker_lost(self, key: Key, cause: str) -> None:
         self._lost_workers[key] += 1
@@ -103,18 +114,28 @@ class Coordinator(Dispatcher):
                 self.folder.checkpoint(key).unlink()
                 excess -= sizes[key]
 
-    def _restart_those_with_lost_weights(self) -> None:
-        for record in self._exportable():
-            needed = len(record.reports) if record.state == "complete" else 1
-            is_lost = saved_epochs(self.folder.checkpoint(record.key)) < needed
-            if is_lost and not self._can_do_without(record):
-                log.warning("The weights of %s are missing, so it is trained again.", record.key)
-                self.record(
-                    record.start.model_copy(update={"time": time.time(), "reused_from": ""})
-                )
+    def _restart_reused_winner(self) -> None:
+        """An earlier run keeps few trials' weights. One is trained again only to be exported."""
+        leader = self.ledger.leader()
+        if not (leader and leader.start.reused_from) or leader.state == "unfinished":
+            return
+        is_being_scored = any(not r.end and r.reports and r.reports[-1].last for r in self.ledger)
+        if is_being_scored or self.search_is_closed:
+            return
+        if self.finals_are_over:
+            is_needed = not retrained(self.ledger, self.seeds)
+        else:  # Under a time budget, there would be no time for it later.
+            is_needed = (timetable := self.timetable()) is not None and not timetable.finalists
+        if is_needed:
+            self._restart_if_lost(leader)
 
-    def _can_do_without(self, record: TrialRecord) -> bool:
-        """An earlier run keeps few trials' weights, and what is exported is a retraining."""
-        if record.key.repeat or not (record.start.reused_from and self.seeds):
-            return False
-        return not self.finals_are_over or bool(retrained(self.ledger, self.seeds))
+    def _restart_if_lost(self, record: TrialRecord) -> None:
+        is_complete = record.state == "complete"
+        needed = len(record.reports) if is_complete else 1
+        if saved_epochs(self.folder.checkpoint(record.key)) >= needed:
+            return
+        log.warning("The weights of %s are missing, so it is trained again.", record.key)
+        self.record(record.start.model_copy(update={"time": time.time(), "reused_from": ""}))
+        if self.policy.stops_of(record):  # It need not earn its promotions again.
+            until = record.max_epochs if is_complete else len(record.reports)
+            self.record(TrialPromoted(trial=record.number, until_epoch=until))

@@ -30,12 +30,12 @@ class Dispatcher:
         """Replace it to keep to a time budget."""
         self.search_is_closed = False
         """Once it is set, the search's trials are left as they are, and the finalists begin."""
-        self._field: int | None = None
+        self._most_finalists: int | None = None
         self._idle_at: tuple[int, int] | None = None
 
     @property
     def finals_are_over(self) -> bool:
-        return self._finals_can_begin and self.policy.retrainings_are_over(self._field)
+        return self._finals_can_begin and self.policy.retrainings_are_over(self._most_finalists)
 
     @property
     def is_cut_short(self) -> bool:
@@ -51,7 +51,7 @@ class Dispatcher:
                 self.record(TrialPaused(trial=record.number))
         assignment = self._next_in_search()
         if assignment is None and self._finals_can_begin:
-            assignment = self.policy.next_retraining(self.running, self._field)
+            assignment = self.policy.next_retraining(self.running, self._most_finalists)
         if assignment:
             self._hand_out(assignment)
         self._idle_at = None if assignment else (len(self.ledger.events), len(self.running))
@@ -97,22 +97,24 @@ class Dispatcher:
     def _next_in_search(self, held: Key | None = None) -> Assignment | None:
         if self.search_is_closed:
             return None
-        self._close_search_if_due(time := self.timetable())
+        self._close_search_if_due(timetable := self.timetable())
         if self.search_is_closed:
             return None
         busy = {key: each.until_epoch for key, each in self.running.items() if not key.repeat}
-        assignment = self.policy.next_in_search(busy, held, time)
-        if time and not (assignment or busy):
-            self._close_search(time)
+        assignment = self.policy.next_in_search(busy, held, timetable)
+        if timetable and not (assignment or busy):
+            self._close_search(timetable)
         return assignment
 
-    def _close_search_if_due(self, time: Timetable | None) -> None:
-        if time and time.finalists_are_due and not self.search_is_closed:
-            self._close_search(time)
+    def _close_search_if_due(self, timetable: Timetable | None) -> None:
+        if timetable and timetable.finalists_are_due and not self.search_is_closed:
+            self._close_search(timetable)
 
-    def _close_search(self, time: Timetable) -> None:
-        self.search_is_closed, self._field = True, time.finalists
-        if time.finalists and not self.policy.search_is_over:
+    def _close_search(self, timetable: Timetable) -> None:
+        self.search_is_closed = True
+        # If not even one fits, nothing is lost by trying.
+        self._most_finalists = timetable.finalists or None
+        if timetable.finalists and not self.policy.search_is_over:
             log.info("The rest of the time budget goes to the finalists.")
 
     def _hand_out(self, assignment: Assignment) -> None:

@@ -110,10 +110,9 @@ class ByModel(Promotion):
         return _best_first([(o.mean, self._ledger[key]) for key, o in outlooks.items()])
 
     def _is_blind(self) -> bool:
-        if self._has_priors:
-            return False
-        has_results = any(self._rungs.curve(record).merits for record in self._ledger)
-        return len(self._ledger) < self._space.plan.startup_trials or not has_results
+        known = sum(map(len, self._priors.runs.values()))
+        has_results = known or any(self._rungs.curve(record).merits for record in self._ledger)
+        return len(self._ledger) + known < self._space.plan.startup_trials or not has_results
 
     def _bar(self, outlooks: dict[Key, Outlook]) -> float:
         """What it takes to be a finalist. Those expected to be always reach it, and so complete."""

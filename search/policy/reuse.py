@@ -36,6 +36,11 @@ class EarlierRun:
     about: RunDescription
     ledger: Ledger
 
+    @classmethod
+    def read(cls, path: Path) -> "EarlierRun":
+        about, folder = RunFolder(path).description(), RunFolder(path.resolve())
+        return cls(path, folder, about, Ledger(about.objective, read_journal(folder.journal)))
+
     def differs_from(self, now: RunDescription) -> str | None:
         """Why none of its scores is one that this run would measure, if so."""
         if self.about.data.hash != now.data.hash:
@@ -81,11 +86,11 @@ def read_earlier_runs(paths: Sequence[Path], out: Path) -> list[EarlierRun]:
                 f"--reuse {path} is this run's own folder. Leave the flag out to continue the run, "
                 "or choose another --out."
             )
-        if str(path) in known:  # Taken when the run began, so it may since have been deleted.
+        if (
+            str(folder.path) in known
+        ):  # Taken when the run began, so it may since have been deleted.
             continue
-        about = RunFolder(path).description()
-        ledger = Ledger(about.objective, read_journal(folder.journal))
-        runs.append(EarlierRun(path, folder, about, ledger))
+        runs.append(EarlierRun.read(path))
     return runs
 
 
@@ -94,17 +99,19 @@ def reuse(runs: Sequence[EarlierRun], space: Space, folder: RunFolder) -> None:
     now, priors = folder.description(), Priors.read(folder.path)
     ledger = Ledger(space.objective, read_journal(folder.journal))
     found = [match for run in runs for match in _matches(run, space, now)]
-    journal, taken = JournalWriter(folder.journal), set()
+    # These are in the journal by the end, though perhaps from another run or an earlier start.
+    measured = {(m.run.folder, m.record.key) for m in found if m.record.start.seed == now.seed}
+    journal = JournalWriter(folder.journal)
     for key, match in _numbered(found, space, ledger, now.seed):
         with suppress(FileNotFoundError), new_file(folder.checkpoint(key)) as draft:
             shutil.copyfile(match.run.folder.checkpoint(match.record.key), draft)
         journal.append(*(events := list(_events(match, key, space))))
         for event in events:
             ledger.apply(event)
-        taken.add((match.run.folder, match.record.key))
+        measured.add((match.run.folder, match.record.key))
     for run in runs:
-        others = [r for r in run.ledger.trainings if (run.folder, r.key) not in taken]
-        priors.runs[str(run.given_as)] = curves = _curves(run, others)
+        others = [r for r in run.ledger.trainings if (run.folder, r.key) not in measured]
+        priors.runs[str(run.folder.path)] = curves = _curves(run, others)
         reason = run.differs_from(now)
         log.info(
             "From %s: %s taken over, and %s only steering the search%s.",
@@ -121,6 +128,12 @@ def reuse(runs: Sequence[EarlierRun], space: Space, folder: RunFolder) -> None:
             space.planned,
             counted(len(ledger), "configuration"),
         )
+
+
+def reusable_configurations(paths: Sequence[Path], space: Space, now: RunDescription) -> int:
+    """How many of a new run's `trials` the earlier runs would fill."""
+    found = (match for path in paths for match in _matches(EarlierRun.read(path), space, now))
+    return len({match.point.identity for match in found if match.record.start.seed == now.seed})
 
 
 def _matches(run: EarlierRun, space: Space, now: RunDescription) -> Iterator[_Match]:
@@ -196,7 +209,7 @@ def _events(match: _Match, key: Key, space: Space) -> Iterator[Event]:
 def _curves(run: EarlierRun, records: list[TrialRecord]) -> list[Curve]:
     """By the earlier run's own measure. Its retrainings only repeat its best, if it searched."""
     settings = run.about.space
-    watch = settings["asha"]["watch"] if settings["asha"] != "none" else "objective"
+    watch = settings["asha"].get("watch", "") if settings["asha"] != "none" else "objective"
     vocabularies = {record.start.parameters.get("min_token_count") for record in records}
     watched = OBJECTIVES.get(watch) if len(vocabularies) == 1 else None
     rungs = Rungs(Asha(), watched or run.about.objective)

@@ -54,40 +54,39 @@ class Policy:
             self._was_over = events, at_rest and self.next_in_search({}) is None
         return self._was_over[1]
 
-    def retrainings_are_over(self, field: int | None = None) -> bool:
-        """`field` is how many finalists there is time for, if not for all."""
-        return next(self._retrainings_to_do(field), None) is None
+    def retrainings_are_over(self, most: int | None = None) -> bool:
+        """`most` is how many finalists there is time for, if not for all."""
+        return next(self._retrainings_to_do(most), None) is None
 
     def next_in_search(
-        self, busy: Mapping[Key, int], held: Key | None = None, time: Timetable | None = None
+        self, busy: Mapping[Key, int], held: Key | None = None, timetable: Timetable | None = None
     ) -> Assignment | None:
         """Work for a free worker, or None while there is none.
 
         Args:
             busy: The trials on other workers, and the epoch up to which each was assigned.
             held: The trial that has just reached a rung on this worker.
-            time: What the time budget still allows, if there is one.
+            timetable: What the time budget still allows, if there is one.
         """
         for record in self._under_way():
-            if record.key not in busy and (not time or time.is_worth_going_on(record)):
+            if record.key not in busy and (not timetable or timetable.is_worth_going_on(record)):
                 return self._onward(record)
         waiting = frozenset(r.key for r in self._ledger if self.waits(r) and r.key not in busy)
         now = Situation(busy, waiting, held, may_start=len(self._ledger) < self._planned)
         if not (waiting or now.may_start):
             return None
-        options = map(self._as_record, self._promotion.options(now))
-        choice = next((r for r in options if not time or time.is_worth_going_on(r)), None)
-        if time and waiting:
-            due = [r for r in time.to_finish(self.leaders()) if r.key in waiting]
-            if due and not (choice and time.can_put_off(due, choice, self._next_stop(choice))):
-                choice = due[0]
+        options = self._promotion.options(now)
+        if timetable:
+            choice = self._in_time(options, now, timetable)
+        else:
+            choice = next(map(self._as_record, options), None)
         if choice is None and now.may_start and self._sampler.propose() is None:
             self._planned, self._was_over = len(self._ledger), (-1, False)
-            return self.next_in_search(busy, held, time)
+            return self.next_in_search(busy, held, timetable)
         return self._onward(choice) if choice else None
 
-    def next_retraining(self, busy: Collection[Key], field: int | None = None) -> Assignment | None:
-        for key, point in self._retrainings_to_do(field):
+    def next_retraining(self, busy: Collection[Key], most: int | None = None) -> Assignment | None:
+        for key, point in self._retrainings_to_do(most):
             if key not in busy:
                 return self._onward(self._ledger.retrainings.get(key) or self._new(key, point))
         return None
@@ -103,6 +102,23 @@ class Policy:
         """The epochs at which the training may be paused."""
         can_pause = self._space.asha and not record.start.repeat
         return self._rungs.up_to(record.max_epochs - 1) if can_pause else []
+
+    def _in_time(
+        self, options: Iterator[TrialRecord | Point], now: Situation, timetable: Timetable
+    ) -> TrialRecord | None:
+        """The best option that there is time for, unless a leader cannot wait for it."""
+
+        def or_shorter_ones() -> Iterator[TrialRecord | Point]:
+            yield from options
+            yield from self._sampler.candidates() if now.may_start else []
+
+        records = map(self._as_record, or_shorter_ones())
+        choice = next(filter(timetable.is_worth_going_on, records), None)
+        leaders = timetable.to_finish(self.leaders()) if now.waiting else []
+        if not (due := [record for record in leaders if record.key in now.waiting]):
+            return choice
+        can_wait = choice and timetable.can_put_off(due, choice, self._next_stop(choice))
+        return choice if can_wait else due[0]
 
     def _under_way(self) -> Iterator[TrialRecord]:
         return (record for record in self._ledger if not (record.end or self.waits(record)))
@@ -129,13 +145,13 @@ class Policy:
         )
         return TrialRecord(start, self._ledger.objective)
 
-    def _retrainings_to_do(self, field: int | None) -> Iterator[tuple[Key, Point]]:
+    def _retrainings_to_do(self, most: int | None) -> Iterator[tuple[Key, Point]]:
         if (finalists := self._space.finalists) is None:
             return
         if finalists.top == "all":
             points = self._space.whole_grid
         else:
-            best = best_trials(self._ledger, field or finalists.top)
+            best = best_trials(self._ledger, most or finalists.top)
             points = {r.number: Point(r.start.parameters, r.start.choices) for r in best}
         for trial, point in points.items():
             for repeat in range(1, finalists.seeds + 1):

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from statistics import fmean, median
 
-from search.record.journal import Key
+from search.record.journal import Event, Key
 from search.record.ledger import Ledger, TrialRecord
 from search.space import Space
 
@@ -13,6 +13,8 @@ _WORKER_START_SECONDS = 10.0
 _MARGIN = 1.25
 # Finalists get at most this share of the budget, or too few trials would be searched.
 _MOST_FOR_FINALISTS = 0.6
+# Where no trial can complete, the best one gets the end of the budget to go as far as it can.
+_SHARE_FOR_ONE_LEADER = 0.6
 
 
 class Timetable:
@@ -29,6 +31,7 @@ class Timetable:
         self, space: Space, ledger: Ledger, seconds: float, left: float, slots: int, scoring: float
     ) -> None:
         self._ledger, self._left, self._slots, self._scoring = ledger, left, max(1, slots), scoring
+        self._seconds = seconds
         self._seeds = space.finalists.seeds if space.finalists else 0
         self._costs = _Costs(space, ledger)
         top = space.finalists.top if space.finalists else 0
@@ -53,7 +56,7 @@ class Timetable:
         """Whether a trial can complete in time to be a finalist. If none can, any may go on."""
         if not self._has_a_way_to_complete or any(record is other for other in self._field):
             return True
-        finals = self._finals([record, *self._field][: len(self._field)])
+        finals = self._finals_with([record])
         return self._costs.to_finish(record) + _MARGIN * finals <= self._left
 
     def to_finish(self, leaders: list[TrialRecord]) -> list[TrialRecord]:
@@ -63,8 +66,10 @@ class Timetable:
 
     def can_put_off(self, leaders: list[TrialRecord], other: TrialRecord, until: int) -> bool:
         """Whether the leaders still finish in time if `other` first trains up to epoch `until`."""
+        if not self._has_a_way_to_complete:
+            return self._left > _SHARE_FOR_ONE_LEADER * self._seconds
         delay = (until - len(other.reports)) * self._costs.epoch(other)
-        finals = self._finals([*leaders, *self._field][: len(self._field)])
+        finals = self._finals_with(leaders)
         return delay + _MARGIN * (self._finishing(leaders) + finals) <= self._left
 
     def _fitting(self, best: list[TrialRecord], most_for_finals: float) -> list[TrialRecord]:
@@ -78,6 +83,11 @@ class Timetable:
 
     def _finishing(self, records: Sequence[TrialRecord]) -> float:
         return self._side_by_side([self._costs.to_finish(record) for record in records])
+
+    def _finals_with(self, newcomers: list[TrialRecord]) -> float:
+        """The time for the finalists, if the newcomers push as many others out."""
+        field = {record.key: record for record in (*newcomers, *self._field)}
+        return self._finals(list(field.values())[: len(self._field)])
 
     def _finals(self, finalists: Sequence[TrialRecord]) -> float:
         trainings = []
@@ -105,21 +115,25 @@ class _Costs:
     """Estimates in seconds, which leave out a new worker's imports."""
 
     def __init__(self, space: Space, ledger: Ledger) -> None:
-        latest = [record.reports[-1].result for record in ledger if record.reports]
+        latest = [record.reports[-1] for record in ledger.trainings if record.reports]
+        own = [report.result.seconds for report in latest if not report.reused_from]
+        reused = [report.result.seconds for report in latest if report.reused_from]
+        self._usual_epoch = median(own or [0])
+        # An earlier run may have had other machines, so only its times' proportions count.
+        self._reused_pace = self._usual_epoch / (median(reused or [0]) or 1)
         complete = [record for record in ledger if record.state == "complete"]
-        self._usual_epoch = median(epoch.seconds for epoch in latest) if latest else 0
         if complete:
-            self._decoding = median(record.end.seconds for record in complete if record.end)
+            self._decoding = median(self._here(r.end, r.end.seconds) for r in complete if r.end)
         else:
-            validation = median(epoch.validation_seconds for epoch in latest) if latest else 0
+            validation = median([self._here(r, r.result.validation_seconds) for r in latest] or [0])
             self._decoding = validation * sum(option.beam_width for option in space.decodings)
         # Where early stopping ends the trainings, `max_epochs` says little of their length.
         stop_early = complete and all(len(r.reports) < r.max_epochs for r in complete)
         self._most_epochs = max(len(r.reports) for r in complete) if stop_early else math.inf
 
     def epoch(self, record: TrialRecord) -> float:
-        epochs = record.epochs
-        return fmean(epoch.seconds for epoch in epochs) if epochs else self._usual_epoch
+        seconds = [self._here(report, report.result.seconds) for report in record.reports]
+        return fmean(seconds or [self._usual_epoch])
 
     def to_finish(self, record: TrialRecord) -> float:
         if record.end:
@@ -129,4 +143,8 @@ class _Costs:
 
     def whole(self, record: TrialRecord) -> float:
         so_far = len(record.reports) * self.epoch(record)
-        return so_far + (record.end.seconds if record.end else self.to_finish(record))
+        end = record.end
+        return so_far + (self._here(end, end.seconds) if end else self.to_finish(record))
+
+    def _here(self, event: Event, seconds: float) -> float:
+        return seconds * self._reused_pace if event.reused_from else seconds

@@ -26,6 +26,10 @@ REMEDY = "Restore the file, or start a new run with another --out."
 class OtherSearchError(InputError):
     """The folder holds a run that this one cannot continue, though it could reuse it."""
 
+    def __init__(self, message: str, refused: RunDescription) -> None:
+        super().__init__(message)
+        self.refused = refused
+
 
 class ResolvedSpace(Protocol):
     @property
@@ -144,7 +148,8 @@ def _continued(folder: RunFolder, now: RunDescription) -> RunDescription:
     if changes := before.changes_in(now):
         raise OtherSearchError(
             f"{folder.path} holds another search: {'; '.join(changes)}. "
-            "Repeat the earlier settings to continue it, or choose another --out."
+            "Repeat the earlier settings to continue it, or choose another --out.",
+            now,
         )
     if changed := changed_versions(before.latest_versions, now.versions):
         log.warning(

@@ -124,7 +124,8 @@ class Ledger:
         self.events.append(event)
         if isinstance(event, TrialStarted):
             records = self.retrainings if event.repeat else self._trials
-            records[event.key] = TrialRecord(event, self.objective)
+            spent = records[event.key].core_seconds if event.key in records else 0
+            records[event.key] = TrialRecord(event, self.objective, core_seconds=spent)
         else:
             self[event.key].add(event)
 

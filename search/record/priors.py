@@ -26,7 +26,7 @@ class Curve(BaseModel):
 class Priors(BaseModel):
     format_version: int = FORMAT_VERSION
     runs: dict[str, list[Curve]] = {}
-    """By the path that `--reuse` was given. Merits compare only within one run."""
+    """By the earlier run's absolute path. Merits compare only within one run."""
 
     @classmethod
     def read(cls, run: Path) -> "Priors":

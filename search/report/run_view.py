@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from statistics import fmean, median
 
 from data.errors import counted
@@ -80,15 +81,14 @@ class RunView:
         return "paused" if record.paused and not self.summary else record.state
 
     def pauses_and_promotions(self) -> str:
-        own = (event for event in self.ledger.events if not event.reused_from)
-        pauses = Counter(event.trial for event in own if isinstance(event, TrialPaused))
+        pauses = Counter(e.trial for e in self.ledger.events if isinstance(e, TrialPaused))
         promotions = sum(len(record.promotions) for record in self.ledger)
         if not (pauses or promotions):
             return ""
         resumed = sum(count > self.ledger[trial].paused for trial, count in pauses.items())
         return (
-            f"It made {counted(pauses.total(), 'pause')} and {counted(promotions, 'promotion')}; "
-            f"{counted(resumed, 'trial')} went on after a pause."
+            f"Its trials had {counted(pauses.total(), 'pause')} and "
+            f"{counted(promotions, 'promotion')}; {resumed:,} of them went on after a pause."
         )
 
     def pruning_saved(self) -> str:
@@ -190,9 +190,10 @@ class RunView:
         if not self.priors.runs:
             return ""
         taken = sum(bool(record.start.reused_from) for record in self.ledger.trainings)
+        names = ", ".join(Path(run).name for run in self.priors.runs)
         steering = sum(map(len, self.priors.runs.values()))
         return (
-            f"{', '.join(self.priors.runs)}: {counted(taken, 'training')} taken over at no "
+            f"{names}: {counted(taken, 'training')} taken over at no "
             f"cost. {counted(steering, 'other result')} only steered the search."
         )
 

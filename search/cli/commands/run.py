@@ -11,9 +11,9 @@ from search.cli.closing_words import print_winner
 from search.cli.data_choice import choose_data
 from search.cli.dry_run import dry_run
 from search.cluster.resources import Limits
+from search.policy.reuse import reusable_configurations
+from search.record.description import RunDescription
 from search.record.folder import OtherSearchError, RunFolder
-from search.record.journal import read_journal
-from search.record.ledger import Ledger
 from search.remote.discovery import choose_target
 from search.report.console import note
 from search.space import Space
@@ -36,22 +36,20 @@ def main(arguments: Namespace) -> int:
     try:
         status = api.run(space, data.open(), out, arguments.seed, target, limits, arguments.reuse)
     except OtherSearchError as refusal:
-        command = _reusing(arguments, space, out)
+        command = _reusing(arguments, space, out, refusal.refused)
         raise InputError(f"{refusal} To go on from its results in a new run:\n{command}") from None
     if status == 0:
         print_winner(out, space.data)
     return status
 
 
-def _reusing(arguments: Namespace, space: Space, run: Path) -> str:
+def _reusing(arguments: Namespace, space: Space, run: Path, refused: RunDescription) -> str:
     """The command that was given, for a new run that has room for new trials beside `run`'s."""
     run = run if run.name not in ("", "..") else run.resolve()
     names = (run.with_name(f"{run.name}-{number}") for number in count(2))
-    trials = arguments.trials
-    if not space.trains_whole_grid:
-        earlier = Ledger(space.objective, read_journal(RunFolder(run).journal))
-        shared = sum(space.parameters.find(r.start.parameters) is not None for r in earlier)
-        trials = space.plan.trials + shared if shared else trials
+    earlier = [run, *(path for path in arguments.reuse if RunFolder(path).is_run)]
+    filled = 0 if space.trains_whole_grid else reusable_configurations(earlier, space, refused)
+    trials = space.plan.trials + filled if filled else arguments.trials
     flags = {
         "--data": [arguments.data],
         "--set": arguments.set,
@@ -63,7 +61,7 @@ def _reusing(arguments: Namespace, space: Space, run: Path) -> str:
         "--cluster": [arguments.cluster],
         "--address": [arguments.address],
         "--out": [next(name for name in names if not name.exists())],
-        "--reuse": [run, *arguments.reuse],
+        "--reuse": earlier,
     }
     words = ["captune", "run", str(arguments.space), *(["--local"] if arguments.local else [])]
     for flag, values in flags.items():

@@ -149,7 +149,27 @@ def test_with_long_epochs_the_winner_is_confirmed_among_fewer(search_within, min
 def test_when_no_trial_can_complete_the_time_goes_to_the_leader(search_within):
     dispatcher, used = search_within(300, "parameters.max_epochs=9999")
     assert used > 0.95
-    assert len(dispatcher.ledger.leader().reports) > 100
+    assert len(dispatcher.ledger) >= 8
+    assert len(dispatcher.ledger.leader().reports) > 80
+
+
+@pytest.mark.parametrize("way", ["sampler=random", "asha.promote=quota", "sampler=tpe"])
+def test_a_configuration_that_is_too_long_does_not_end_the_search(search_within, way):
+    starts = "start_with=[{max_epochs: 2}, {max_epochs: 500}]"
+    dispatcher, _ = search_within(600, "parameters.max_epochs=[2, 500]", "trials=20", starts, way)
+    assert (len(dispatcher.ledger), len(retrained(dispatcher.ledger, seeds=2))) == (20, 2)
+
+
+def test_a_search_that_ends_early_leaves_all_the_rest_to_its_finalists(search_within):
+    dispatcher, _ = search_within(600, "trials=2", "finalists.seeds=10", slots=1)
+    assert not dispatcher.is_cut_short
+
+
+def test_the_times_of_an_earlier_run_count_only_beside_this_runs_own(budget_of, timetable_at):
+    reused = [event.model_copy(update={"reused_from": "laptop"}) for event in training(1)]
+    assert not timetable_at(budget_of(2000, reused), 130).finalists_are_due
+    own = [started(2), epoch(2, 1, 0.1)]
+    assert timetable_at(budget_of(2000, reused + own, "finalists.top=1"), 130).finalists_are_due
 
 
 def test_early_stopping_makes_room_under_a_max_epochs_that_is_never_reached(search_within):

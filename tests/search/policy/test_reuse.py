@@ -111,6 +111,19 @@ def test_new_decoding_options_are_scored_with_no_training(later):
     assert (own_epochs(run), {entry["decoding"]["beam_width"] for entry in tried}) == ([], {2, 3})
 
 
+def test_a_winner_whose_weights_were_not_kept_is_the_only_one_trained_again(later):
+    whole = [later("finalists=none", "asha=none", reuse=(), out="whole")]
+    best, *others = sorted(read_trials(whole[0]), key=lambda row: -float(row["score"]))
+    more = later("finalists=none", "decoding.beam_width=[1, 2, 3]", reuse=whole, out="more")
+    assert not own_epochs(more)
+    others = [row for row in others if row["hidden_size"] != best["hidden_size"]]
+    sizes = sorted({int(row["hidden_size"]) for row in others})
+    run = later("finalists=none", f"parameters.hidden_size={sizes}", reuse=whole)
+    winner = read_json(run / "summary.json")["best"]
+    assert winner["score"] == pytest.approx(float(others[0]["score"]))
+    assert [epoch["trial"] for epoch in own_epochs(run)] == [winner["trial"]] * 4
+
+
 def test_results_of_edited_code_are_not_taken_over_or_continued(later, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
@@ -150,4 +163,6 @@ def test_a_changed_space_is_refused_with_the_command_that_goes_on(
     program, *words = shlex.split(refusal.err.splitlines()[-1])
     given = command_line().parse_args(words)
     assert (program, given.reuse, given.set, given.trials) == ("captune", [earlier], [WIDER], 10)
+    refusal = captune("run", tmp_path / "space.yaml", *flags, "--seed", 9)
+    assert "--seed 9 --trials 2 " in refusal.err  # Nothing would be taken over.
     assert (given.out, given.data) == (earlier.with_name("earlier-2"), str(store.path))
