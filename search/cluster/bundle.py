@@ -4,8 +4,8 @@ import shutil
 from pathlib import Path
 
 import search
+from models.architectures.own_code import CAPTUNES_MODULES, code_files
 from search.space import Space
-from search.space.own_code import CAPTUNES_MODULES, code_files
 
 
 def write_bundle(space: Space, folder: Path) -> Path:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from data.errors import InputError, counted
 from data.files import new_file
+from models.architectures.own_code import top_module
 from models.scoring.metrics import OBJECTIVES
 from models.settings import Decoding
 from models.training.checkpoint import saved_epochs
@@ -21,7 +22,6 @@ from search.record.journal import Event, JournalWriter, Key, TrialPaused, read_j
 from search.record.ledger import Ledger, TrialRecord
 from search.record.priors import Curve, Priors
 from search.space import Asha, Space
-from search.space.own_code import top_module
 from search.space.parameter_space import Point
 
 log = logging.getLogger(__name__)

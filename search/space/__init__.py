@@ -11,10 +11,10 @@ from pydantic import Field
 from data.errors import InputError, first_few
 from data.files import digest_of
 from models.architectures import configure
+from models.architectures.own_code import users_files
 from models.scoring.metrics import OBJECTIVES, Metric, ObjectiveName
 from models.settings import Count, Decoding, Parameters, Settings, Value
 from search.space.dimensions import Choice
-from search.space.own_code import users_files
 from search.space.parameter_space import ParameterSpace, Point
 
 
