@@ -20,6 +20,12 @@ class MachineError(CaptuneError):
     """A disk or an installation is at fault, and not the configuration that was being trained."""
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """torch reports it as a RuntimeError, in words that differ between the CPU and a GPU."""
+    words = ("allocate memory", "out of memory")
+    return isinstance(error, MemoryError) or any(word in str(error) for word in words)
+
+
 def first_few(names: Iterable[object], limit: int = 3) -> str:
     """List the first names and count the rest: 'a, b, c and 2 more'."""
     texts = [str(name) for name in names]

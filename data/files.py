@@ -1,12 +1,14 @@
 """captune's own files: versioned JSON, and writing so that a crash leaves no half file."""
 
+import fcntl
+import glob
 import hashlib
 import json
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,14 +19,19 @@ from data.errors import InputError, first_problem
 FORMAT_VERSION = 2
 """Of stores, runs and models alike. docs/formats.md says what each version holds."""
 
+_TAG = "[0-9a-f]" * 8
+
 Record = TypeVar("Record", bound=BaseModel)
 
 
 def read_versioned(path: Path, kind: type[Record], remedy: str) -> Record:
     """Read one of captune's own JSON files, refusing those of a later format."""
+    if not path.exists():
+        raise InputError(f"{path} is missing. {remedy}")
     try:
-        content = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
+        # A pipe or a device in a file's place would be read for ever.
+        content = json.loads(path.read_bytes() if path.is_file() else b"")
+    except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"{path} is damaged ({error}). {remedy}") from error
     version = content.get("format_version") if isinstance(content, dict) else None
     if isinstance(version, int) and version > FORMAT_VERSION:
@@ -70,19 +77,32 @@ def new_folder(path: Path) -> Iterator[Path]:
     """Yield an empty draft folder that replaces `path` only if the block succeeds."""
     path = path.resolve()
     draft, old = _hidden_beside(path, "draft"), _hidden_beside(path, "old")
+    _clear_abandoned_drafts(path.parent)
     draft.mkdir(parents=True)
-    try:
-        yield draft
-        for written in draft.iterdir():
-            _sync(written)
-        if path.exists():
-            path.rename(old)
-        draft.rename(path)
-    finally:
-        if old.exists() and not path.exists():
-            old.rename(path)
-        shutil.rmtree(draft, ignore_errors=True)
-        shutil.rmtree(old, ignore_errors=True)
+    with _claiming(draft):
+        try:
+            yield draft
+            for written in draft.iterdir():
+                _sync(written)
+            if path.exists():
+                path.rename(old)
+            draft.rename(path)
+        finally:
+            if old.exists() and not path.exists():
+                old.rename(path)
+            shutil.rmtree(draft, ignore_errors=True)
+    for replaced in path.parent.glob(f".{glob.escape(path.name)}.old-{_TAG}"):
+        shutil.rmtree(replaced, ignore_errors=True)
+
+
+def require_plain(paths: Iterable[Path]) -> None:
+    """Refuse a link, a pipe or a device where captune is about to write."""
+    for path in paths:
+        if path.is_symlink() or (path.exists() and not (path.is_file() or path.is_dir())):
+            raise InputError(
+                f"{path} is a link or a special file, and captune would write through it to what "
+                "lies outside the folder. Delete it, or put a copy of its target in its place."
+            )
 
 
 def contents(folder: Path) -> set[str]:
@@ -92,6 +112,27 @@ def contents(folder: Path) -> set[str]:
     if not folder.is_dir():
         raise InputError(f"{folder} is a file, where a folder is needed. Choose another --out.")
     return {entry.name for entry in folder.iterdir() if not entry.match(".*.draft-*")}
+
+
+def _clear_abandoned_drafts(folder: Path) -> None:
+    for draft in folder.glob(f".*.draft-{_TAG}"):
+        if draft.is_dir():
+            with suppress(OSError), _claiming(draft) as is_abandoned:
+                if is_abandoned:
+                    shutil.rmtree(draft)
+
+
+@contextmanager
+def _claiming(folder: Path) -> Iterator[bool]:
+    """Yield whether we hold its lock, which the system drops when a process is killed."""
+    descriptor, is_ours = os.open(folder, os.O_RDONLY), False
+    with suppress(OSError):
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        is_ours = True
+    try:
+        yield is_ours
+    finally:
+        os.close(descriptor)
 
 
 def _hidden_beside(path: Path, role: str) -> Path:

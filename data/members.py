@@ -18,6 +18,9 @@ log = logging.getLogger(__name__)
 
 # zipfile raises RuntimeError for a password, and its subclass for a compression that it lacks.
 _READ_ERRORS = (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
+# Real captions shrink about tenfold in a zip, and photos hardly at all.
+_MOST_PACKING = 100
+_SMALL_BYTES = 2**22
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +33,8 @@ class Member:
     version: str
     """Changes when the content does."""
     opener: Callable[[], IO[bytes]]
+    packed_size: int | None = None
+    """What it takes in a zip."""
 
     @classmethod
     def of_file(cls, path: Path, name: str | None = None) -> "Member":
@@ -59,6 +64,11 @@ class Member:
             ) from error
 
     def read(self, most_bytes: int) -> bytes:
+        if self.size > _SMALL_BYTES and self.size > _MOST_PACKING * (self.packed_size or self.size):
+            raise InputError(
+                f"{self.label} unpacks to {self.size:,} bytes, over the limit of {_MOST_PACKING} "
+                "times its packed size. Check that it is the right file, or unpack it yourself."
+            )
         if self.size <= most_bytes:
             with self.open() as file:
                 # A pipe or a device has no size to go by, so the reading has a limit as well.
@@ -125,7 +135,10 @@ def _zip_members(path: Path) -> list[Member]:
         parts = [p for p in entry.filename.replace("\\", "/").split("/") if p not in ("", ".")]
         if parts and not entry.is_dir() and all(map(_is_visible, parts)):
             name, opener = "/".join(parts), partial(archive.open, entry)
-            members.append(Member(name, f"{path}:{name}", entry.file_size, str(entry.CRC), opener))
+            label, version = f"{path}:{name}", str(entry.CRC)
+            members.append(
+                Member(name, label, entry.file_size, version, opener, entry.compress_size)
+            )
     return members
 
 

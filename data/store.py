@@ -1,18 +1,19 @@
 """Reading a store: immutable Arrow files that every process on a machine maps and shares."""
 
 import hashlib
+import os
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from data.errors import InputError
-from data.files import digest_of, read_versioned
+from data.files import read_versioned
 
 MANIFEST = "manifest.json"
 CAPTIONS = "captions.arrow"
@@ -32,7 +33,7 @@ class Encoder(BaseModel):
 
     name: str | None
     preprocessing: dict[str, Any] | None = None
-    weights: dict[str, str] | None = None
+    weights: Annotated[dict[Literal["path", "sha256"], str], Field(min_length=2)] | None = None
     """The `path` and `sha256` of a local weights file, if one stood in for the published ones."""
     feature_size: int
 
@@ -54,7 +55,9 @@ class Manifest(BaseModel):
     demo: bool
     encoder: Encoder
     counts: dict[Split, SplitCounts]
-    files: dict[str, FileRecord]
+    files: dict[Annotated[str, Field(pattern=r"^\w+\.arrow$")], FileRecord]
+    doubts: list[str] | None = None
+    """Why its scores may mean little. Format 1 did not look."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +86,10 @@ def is_store(path: Path) -> bool:
 
 
 class Store:
-    """A prepared data set. Opening one reads its manifest only; the rest is mapped on demand."""
+    """A prepared data set. Its files are mapped when it is opened, and read on demand.
+
+    So it keeps its data even if the folder is then moved, deleted or prepared again.
+    """
 
     def __init__(self, path: Path) -> None:
         if not is_store(path):
@@ -91,16 +97,33 @@ class Store:
             raise InputError(f"{path} {problem}. Give a folder that `captune prepare` wrote.")
         self.path = path.resolve()
         self.manifest = read_versioned(path / MANIFEST, Manifest, _REMEDY)
+        self._files: dict[str, pa.MemoryMappedFile] = {}
         for name in sorted({CAPTIONS, FEATURES, TOKENS, *self.manifest.files}):
             file, record = path / name, self.manifest.files.get(name)
             if record is None or not file.is_file() or file.stat().st_size != record.size:
                 raise InputError(f"{file} is missing or has the wrong size. {_REMEDY}")
+            self._files[name] = pa.memory_map(str(file))
+        if read_versioned(path / MANIFEST, Manifest, _REMEDY) != self.manifest:
+            raise InputError(f"{path} was replaced while it was being opened. Try again.")
+        self._written_at = self._times_of_writing()
 
     def verify(self) -> None:
-        """Read every file and compare it with its recorded hash."""
+        """Read every file, and compare it with its recorded hash and with the manifest."""
         for name, record in self.manifest.files.items():
-            if digest_of(self.path / name) != record.sha256:
+            # A file that has shrunk cannot be read through its mapping.
+            is_whole = os.fstat(self._files[name].fileno()).st_size == record.size
+            if not is_whole or hashlib.sha256(self._bytes(name)).hexdigest() != record.sha256:
                 raise InputError(f"{self.path / name} is damaged: its hash is wrong. {_REMEDY}")
+        stated = {split: counts.images for split, counts in self.manifest.counts.items()}
+        found = {split: len(self.rows(split)) for split in SPLITS}
+        if (stated, self.manifest.encoder.feature_size) != (found, self.features.shape[1]):
+            raise InputError(f"{self.path / MANIFEST} does not fit the store's files. {_REMEDY}")
+
+    def require_unchanged(self) -> None:
+        """Writing into a file, as `cp` does, changes what is mapped. This is quick if none has."""
+        if (written_at := self._times_of_writing()) != self._written_at:
+            self.verify()
+            self._written_at = written_at
 
     @property
     def content_hash(self) -> str:
@@ -164,9 +187,16 @@ class Store:
     def _splits(self) -> NDArray[np.str_]:
         return np.array(self._column(CAPTIONS, "split").to_pylist())
 
+    def _times_of_writing(self) -> list[int]:
+        return [os.fstat(file.fileno()).st_mtime_ns for file in self._files.values()]
+
+    def _bytes(self, name: str) -> pa.Buffer:
+        self._files[name].seek(0)
+        return self._files[name].read_buffer()
+
     def _column(self, file: str, name: str) -> pa.Array:
         try:
             # Each file is one record batch, so that a column is one run of bytes.
-            return pa.ipc.open_file(pa.memory_map(str(self.path / file))).get_batch(0)[name]
+            return pa.ipc.open_file(self._bytes(file)).get_batch(0)[name]
         except (pa.ArrowException, OSError, KeyError) as error:
             raise InputError(f"{self.path / file} is damaged ({error}). {_REMEDY}") from error

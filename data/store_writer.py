@@ -1,5 +1,6 @@
 """Writing a store, whole or not at all."""
 
+import logging
 from array import array
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -7,11 +8,14 @@ from pathlib import Path
 import pyarrow as pa
 
 from data import store
+from data.doubts import doubts_about
 from data.errors import InputError, first_few
 from data.files import FORMAT_VERSION, contents, digest_of, new_folder, write_json
 from data.sources.caption_set import CaptionedImage
 from data.store import Encoder, Features, FileRecord, Manifest, SplitCounts, Store
 from data.tokens import tokenize
+
+log = logging.getLogger(__name__)
 
 _STORE_FILES = {store.MANIFEST, store.CAPTIONS, store.FEATURES, store.TOKENS, store.THUMBNAILS}
 
@@ -55,6 +59,10 @@ def write_store(
             "image": pa.array(list(thumbnails)),
             "jpeg": pa.array(list(thumbnails.values())),
         }
+    names, splits = [image.name for image in images], [str(image.split) for image in images]
+    doubts = [] if demo else doubts_about(features, names, splits)
+    for doubt in doubts:
+        log.warning("%s", doubt)
     with new_folder(out) as draft:
         manifest = Manifest(
             format_version=FORMAT_VERSION,
@@ -64,6 +72,7 @@ def write_store(
             encoder=encoder,
             counts={split: _count(images, split) for split in store.SPLITS},
             files={name: _write_arrow(draft / name, columns) for name, columns in files.items()},
+            doubts=doubts,
         )
         write_json(draft / store.MANIFEST, manifest.model_dump())
     return Store(out)

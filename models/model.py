@@ -1,6 +1,5 @@
 """A trained model, opened from its folder to write captions."""
 
-import json
 import logging
 from collections.abc import Callable, Iterable
 from functools import cached_property
@@ -17,22 +16,24 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from data import demo
-from data.errors import InputError, first_problem
+from data.errors import InputError, first_few, first_problem
 from data.members import Member
 from data.photos import BrokenPhotoError, open_photo, tidied
 from data.store import Features
 from data.tokens import detokenize
-from data.vocabulary import Vocabulary
-from models.architectures import build_network, configure, look_for_architectures_in
+from models.architectures import build_network, configure
+from models.architectures.own_code import code_hashes, edited_files
 from models.decoding import decode
 from models.hardware import default_device
 from models.model_folder import (
     DESCRIPTION,
     REMEDY,
-    VOCABULARY,
     WEIGHTS,
     find_encoder_weights,
+    import_architecture,
     read_description,
+    read_vocabulary,
+    verify_model,
 )
 from models.network import ModelSpec
 from models.settings import Decoding
@@ -52,19 +53,38 @@ class Model:
     `seed` as keywords, in place of the decoding that the model was chosen with.
     """
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, *, trust_code: bool = False) -> None:
         self._folder, self._about = folder, read_description(folder)
-        look_for_architectures_in(Path.cwd())
+        verify_model(folder, self._about)
+        architecture = str(self._about.parameters.get("architecture"))
+        import_architecture(architecture, folder.resolve(), trust_code)
+        edited = first_few(
+            edited_files(self._about.code, code_hashes([architecture], [Path.cwd()]))
+        )
         parameters, feature_size = (
             configure(self._about.parameters),
             self._about.encoder.feature_size,
         )
         try:
-            self._vocabulary = Vocabulary(json.loads((folder / VOCABULARY).read_bytes()))
-            network = build_network(ModelSpec(parameters, feature_size, len(self._vocabulary)))
-            network.load_state_dict(load_file(folder / WEIGHTS))
+            self._vocabulary = read_vocabulary(folder)
+            spec = ModelSpec(parameters, feature_size, len(self._vocabulary))
+            weights = load_file(folder / WEIGHTS)
+            (network := build_network(spec)).load_state_dict(weights)
         except (OSError, ValueError, TypeError, RuntimeError, SafetensorError) as error:
-            raise InputError(f"The model in {folder} is damaged ({error}). {REMEDY}") from error
+            if edited:
+                raise InputError(
+                    f"{edited} was edited since {folder} was trained, and no longer fits its "
+                    "weights. Undo that, or train the model again."
+                ) from error
+            cause = first_problem(error) if isinstance(error, ValidationError) else error
+            raise InputError(f"The model in {folder} is damaged ({cause}). {REMEDY}") from error
+        if edited:
+            log.warning(
+                "%s was edited since %s was trained. If that changed what the network computes, "
+                "its captions are wrong: undo the edit, or train it again.",
+                edited,
+                folder,
+            )
         self._network = network.to(default_device())
 
     @overload
@@ -91,7 +111,8 @@ class Model:
                 f"This model needs {size} finite numbers for each image, as its encoder gives "
                 f"them; the features have shape {rows.shape}."
             )
-        seed = int(decoding.pop("seed", self._about.seed))
+        if (seed := int(decoding.pop("seed", self._about.seed))) < 0:
+            raise InputError(f"The seed is {seed}. Give one of 0 or more.")
         captions = decode(self._network, rows, _changed(self._about.decoding, decoding), seed)
         return [detokenize(self._vocabulary.decode(caption)) for caption in captions]
 
@@ -128,9 +149,12 @@ class Model:
         return lambda pictures: encoder.encode(list(map(encoder.transform, pictures)))
 
 
-def load_model(folder: str | PathLike[str]) -> Model:
-    """Open the `model/` folder of a run or of a training."""
-    return Model(model_folder(Path(folder)))
+def load_model(folder: str | PathLike[str], *, trust_code: bool = False) -> Model:
+    """Open the `model/` folder of a run or of a training.
+
+    A module inside that folder, or inside its run's, is imported only with `trust_code`.
+    """
+    return Model(model_folder(Path(folder)), trust_code=trust_code)
 
 
 def model_folder(path: Path) -> Path:

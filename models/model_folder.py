@@ -1,14 +1,30 @@
 """The `model/` folder: a description, a vocabulary, weights, and any local encoder weights."""
 
+import os
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 from safetensors.torch import save
 
 from data.errors import InputError
-from data.files import FORMAT_VERSION, digest_of, new_file, new_folder, read_versioned, write_json
+from data.files import (
+    FORMAT_VERSION,
+    digest_of,
+    new_file,
+    new_folder,
+    read_versioned,
+    require_plain,
+    write_json,
+)
+from data.outputs import holder_of
 from data.store import Encoder
+from data.vocabulary import Vocabulary
+from models.architectures import find_architecture, look_for_architectures_in
+from models.architectures.own_code import top_module
+from models.architectures.trust import refuse_foreign_code, untrusted
 from models.settings import Decoding, Value
 from models.training.loop import Training, copy_weights
 
@@ -17,32 +33,56 @@ REMEDY = "Copy the model's folder again, or train it again."
 
 
 class Description(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
     format_version: int
     parameters: dict[str, Value]
     decoding: Decoding
-    seed: int
+    seed: Annotated[int, Field(ge=0)]
     encoder: Encoder
     data: str
     demo: bool
+    files: dict[str, str] = {}
+    """The SHA-256 of the weights and of the vocabulary. Format 1 has none."""
+    code: dict[str, str] = {}
+    """The same for each file of a user's own architecture."""
 
 
-def export_model(training: Training, decoding: Decoding, folder: Path) -> None:
+def export_model(
+    training: Training, decoding: Decoding, folder: Path, code: Mapping[str, str] | None = None
+) -> None:
     """Write the training's network, as its weights are now, to `folder`."""
+    require_plain([folder])
     manifest = training.store.manifest
-    description = Description(
-        format_version=FORMAT_VERSION,
-        parameters=training.parameters.model_dump(),
-        decoding=decoding,
-        seed=training.seed,
-        encoder=manifest.encoder,
-        data=manifest.name,
-        demo=manifest.demo,
-    )
     with new_folder(folder) as draft:
-        write_json(draft / DESCRIPTION, description.model_dump())
         write_json(draft / VOCABULARY, training.vocabulary.words)
         (draft / WEIGHTS).write_bytes(save(copy_weights(training.network)))
+        description = Description(
+            format_version=FORMAT_VERSION,
+            parameters=training.parameters.model_dump(),
+            decoding=decoding,
+            seed=training.seed,
+            encoder=manifest.encoder,
+            data=manifest.name,
+            demo=manifest.demo,
+            files={name: digest_of(draft / name) for name in (VOCABULARY, WEIGHTS)},
+            code=dict(code or {}),
+        )
+        write_json(draft / DESCRIPTION, description.model_dump())
         include_encoder_weights(draft)
+
+
+def read_vocabulary(folder: Path) -> Vocabulary:
+    return Vocabulary(TypeAdapter(list[str]).validate_json((folder / VOCABULARY).read_bytes()))
+
+
+def verify_model(folder: Path, about: Description) -> None:
+    for name in (VOCABULARY, WEIGHTS):
+        file = folder / name
+        if not file.is_file():
+            raise InputError(f"The model in {folder} is damaged: {name} is missing. {REMEDY}")
+        if (about.format_version > 1 or about.files) and digest_of(file) != about.files.get(name):
+            raise InputError(f"{file} is damaged: its checksum is wrong. {REMEDY}")
 
 
 def read_description(folder: Path) -> Description:
@@ -66,3 +106,22 @@ def find_encoder_weights(folder: Path, encoder: Encoder) -> Path | None:
     places = (folder / f"encoder{original.suffix}", original)
     wanted = encoder.weights["sha256"]
     return next((path for path in places if path.is_file() and digest_of(path) == wanted), None)
+
+
+def import_architecture(name: str, folder: Path, trust_code: bool) -> None:
+    """Import the architecture that the model in `folder` names, if that is safe or trusted."""
+    # The folder around a model is its run's, unless it is where the user works.
+    is_in_a_run = folder.name == "model" and not Path.cwd().is_relative_to(folder.parent)
+    own = [folder, folder.parent] if is_in_a_run or holder_of(folder.parent) else [folder]
+    for place in [Path.cwd(), *own] if trust_code else [Path.cwd()]:
+        look_for_architectures_in(place, trust_code=trust_code)
+    if ":" in name and not trust_code:
+        refuse_foreign_code(name.partition(":")[0], also_inside=own[-1])
+    try:
+        find_architecture(name, trust_code=trust_code)
+    except InputError:
+        top = top_module(name)
+        files = (place / file for place in own for file in (top, f"{top}.py"))
+        if top.isidentifier() and not trust_code and any(map(os.path.exists, files)):
+            raise untrusted(top, own[-1]) from None
+        raise

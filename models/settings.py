@@ -6,7 +6,10 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 Count = Annotated[int, Field(ge=1)]
-NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+# The upper limits lie far above real use, and keep products of two values within a float32.
+Size = Annotated[int, Field(ge=1, le=1_000_000)]
+LargeCount = Annotated[int, Field(ge=1, le=1_000_000_000)]
+NonNegative = Annotated[float, Field(ge=0, le=1e15, allow_inf_nan=False)]
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
 Value = str | int | float | bool
 
@@ -48,16 +51,16 @@ class Parameters(Settings):
 
     architecture: str = "merge"
     optimizer: Literal["adam", "adamw", "sgd"] = "adam"
-    learning_rate: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 1e-3
+    learning_rate: Annotated[float, Field(gt=0, le=1e15, allow_inf_nan=False)] = 1e-3
     momentum: Annotated[BelowOne, Needs("optimizer", "sgd")] = 0.9
     weight_decay: NonNegative = 0.0
     gradient_clip: NonNegative = 0.0
     lr_scheduler: Literal["none", "step", "cosine"] = "none"
     step_factor: Annotated[float, Field(gt=0, le=1), Needs("lr_scheduler", "step")] = 0.1
-    step_epochs: Annotated[Count, Needs("lr_scheduler", "step")] = 3
-    batch_size: Count = 50
+    step_epochs: Annotated[LargeCount, Needs("lr_scheduler", "step")] = 3
+    batch_size: LargeCount = 50
     min_token_count: Count = 3
-    max_epochs: Count = 10
+    max_epochs: LargeCount = 10
     patience: Count | Literal["none"] = 3
 
 
@@ -65,9 +68,9 @@ class Decoding(Settings):
     """One way to turn a trained model's probabilities into a caption."""
 
     temperature: NonNegative = 0.0
-    beam_width: Count = 1
-    length_penalty: NonNegative = 0.0
-    max_length: Count = 20
+    beam_width: Annotated[int, Field(ge=1, le=1000)] = 1
+    length_penalty: Annotated[float, Field(ge=0, le=10)] = 0.0
+    max_length: Annotated[int, Field(ge=1, le=1000)] = 20
 
     @property
     def sort_key(self) -> tuple[float, int, float, int]:

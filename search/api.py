@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from data.errors import InputError, first_few
-from data.files import contents, write_json
+from data.files import contents, require_plain, write_json
 from data.store import Store
 from models.hardware import usable_cores, use_threads
+from models.network import ModelSpec
 from models.scoring.meteor import Meteor
 from models.training.history import kept_epoch
 from models.training.loop import Training
@@ -28,9 +29,13 @@ from search.report.progress import describe_epoch
 from search.space import Space
 from search.space.fit import check_fit
 from search.space.loading import as_run_began
+from search.space.sizing import largest_model, parameter_count
 from search.trial.delivery import DELIVERED_FILES, deliver
 
 _METRICS = "metrics.json"
+_COPIES_AT_LEAST = (
+    2  # Even beside a GPU, the host holds the kept weights and the file made of them.
+)
 
 
 def run(
@@ -48,7 +53,7 @@ def run(
     from search.remote.follow import run_on_cluster
 
     space = as_run_began(space, out)
-    check_fit(space, store)
+    doubts = check_fit(space, store)
     if isinstance(target, Private):
         require_room_here(space, store, limits)
     earlier = read_earlier_runs(earlier_runs, out)
@@ -57,7 +62,7 @@ def run(
             f"{out} is already on {target.host}, where a new --reuse cannot reach it. "
             f"Choose another --out, and add --reuse {out}."
         )
-    with open_run(out, space, DataRecord.of(store), seed) as folder:
+    with open_run(out, space, DataRecord.of(store, doubts), seed) as folder:
         if earlier:
             reuse(earlier, space, folder)
         note(f"Watch with: {tensorboard_command(out)}")
@@ -84,6 +89,8 @@ def train(space: Space, store: Store, out: Path, seed: int, threads: int | None)
     check_training(space, out)
     check_fit(space, store)
     parameters, objective = space.only_configuration(), space.objective
+    code = space.code
+    _require_memory(largest_model(space, store))
     use_threads(threads := threads or _default_threads())
     training = Training(
         store, parameters, seed=seed, objective=objective, max_length=space.max_length
@@ -100,8 +107,9 @@ def train(space: Space, store: Store, out: Path, seed: int, threads: int | None)
     decoding = space.decodings[0]
     if len(space.decodings) > 1:
         decoding = training.validation.rank_decodings(space.decodings, objective)[0].decoding
+    store.require_unchanged()
     with Meteor() as meteor:
-        delivery = deliver(training, decoding, meteor, out)
+        delivery = deliver(training, decoding, meteor, out, code)
     kept = kept_epoch(training.history).epoch
     metrics = {
         "parameter_count": training.network.parameter_count,
@@ -128,8 +136,20 @@ def check_training(space: Space, out: Path) -> None:
             f"{out} holds files that are not a training's ({first_few(sorted(foreign))}), "
             "so it was left as it is. Choose another --out."
         )
+    require_plain([out / "model"])
     if (out / "model").exists() and not (out / "model" / "model.json").is_file():
         raise InputError(f"{out / 'model'} is not a model of captune's. Choose another --out.")
+
+
+def _require_memory(spec: ModelSpec) -> None:
+    """The system would sooner kill the process, or others, than refuse it the memory."""
+    needed = 4 * _COPIES_AT_LEAST * parameter_count(spec)
+    if needed > (there := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):
+        raise InputError(
+            f"This model has {parameter_count(spec):,} parameters, and needs over "
+            f"{needed / 1e9:,.0f} GB of memory, where this machine has {there / 1e9:,.0f} GB. "
+            "Make hidden_size or another size smaller."
+        )
 
 
 def _default_threads() -> int:

@@ -51,10 +51,11 @@ def drive(
     if len(ledger):
         note(f"Continuing from {describe_counts(ledger.counts())}.")
     progress = Progress(space, ledger, coordinator.running, limits.started, budget.end)
+    progress.names_silent_trials = show_progress
     if show_progress:
         coordinator.listeners.append(progress.observe)
     try:
-        if not coordinator.finals_are_over:
+        if not coordinator.finals_are_over and time.monotonic() < budget.end_of_training:
             _train(target, coordinator, _demand(space, store, limits), budget, progress)
     finally:
         folder.remove_drafts()

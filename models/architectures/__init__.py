@@ -9,11 +9,13 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from data.errors import InputError, first_problem, suggest
+from data.outputs import holder_of
 from models.architectures.init_inject import InitInject
 from models.architectures.merge import Merge
 from models.architectures.options import with_options_of
 from models.architectures.par_inject import ParInject
 from models.architectures.pre_inject import PreInject
+from models.architectures.trust import refuse_foreign_code
 from models.network import ModelSpec, Network
 from models.settings import Parameters, Value
 
@@ -26,7 +28,7 @@ BUILT_IN: dict[str, type[Network]] = {
 _OWN_PACKAGES = ("data", "models", "search")
 
 
-def find_architecture(name: str) -> type[Network]:
+def find_architecture(name: str, *, trust_code: bool = False) -> type[Network]:
     """A built-in architecture, or a user's own, named as `your.module:Class`."""
     if name in BUILT_IN:
         return BUILT_IN[name]
@@ -36,6 +38,8 @@ def find_architecture(name: str) -> type[Network]:
             f"'{name}' is not an architecture. {suggest(name, BUILT_IN)} "
             "Name one of your own as your.module:Class."
         )
+    if not trust_code and module_name not in sys.modules:
+        refuse_foreign_code(module_name)
     try:
         found = getattr(importlib.import_module(module_name), class_name)
     except Exception as error:  # The user's module can raise anything while it loads.
@@ -44,7 +48,7 @@ def find_architecture(name: str) -> type[Network]:
             f"captune has a package called '{package}' too, so rename yours."
             if package in _OWN_PACKAGES
             else "Put the module in the current folder, beside the space or on PYTHONPATH, "
-            "and check that it imports."
+            "outside any run or model, and check that it imports."
         )
         raise InputError(
             f"'{name}' cannot be loaded ({type(error).__name__}: {error}). {remedy}"
@@ -57,9 +61,9 @@ def find_architecture(name: str) -> type[Network]:
     return found
 
 
-def look_for_architectures_in(folder: Path) -> None:
+def look_for_architectures_in(folder: Path, *, trust_code: bool = False) -> None:
     # Last on the path, so that a user's models.py cannot stand in for an installed package.
-    if str(folder) not in sys.path:
+    if str(folder) not in sys.path and (trust_code or not holder_of(folder)):
         sys.path.append(str(folder))
 
 

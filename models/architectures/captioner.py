@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 import torch
-from pydantic import model_validator
+from pydantic import Field, model_validator
 from torch import Tensor, nn
 
 from models import settings
@@ -13,7 +13,7 @@ from models.layers.recurrent import Cell, Recurrent
 from models.layers.softmax_layer import SoftmaxLayer
 from models.network import ModelSpec, Network
 from models.packing import State, Words
-from models.settings import BelowOne, Count, Follows, Needs
+from models.settings import BelowOne, Follows, Needs, Size
 
 
 class Captioner(Network):
@@ -25,12 +25,12 @@ class Captioner(Network):
 
     class Options(settings.Options):
         cell: Cell = "lstm"
-        layers: Count = 1
-        hidden_size: Count = 256
-        embedding_size: Annotated[
-            Count, Follows("hidden_size"), Needs("embeddings", "separate")
-        ] = 256
-        image_embedding_size: Annotated[Count, Follows("hidden_size")] = 256
+        layers: Annotated[int, Field(ge=1, le=100)] = 1
+        hidden_size: Size = 256
+        embedding_size: Annotated[Size, Follows("hidden_size"), Needs("embeddings", "separate")] = (
+            256
+        )
+        image_embedding_size: Annotated[Size, Follows("hidden_size")] = 256
         embeddings: Literal["separate", "tied"] = "separate"
         label_smoothing: BelowOne = 0.0
         image_dropout: BelowOne = 0.0

@@ -2,8 +2,10 @@
 
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+
+from data.files import digest_of
 
 CAPTUNES_MODULES = ("captune.py", "data", "models", "search")
 # A package may keep data sets or checkpoints beside its code.
@@ -13,6 +15,15 @@ _CODE_SUFFIXES = (".py", ".jinja", ".css", ".js")
 def users_files(architectures: Iterable[str], import_folders: list[Path]) -> dict[Path, Path]:
     named = {top_module(name) for name in architectures if ":" in name}
     return code_files(_users_modules(named, import_folders)) if named else {}
+
+
+def code_hashes(architectures: Iterable[str], import_folders: list[Path]) -> dict[str, str]:
+    files = sorted(users_files(architectures, import_folders).items())
+    return {str(name): digest_of(file) for name, file in files if file.suffix == ".py"}
+
+
+def edited_files(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
+    return [file for file, digest in before.items() if now.get(file, digest) != digest]
 
 
 def top_module(architecture: str) -> str:

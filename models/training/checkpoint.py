@@ -1,57 +1,130 @@
-"""Saving a training between epochs, and taking it up again. One safetensors file, no pickle."""
+"""Saving a training between epochs, and taking it up again. One safetensors file, no pickle.
 
+It carries a checksum, and an `owner`: any text that tells its training from all others.
+"""
+
+import inspect
+import json
+import math
+import zlib
 from collections import defaultdict
+from dataclasses import dataclass
 from pathlib import Path
 
+import torch
 from pydantic import TypeAdapter
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from data.errors import MachineError
+from data.errors import MachineError, is_out_of_memory
 from data.files import new_file
 from models.training.history import Epoch, kept_epoch
 from models.training.loop import Training, copy_weights
 
 _HISTORY = TypeAdapter(list[Epoch])
+# Other devices and thread counts round differently.
+_SAME_LOSS = 2e-3
 
 
-def save_checkpoint(training: Training, path: Path) -> None:
+class LostCheckpointError(MachineError):
+    """It is missing, damaged or another training's, so the training has to start over."""
+
+
+@dataclass(frozen=True)
+class _Saved:
+    tensors: dict[str, Tensor]
+    history: list[Epoch]
+    is_checked: bool
+    """Format 1 has neither a checksum nor an owner."""
+
+
+def save_checkpoint(training: Training, path: Path, owner: str = "") -> None:
     tensors = {f"kept/{name}": tensor for name, tensor in training.kept_weights.items()}
     if not training.finished:
         if kept_epoch(training.history) is not training.history[-1]:
             tensors |= {f"latest/{n}": t for n, t in copy_weights(training.network).items()}
         for index, moments in training.optimizer.state_dict()["state"].items():
             tensors |= {f"{index}/{n}": t.cpu() for n, t in moments.items() if t is not None}
+    about = {"history": _HISTORY.dump_json(training.history).decode(), "owner": owner}
     try:
         with new_file(path) as draft:
-            save_file(tensors, draft, {"history": _HISTORY.dump_json(training.history).decode()})
+            save_file(tensors, draft, about | {"crc32": _checksum(tensors, about)})
     except (OSError, SafetensorError) as error:
-        raise MachineError(f"{path} cannot be written ({error}).") from error
+        raise MachineError(
+            f"{path} cannot be written ({error}). Check that disk's free space."
+        ) from error
 
 
-def saved_epochs(path: Path) -> int:
-    """How far a checkpoint got: 0 if it is missing or damaged."""
+def saved_epochs(path: Path, owner: str = "") -> int:
+    """How far a checkpoint got: 0 if it is lost."""
     try:
-        with safe_open(path, framework="pt") as file:
-            return len(_HISTORY.validate_json(file.metadata()["history"]))
-    except (OSError, SafetensorError, ValueError):
+        return len(_read(path, owner).history)
+    except LostCheckpointError:
         return 0
 
 
-def restore_checkpoint(training: Training, path: Path) -> None:
-    """Bring a new `Training` to where the one that was saved stood."""
+def restore_checkpoint(training: Training, path: Path, owner: str = "") -> None:
+    """Bring a new `Training` to where the one that was saved stood. On an error, discard it."""
+    saved = _read(path, owner)
     groups: dict[str, dict[str, Tensor]] = defaultdict(dict)
+    for key, tensor in saved.tensors.items():
+        group, _, name = key.partition("/")
+        groups[group][name] = tensor.clone()
+    training.history, training.kept_weights = saved.history, groups.pop("kept", {})
+    try:
+        if not saved.is_checked:
+            _require_recorded_loss(training)
+        training.network.load_state_dict(groups.pop("latest", training.kept_weights))
+        moments = {int(index): tensors for index, tensors in groups.items()}
+        training.optimizer.load_state_dict(training.optimizer.state_dict() | {"state": moments})
+    except (RuntimeError, ValueError, KeyError) as error:
+        if is_out_of_memory(error):
+            raise
+        raise _misfit(training, path, " ".join(str(error).split())) from error
+
+
+def _read(path: Path, owner: str) -> _Saved:
+    if not path.is_file():
+        raise LostCheckpointError(f"{path} is missing.")
     try:
         with safe_open(path, framework="pt") as file:
-            history = _HISTORY.validate_json(file.metadata()["history"])
-            for key in file.keys():  # noqa: SIM118 (the file is not iterable)
-                group, _, name = key.partition("/")
-                groups[group][name] = file.get_tensor(key).clone()
+            about = dict(file.metadata() or {})
+            tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
+        history = _HISTORY.validate_json(about.get("history", ""))
     except (OSError, SafetensorError, ValueError) as error:
-        raise MachineError(f"{path} cannot be read ({error}).") from error
-    training.history = history
-    training.kept_weights = groups.pop("kept")
-    training.network.load_state_dict(groups.pop("latest", training.kept_weights))
-    moments = {int(index): tensors for index, tensors in groups.items()}
-    training.optimizer.load_state_dict(training.optimizer.state_dict() | {"state": moments})
+        raise LostCheckpointError(f"{path} is damaged, and cannot be read.") from error
+    is_checked, stated = about.keys() != {"history"}, about.pop("crc32", None)
+    if not history or (is_checked and stated != _checksum(tensors, about)):
+        raise LostCheckpointError(f"{path} is damaged: its checksum is wrong.")
+    if about.get("owner", owner) != owner:
+        raise LostCheckpointError(f"{path} belongs to another training.")
+    return _Saved(tensors, history, is_checked)
+
+
+def _checksum(tensors: dict[str, Tensor], about: dict[str, str]) -> str:
+    crc = zlib.crc32(json.dumps(about, sort_keys=True).encode())
+    for name, tensor in sorted(tensors.items()):
+        crc = zlib.crc32(f"{name} {tensor.dtype} {list(tensor.shape)}".encode(), crc)
+        crc = zlib.crc32(tensor.reshape(-1).view(torch.uint8).numpy().data, crc)
+    return f"{crc:08x}"
+
+
+def _require_recorded_loss(training: Training) -> None:
+    """Weights that still give the loss that they once did are taken to be the right ones."""
+    training.return_to_kept_epoch()
+    now, then = training.validation.loss(), kept_epoch(training.history).val_loss
+    if not math.isclose(now, then, rel_tol=_SAME_LOSS):
+        raise ValueError(f"the validation loss was {then:.4f}, and is now {now:.4f}")
+
+
+def _misfit(training: Training, path: Path, cause: str) -> MachineError:
+    architecture = training.parameters.architecture
+    if ":" not in architecture:
+        return LostCheckpointError(f"{path} is damaged ({cause}).")
+    file = inspect.getfile(type(training.network))
+    # Training it again would mix the results of two versions of the code.
+    return MachineError(
+        f"{path} does not fit {architecture} ({cause}). If {file} was edited, "
+        "undo that or choose a new --out. If not, delete the checkpoint."
+    )

@@ -29,7 +29,7 @@ def command_line() -> argparse.ArgumentParser:
         ("caption", "caption photos with a trained model", _caption_arguments),
         ("report", "write a run's report, at any time", _one_run_argument),
         ("compare", "set runs side by side", _compare_arguments),
-        ("stop", "stop a run, here or on its cluster", _one_run_argument),
+        ("stop", "stop a run, here or on its cluster", _stop_arguments),
     ):
         add_arguments(commands.add_parser(name, help=summary, description=summary))
     return parser
@@ -122,6 +122,9 @@ def _caption_arguments(parser: argparse.ArgumentParser) -> None:
     add("--split", choices=("train", "val", "test"), default="test", help="with --data (test)")
     add("--features", type=Path, metavar="FILE", help="caption features from the model's encoder")
     add("--json", action="store_true", help="print COCO's results format")
+    add(
+        "--trust-code", action="store_true", help="import a module from the model's or run's folder"
+    )
     add = parser.add_argument_group("in place of the model's own decoding").add_argument
     add("--temperature", type=float, metavar="T", help="0 is deterministic; above 0 samples")
     add("--beam-width", type=_whole(1), metavar="N")
@@ -132,6 +135,11 @@ def _caption_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _one_run_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", type=Path, metavar="RUN", help="a run's folder")
+
+
+def _stop_arguments(parser: argparse.ArgumentParser) -> None:
+    _one_run_argument(parser)
+    parser.add_argument("--cluster", type=Path, metavar="FILE", help="its cluster's (cluster.yaml)")
 
 
 def _compare_arguments(parser: argparse.ArgumentParser) -> None:

@@ -12,7 +12,7 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 
-from data.errors import CaptuneError, InputError
+from data.errors import CaptuneError, InputError, is_out_of_memory
 from search.cli.arguments import command_line
 from search.cluster.signals import Interrupted, interrupting
 from search.report.console import note, show_package_logs
@@ -44,3 +44,8 @@ def exit_status(command: Callable[[], int | None]) -> int:
     except OSError as error:
         note(f"error: {error}. Check the path, its permissions and the free space on its disk.")
         return 1
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        note("error: Out of memory. Try smaller sizes, a smaller batch_size or a narrower beam.")
+        return 2

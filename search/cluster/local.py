@@ -11,6 +11,7 @@ from pathlib import Path
 from unittest import mock
 
 import search
+from search.cluster.signals import children_spared_hangups
 
 # Trials send Ray only small messages; features and checkpoints go through files.
 _OBJECT_STORE_BYTES = 100 * 2**20
@@ -44,7 +45,8 @@ def local_ray(cores: int, gpu_count: int) -> Iterator[Path]:
         try:
             # Workers import from the folder that Ray starts in, so that is an empty one. The API
             # server, even with no dashboard, asks cloud metadata addresses where it is running.
-            with chdir(temp), mock.patch("ray._private.node.Node.start_api_server"):
+            no_api_server = mock.patch("ray._private.node.Node.start_api_server")
+            with chdir(temp), no_api_server, children_spared_hangups():
                 ray.init(
                     address="local",
                     num_cpus=cores,

@@ -1,11 +1,14 @@
-"""Ctrl-C and SIGTERM, as an exception or as a flag."""
+"""Ctrl-C, SIGTERM and a closed terminal's SIGHUP, as an exception or as a flag."""
 
+import os
 import signal
+import stat
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
 from typing import NoReturn
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class Interrupted(BaseException):
@@ -15,7 +18,7 @@ class Interrupted(BaseException):
 
 
 def interrupting() -> AbstractContextManager[None]:
-    """Within the block, either signal raises `Interrupted`."""
+    """Within the block, any of the signals raises `Interrupted`."""
 
     def interrupt(number: int) -> NoReturn:
         raise Interrupted(number)
@@ -25,9 +28,34 @@ def interrupting() -> AbstractContextManager[None]:
 
 @contextmanager
 def handling(handler: Callable[[int], object]) -> Iterator[None]:
-    earlier = [signal.signal(number, lambda received, _: handler(received)) for number in _SIGNALS]
+    def handle(number: int, _: object) -> None:
+        if number == signal.SIGHUP:
+            _leave_the_terminal()
+        handler(number)
+
+    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    heeded = (number for number in SIGNALS if not (number == signal.SIGHUP and under_nohup))
+    earlier = {number: signal.signal(number, handle) for number in heeded}
     try:
         yield
     finally:
-        for number, previous in zip(_SIGNALS, earlier, strict=True):
+        for number, previous in earlier.items():
             signal.signal(number, previous)
+
+
+@contextmanager
+def children_spared_hangups() -> Iterator[None]:
+    """Processes that start within the block never get SIGHUP, so that we can end them in order."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _leave_the_terminal() -> None:
+    """Once it has closed, every write to it fails."""
+    with Path(os.devnull).open("wb") as nowhere:
+        for descriptor in (1, 2):
+            if stat.S_ISCHR(os.fstat(descriptor).st_mode):
+                os.dup2(nowhere.fileno(), descriptor)

@@ -1,7 +1,6 @@
 """Getting the store to a node, and checkpoints to the driver, with no shared file system."""
 
 import secrets
-import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -22,7 +21,7 @@ from data.store import MANIFEST, Manifest, Store
 from models.training.loop import Training
 from search.cluster.depot import CHUNK_BYTES, Depot
 from search.record.folder import LOCK, RunFolder
-from search.trial.worker import Storage
+from search.trial.worker import Order, Storage
 
 
 @contextmanager
@@ -49,30 +48,31 @@ class ClusterStorage(Storage):
     store_hash: str
     lock_text: str
 
-    def store(self, path: Path) -> Store:
+    def store(self, order: Order) -> Store:
         with _as_machine_error("the store cannot be copied to this node"):
-            return _store_on_this_node(self, path)
+            return _store_on_this_node(self, order.store)
 
-    def restore(self, training: Training, checkpoint: Path) -> None:
+    def restore(self, training: Training, checkpoint: Path, owner: str) -> None:
         if self._sees(checkpoint):
-            super().restore(training, checkpoint)
+            super().restore(training, checkpoint, owner)
             return
         with (
             _as_machine_error(f"{checkpoint} cannot be fetched"),
             tempfile.TemporaryDirectory() as scratch,
             suppress(FileNotFoundError),
         ):
-            super().restore(training, self.fetch("checkpoints", Path(scratch, checkpoint.name)))
+            copy = self.fetch("checkpoints", Path(scratch, checkpoint.name))
+            super().restore(training, copy, owner)
 
-    def save(self, training: Training, checkpoint: Path) -> None:
+    def save(self, training: Training, checkpoint: Path, owner: str) -> None:
         if self._sees(checkpoint):
-            super().save(training, checkpoint)
+            super().save(training, checkpoint, owner)
             return
         with (
             _as_machine_error(f"{checkpoint} cannot be written on the head"),
             tempfile.TemporaryDirectory() as scratch,
         ):
-            super().save(training, copy := Path(scratch, checkpoint.name))
+            super().save(training, copy := Path(scratch, checkpoint.name), owner)
             depot, draft = ray.get_actor(self.depot), secrets.token_hex(8)
             with copy.open("rb") as file:
                 while chunk := file.read(CHUNK_BYTES):
@@ -103,13 +103,12 @@ def _store_on_this_node(storage: ClusterStorage, drivers_path: Path) -> Store:
     with taking_turns(storage.store_hash):
         if store := _verified(copy, storage.store_hash):
             return store
-        for draft in copy.parent.glob(f".{copy.name}.*"):  # left by a worker that was killed
-            shutil.rmtree(draft)
         with new_folder(copy) as draft:
             manifest = storage.fetch("store", draft / MANIFEST)
             for name in Manifest.model_validate_json(manifest.read_bytes()).files:
                 storage.fetch("store", draft / name)
-            Store(draft).verify()
+            if not _verified(draft, storage.store_hash):
+                raise InputError(f"{drivers_path} now holds other data than the run's")
     return Store(copy)
 
 

@@ -2,12 +2,14 @@
 
 import logging
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from ray import tune
+from ray.exceptions import OutOfMemoryError
 from ray.tune.schedulers import FIFOScheduler, TrialScheduler
 from ray.tune.search import Searcher
 
@@ -19,7 +21,8 @@ from search.trial.worker import Storage
 
 log = logging.getLogger(__name__)
 
-_AFTER_A_FAULT = "Check that disk's free space; the same command then continues the run."
+_AFTER_A_FAULT = "No trial is to blame; the same command then continues the run."
+_NODE_WENT = re.compile(r"NODE_DIED|node (has died|was terminated|was preempted)")
 _TUNE_SWITCHES = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # Tables and TensorBoard come from the journal,
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",  # and so does a continued run.
@@ -109,8 +112,11 @@ class Tuning:
         with self._leaving_on_errors():
             if key in self._coordinator.running and self._keep_going():
                 log.warning("%s lost its worker, and goes back to its last checkpoint.", key)
-                cause = str(trial.get_pickled_error() or "no cause is known").partition("\n")[0]
-                self._coordinator.worker_lost(key, cause)
+                error = trial.get_pickled_error()
+                if _NODE_WENT.search(str(error)):
+                    self._coordinator.put_back(key)
+                else:
+                    self._coordinator.worker_lost(key, _cause_of_death(error))
 
     def leave_if_done(self) -> None:
         coordinator = self._coordinator
@@ -128,8 +134,16 @@ class Tuning:
             raise _LeaveTune from error
         except OSError as error:
             folder = self._coordinator.folder.path
-            self._error = MachineError(f"{folder} cannot be written ({error}). {_AFTER_A_FAULT}")
+            problem = f"{folder} cannot be written ({error}). Check that disk's free space."
+            self._error = MachineError(f"{problem} {_AFTER_A_FAULT}")
             raise _LeaveTune from error
+
+
+def _cause_of_death(error: Exception | None) -> str:
+    """Ray knows when its own monitor has killed a worker. Any other death it cannot explain."""
+    if isinstance(error, OutOfMemoryError):
+        return "it ran out of memory"
+    return "it crashed, as on a segmentation fault, or was killed. `captune train` shows which"
 
 
 class _Plugin:

@@ -17,13 +17,14 @@ from search.record.journal import (
     TrialEnded,
     TrialPaused,
     TrialPromoted,
+    TrialStarted,
     read_journal,
 )
 from search.record.ledger import TrialRecord
 from search.record.priors import Priors
 from search.record.standings import retrained
 from search.space import Space
-from search.trial.worker import Order
+from search.trial.worker import Order, checkpoint_owner
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +67,10 @@ class Coordinator(Dispatcher):
             objective=self.space.objective,
             decodings=self.space.decodings,
             store=self.store.path,
+            store_hash=self.store.content_hash,
+            code=self.space.code,
             checkpoint=self.folder.checkpoint(key),
+            owner=self._owner(record),
             reported_epochs=len(record.reports),
             threads=threads,
             import_folders=self.space.import_folders,
@@ -75,6 +79,8 @@ class Coordinator(Dispatcher):
 
     def record(self, event: Event) -> None:
         """Write an event to the journal, and only then act on it."""
+        if isinstance(event, TrialStarted):  # A journal that was cut back gives numbers out again.
+            self.folder.checkpoint(event.key).unlink(missing_ok=True)
         self._journal.append(event)
         super().record(event)
         if isinstance(event, EpochEnded):
@@ -93,8 +99,11 @@ class Coordinator(Dispatcher):
         if self._lost_workers[key] < _MOST_LOST_WORKERS:
             self.put_back(key)
         else:
-            reason = f"Its worker died {_MOST_LOST_WORKERS} times, perhaps out of memory: {cause}"
+            reason = f"Its worker died {_MOST_LOST_WORKERS} times: {cause}."
             self.record(TrialEnded(**key._asdict(), state="failed", reason=reason))
+
+    def _owner(self, record: TrialRecord) -> str:
+        return checkpoint_owner(record.start, self.store.content_hash, self.space.objective)
 
     def _exportable(self) -> list[TrialRecord]:
         """The trainings at rest that could still become the exported model."""
@@ -132,9 +141,9 @@ class Coordinator(Dispatcher):
     def _restart_if_lost(self, record: TrialRecord) -> None:
         is_complete = record.state == "complete"
         needed = len(record.reports) if is_complete else 1
-        if saved_epochs(self.folder.checkpoint(record.key)) >= needed:
+        if saved_epochs(self.folder.checkpoint(record.key), self._owner(record)) >= needed:
             return
-        log.warning("The weights of %s are missing, so it is trained again.", record.key)
+        log.warning("The weights of %s are missing or damaged, so it is trained again.", record.key)
         self.record(record.start.model_copy(update={"time": time.time(), "reused_from": ""}))
         if self.policy.stops_of(record):  # It need not earn its promotions again.
             until = record.max_epochs if is_complete else len(record.reports)

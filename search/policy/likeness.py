@@ -51,8 +51,8 @@ class Likeness:
             apart += distance
         if not labels:
             return np.full(alike.shape, WITH_ITSELF)
-        likeness: Array = alike / len(labels) + _INTERACTIONS * np.exp(-apart / len(labels))
-        return likeness.astype(np.float64)
+        likeness = alike / len(labels) + _INTERACTIONS * np.exp(-apart / len(labels))
+        return np.asarray(likeness, dtype=np.float64)
 
 
 def _distance(left: Array, right: Array, is_ordered: bool) -> Array:

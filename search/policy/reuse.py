@@ -6,11 +6,12 @@ import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from data.errors import InputError, counted
 from data.files import new_file
-from models.architectures.own_code import top_module
+from models.architectures.own_code import edited_files, top_module
 from models.scoring.metrics import OBJECTIVES
 from models.settings import Decoding
 from models.training.checkpoint import saved_epochs
@@ -23,6 +24,7 @@ from search.record.ledger import Ledger, TrialRecord
 from search.record.priors import Curve, Priors
 from search.space import Asha, Space
 from search.space.parameter_space import Point
+from search.trial.worker import checkpoint_owner
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +57,7 @@ class EarlierRun:
         if ":" not in (architecture := str(record.start.parameters["architecture"])):
             return True
         modules = {Path(file).parts[0].removesuffix(".py") for file in self.about.code}
-        return top_module(architecture) in modules and not self.about.edited_since(now.code)
+        return top_module(architecture) in modules and not edited_files(self.about.code, now.code)
 
 
 @dataclass(frozen=True)
@@ -68,9 +70,11 @@ class _Match:
     decodings: list[DecodingScore]
     """Its scores under this space's options, best first."""
 
-    @property
+    @cached_property
     def saved_epochs(self) -> int:
-        return saved_epochs(self.run.folder.checkpoint(self.record.key))
+        about = self.run.about
+        owner = checkpoint_owner(self.record.start, about.data.hash, about.objective)
+        return saved_epochs(self.run.folder.checkpoint(self.record.key), owner)
 
     @property
     def worth(self) -> tuple[int, ...]:
@@ -103,8 +107,10 @@ def reuse(runs: Sequence[EarlierRun], space: Space, folder: RunFolder) -> None:
     measured = {(m.run.folder, m.record.key) for m in found if m.record.start.seed == now.seed}
     journal = JournalWriter(folder.journal)
     for key, match in _numbered(found, space, ledger, now.seed):
-        with suppress(FileNotFoundError), new_file(folder.checkpoint(key)) as draft:
-            shutil.copyfile(match.run.folder.checkpoint(match.record.key), draft)
+        folder.checkpoint(key).unlink(missing_ok=True)
+        if match.saved_epochs:  # A run that is still going may delete it at any moment.
+            with suppress(FileNotFoundError), new_file(folder.checkpoint(key)) as draft:
+                shutil.copyfile(match.run.folder.checkpoint(match.record.key), draft)
         journal.append(*(events := list(_events(match, key, space))))
         for event in events:
             ledger.apply(event)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from statistics import fmean, median
+from statistics import median
 
 from search.record.journal import Event, Key
 from search.record.ledger import Ledger, TrialRecord
@@ -133,7 +133,7 @@ class _Costs:
 
     def epoch(self, record: TrialRecord) -> float:
         seconds = [self._here(report, report.result.seconds) for report in record.reports]
-        return fmean(seconds or [self._usual_epoch])
+        return median(seconds or [self._usual_epoch])
 
     def to_finish(self, record: TrialRecord) -> float:
         if record.end:

@@ -1,20 +1,44 @@
 """run.json: which search a run is, and what must stay the same when it continues."""
 
 import time
-from typing import Any, Self
+from collections.abc import Sequence
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, model_validator
+from pydantic import BaseModel, ConfigDict, field_validator, model_validator
 
 from data.cache import cache_path
 from data.store import Store
-from models.scoring.metrics import OBJECTIVES, Metric
+from models.scoring.metrics import OBJECTIVES, Metric, ObjectiveName
+from models.settings import Value
 from search.record import format_1
 
 # These may change when a run continues, since they alter no trial that is already recorded.
 _MAY_CHANGE = ("data", "trials", "startup_trials", "finalists", "asha.disk_gb")
 
 
-class DataRecord(BaseModel):
+class _Strict(BaseModel):
+    """A misspelt key must not pass for one that was left out."""
+
+    model_config = ConfigDict(extra="forbid")
+
+
+class _Finalists(BaseModel):
+    top: int | Literal["all"]
+    seeds: int
+
+
+class _SpaceAsRead(BaseModel):
+    """What readers of a run rely on, who cannot load its space without the user's modules."""
+
+    objective: ObjectiveName
+    sampler: str
+    asha: Literal["none"] | dict[str, Value]
+    finalists: Literal["none"] | _Finalists
+    parameters: dict[str, Any]
+    decoding: dict[str, float | list[float]]
+
+
+class DataRecord(_Strict):
     name: str
     path: str
     """What `--data` takes on the user's machine: a path, or the name of a cached set."""
@@ -22,9 +46,11 @@ class DataRecord(BaseModel):
     demo: bool
     encoder: str | None
     images: dict[str, int]
+    doubts: list[str] = []
+    """Why scores on it may mean little."""
 
     @classmethod
-    def of(cls, store: Store) -> "DataRecord":
+    def of(cls, store: Store, doubts: Sequence[str] = ()) -> "DataRecord":
         about = store.manifest
         cached = store.path == cache_path(about.name).resolve()
         return cls(
@@ -34,10 +60,11 @@ class DataRecord(BaseModel):
             demo=about.demo,
             encoder=about.encoder.name,
             images={split: counts.images for split, counts in about.counts.items()},
+            doubts=list(doubts),
         )
 
 
-class Start(BaseModel):
+class Start(_Strict):
     """One command that took a run up again."""
 
     time: float
@@ -46,7 +73,7 @@ class Start(BaseModel):
     versions: dict[str, str]
 
 
-class RunDescription(BaseModel):
+class RunDescription(_Strict):
     format_version: int
     space: dict[str, Any]
     """Resolved, with every default filled in."""
@@ -59,6 +86,20 @@ class RunDescription(BaseModel):
     versions: dict[str, str]
     """The libraries of the first start."""
     later_starts: list[Start] = []
+
+    @field_validator("space")
+    @classmethod
+    def _check_space(cls, space: dict[str, Any]) -> dict[str, Any]:
+        _SpaceAsRead.model_validate(space)
+        return space
+
+    @field_validator("defaults")
+    @classmethod
+    def _check_defaults(cls, defaults: dict[str, Any]) -> dict[str, Any]:
+        for section in ("asha", "finalists", "parameters", "decoding"):
+            if not isinstance(defaults.get(section, {}), dict):
+                raise ValueError(f"{section} is not a mapping")
+        return defaults
 
     @model_validator(mode="after")
     def _add_version_1_defaults(self) -> Self:
@@ -84,9 +125,6 @@ class RunDescription(BaseModel):
         first = {"code": self.code, "versions": self.versions}
         return now.model_copy(update=first | {"later_starts": [*self.later_starts, start]})
 
-    def edited_since(self, code: dict[str, str]) -> list[str]:
-        return [file for file, digest in self.code.items() if code.get(file, digest) != digest]
-
     def changes_in(self, now: "RunDescription") -> list[str]:
         """What makes `now` another search than this one."""
         before, after = self._fixed_settings, now._fixed_settings
@@ -102,7 +140,8 @@ class RunDescription(BaseModel):
             changes.append(
                 f"the store {now.data.path} differs from the run's data, {self.data.name}"
             )
-        return changes + [f"{file} was edited" for file in self.edited_since(now.code)]
+        edited = (file for file, then in self.code.items() if now.code.get(file, then) != then)
+        return changes + [f"{file} was edited" for file in edited]
 
     @property
     def _fixed_settings(self) -> dict[str, Any]:

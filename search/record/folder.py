@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO, Any, Protocol
 
 from data.errors import InputError, first_few
-from data.files import FORMAT_VERSION, contents, read_versioned, write_json
+from data.files import FORMAT_VERSION, contents, read_versioned, require_plain, write_json
 from search.record.description import DataRecord, RunDescription
 from search.record.journal import Key, read_journal
 from search.record.versions import changed_versions, installed_versions
@@ -83,12 +83,18 @@ class RunFolder:
 
     def holder(self) -> tuple[str, int] | None:
         """The host and the id of the process that has the run open, if any has."""
+        require_plain([self.path / LOCK])
         with (self.path / LOCK).open("a+") as lock:
             if _take(lock):
                 return None
             lock.seek(0)
             host, process, *_ = [*lock.read().split(), "", "0"]
             return host, int(process or 0)
+
+    def require_no_links(self) -> None:
+        """Other files are replaced whole, which does no harm to a link's target."""
+        written_in_place = [self.journal, self.checkpoints, self.tensorboard]
+        require_plain([*written_in_place, self.path / LOCK, self.path / "model"])
 
     def remove_drafts(self) -> None:
         """Delete what workers were writing when they were stopped. None may be running."""
@@ -114,6 +120,7 @@ def open_run(path: Path, space: ResolvedSpace, data: DataRecord, seed: int) -> I
         code=space.code,
         versions=installed_versions(),
     )
+    RunFolder(path).require_no_links()
     path.mkdir(parents=True, exist_ok=True)
     with (path / LOCK).open("a") as lock:
         if not _take(lock):

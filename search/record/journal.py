@@ -1,7 +1,9 @@
 """The journal: a run's events as JSON lines, appended by one writer. All else derives from it."""
 
 import os
+import re
 import time
+import zlib
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple
 
@@ -88,6 +90,7 @@ class TrialEnded(_Event):
 
 Event = TrialStarted | EpochEnded | TrialPaused | TrialPromoted | TrialEnded
 _EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="event")])
+_CHECKED = re.compile(rb'(.*),"check":"[0-9a-f]{8}"}')  # Lines of format 1 have no check.
 
 
 def read_journal(path: Path) -> list[Event]:
@@ -100,7 +103,7 @@ class JournalReader:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._bytes_read = self._lines_read = 0
-        self._started: set[Key] = set()
+        self._epochs: dict[Key, int] = {}
 
     def news(self) -> list[Event]:
         """The events since the last call."""
@@ -110,14 +113,24 @@ class JournalReader:
 
     def _parse(self, line: bytes) -> Event:
         self._lines_read += 1
+        if (checked := _CHECKED.fullmatch(line)) and _with_check(checked[1] + b"}") != line:
+            raise self._damaged("its checksum is wrong")
         try:
             event = _EVENT.validate_json(line)
         except ValidationError as error:
             raise self._damaged(first_problem(error)) from error
         if isinstance(event, TrialStarted):
-            self._started.add(event.key)
-        elif event.key not in self._started:
+            if not event.repeat and event.trial > 1 and Key(event.trial - 1) not in self._epochs:
+                raise self._damaged(f"trial {event.trial - 1} never started")
+            self._epochs[event.key] = 0
+        elif event.key not in self._epochs:
             raise self._damaged(f"{event.key} never started")
+        elif isinstance(event, EpochEnded):
+            if not 0 < event.result.epoch <= self._epochs[event.key] + 1:
+                raise self._damaged(f"{event.key} lacks an earlier epoch")
+            self._epochs[event.key] = event.result.epoch
+        elif isinstance(event, TrialEnded) and event.decodings and not self._epochs[event.key]:
+            raise self._damaged(f"{event.key} completes with no epoch")
         return event
 
     def _damaged(self, cause: str) -> InputError:
@@ -137,11 +150,15 @@ class JournalWriter:
 
     def append(self, *events: Event) -> None:
         with self._path.open("ab") as file:
-            file.write(b"".join(_EVENT.dump_json(event) + b"\n" for event in events))
+            file.write(b"".join(_with_check(_EVENT.dump_json(event)) + b"\n" for event in events))
             file.flush()
             os.fsync(file.fileno())
 
 
+def _with_check(line: bytes) -> bytes:
+    return b'%s,"check":"%08x"}' % (line[:-1], zlib.crc32(line))
+
+
 def _whole_lines(path: Path) -> bytes:
-    content = path.read_bytes() if path.exists() else b""
+    content = path.read_bytes() if path.is_file() else b""
     return content[: content.rfind(b"\n") + 1]

@@ -5,13 +5,13 @@ import re
 import tempfile
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, ValidationError
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from data.errors import CaptuneError, InputError
+from data.errors import CaptuneError, InputError, first_problem
 from search.cluster.cloud import cloud_head
 from search.cluster.target import ray_temp_folder
 
@@ -23,8 +23,8 @@ class Head(BaseModel):
 
     cluster: str
     in_cloud: bool
-    host: str
-    user: str
+    host: Annotated[str, Field(pattern=r"^[\w:][\w.:%-]*$")]
+    user: Annotated[str, Field(pattern=r"^\w[\w.@\\-]*$")]
     key: str | None = None
     proxy_command: str | None = None
     dashboard_port: int = _DASHBOARD_PORT
@@ -33,8 +33,11 @@ class Head(BaseModel):
         return f"the cluster {self.cluster} (head {self.host})"
 
 
-def running_head(path: Path) -> Head | None:
-    """The head that `ray up` started from this file, if it is up. The head is not contacted."""
+def running_head(path: Path, *, presumed_up: bool = False) -> Head | None:
+    """The head that `ray up` started from this file, if it is up. The head is not contacted.
+
+    `presumed_up` is for own machines that a run is known to be on, whatever Ray's records say.
+    """
     try:
         config = YAML(typ="safe").load(path.read_bytes())
         name, provider = str(config.get("cluster_name", "default")), config["provider"]
@@ -47,7 +50,7 @@ def running_head(path: Path) -> Head | None:
     if host is None:
         config = _launched_config(name, provider["type"]) or {}
         host = cloud_head(path) if config else None
-    elif not recorded_as_up(name, host):
+    elif not (presumed_up or recorded_as_up(name, host)):
         return None
     if host is None:
         return None
@@ -58,15 +61,19 @@ def running_head(path: Path) -> Head | None:
         )
     auth = config.get("auth") or {}
     port = re.search(r"--dashboard-port[= ](\d+)", str(config.get("head_start_ray_commands")))
-    return Head(
-        cluster=name,
-        in_cloud=not on_own_machines,
-        host=provider.get("external_head_ip") or host,
-        user=str(auth.get("ssh_user")),
-        key=(key := auth.get("ssh_private_key")) and str(Path(key).expanduser().resolve()),
-        proxy_command=auth.get("ssh_proxy_command"),
-        dashboard_port=int(port[1]) if port else _DASHBOARD_PORT,
-    )
+    try:
+        return Head(
+            cluster=name,
+            in_cloud=not on_own_machines,
+            host=provider.get("external_head_ip") or host,
+            user=str(auth.get("ssh_user")),
+            key=(key := auth.get("ssh_private_key")) and str(Path(key).expanduser().resolve()),
+            proxy_command=auth.get("ssh_proxy_command"),
+            dashboard_port=int(port[1]) if port else _DASHBOARD_PORT,
+        )
+    except ValidationError as error:
+        problem = first_problem(error)
+        raise InputError(f"{path} has no valid head ({problem}). Check its `auth`.") from error
 
 
 def recorded_as_up(cluster: str, host: str) -> bool | None:

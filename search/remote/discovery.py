@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from data.errors import InputError
+from data.outputs import holder_of
 from search.cluster.target import Joined, Private, named_target, started_on_this_machine
 from search.remote.cluster_file import Head, running_head
 from search.remote.job_record import JobRecord
@@ -20,23 +21,43 @@ def choose_target(local: bool, cluster: Path | None, address: str | None, run: P
         return Private()
     if address:
         return named_target(address, "--address")
-    away = _head_with_a_job_of(run)
     if cluster:
-        if head := running_head(cluster) or away:
+        if head := running_head(cluster) or _head_with_a_job_of(run, cluster):
             return head
         raise InputError(f"{cluster} is not up. Run `ray up {cluster}` first, or pass --local.")
-    if away:
+    if away := _head_with_a_job_of(run, None):
         return away
     if address := os.environ.get("RAY_ADDRESS"):
         return named_target(address, "RAY_ADDRESS")
     if address := started_on_this_machine():
         return Joined(address)
-    with suppress(InputError):  # No such file, or one that is some other tool's.
-        return running_head(_DEFAULT_FILE) or Private()
-    return Private()
+    return _default_head() or Private()
 
 
-def _head_with_a_job_of(run: Path) -> Head | None:
+def head_of(record: JobRecord, run: Path, cluster: Path | None) -> Head:
+    """The head of a run's job. A command for reaching it comes only from the user's own file."""
+    recorded = record.head
+    own = running_head(cluster, presumed_up=True) if cluster else _default_head(presumed_up=True)
+    if own and own.host == recorded.host:
+        return own
+    if recorded.proxy_command:
+        raise InputError(
+            f"{run} is on {recorded}, which is reached through a proxy command. captune takes "
+            "none from a run's folder. Name your own file for that cluster, with --cluster FILE."
+        )
+    return recorded
+
+
+def _default_head(*, presumed_up: bool = False) -> Head | None:
+    if not holder_of(Path.cwd()):  # A file inside a run is no more the user's than the run is.
+        with suppress(InputError):  # No such file, or one that is some other tool's.
+            return running_head(_DEFAULT_FILE, presumed_up=presumed_up)
+    return None
+
+
+def _head_with_a_job_of(run: Path, cluster: Path | None) -> Head | None:
     record = JobRecord.read(run)
     # A cloud may have given the address to someone else, so its provider is asked instead.
-    return record.head if record and record.may_be_running and not record.head.in_cloud else None
+    if record and record.may_be_running and not record.head.in_cloud:
+        return head_of(record, run, cluster)
+    return None

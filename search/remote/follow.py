@@ -11,7 +11,7 @@ from data.errors import CaptuneError
 from data.store import Store
 from models.model_folder import include_encoder_weights
 from search.cluster.resources import Limits
-from search.cluster.signals import Interrupted
+from search.cluster.signals import SIGNALS, Interrupted
 from search.record.folder import RunFolder
 from search.record.journal import JournalReader, Key
 from search.record.ledger import Ledger
@@ -72,6 +72,8 @@ def _start_or_find(
                 "To change them, run this again when it ends."
             )
         return
+    if limits.seconds and time.monotonic() > limits.started + limits.seconds:
+        raise CaptuneError("The time budget ran out before the job was sent. Raise --time-budget.")
     store_path, about = job.send(space, store), folder.description()
     left = limits.seconds and limits.started + limits.seconds - time.monotonic()
     ticket = asdict(limits) | {
@@ -149,7 +151,7 @@ def _exit_status(state: JobState, folder: RunFolder) -> int:
         return 0
     if state.status == "STOPPED":
         raise Interrupted(signal.SIGTERM, f"The job was stopped. {_CONTINUES}")
-    if state.exit_status in (1, 2, 128 + signal.SIGINT, 128 + signal.SIGTERM):
+    if state.exit_status in (1, 2, *(128 + number for number in SIGNALS)):
         return state.exit_status  # The job has printed the reason.
     cause = state.message.partition("\n")[0] or "Ray was restarted on the head"
     raise CaptuneError(f"The job died ({cause}). {_CONTINUES}")

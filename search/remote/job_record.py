@@ -1,8 +1,9 @@
 """`cluster.json`: where on a cluster a run lives. While it is there, the local folder is a copy."""
 
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from data.files import FORMAT_VERSION, read_versioned, write_json
 from search.remote.cluster_file import Head, recorded_as_up
@@ -11,11 +12,13 @@ FILE = "cluster.json"
 
 
 class JobRecord(BaseModel):
+    """It may come from anyone, and its texts end up in commands, so each has a narrow form."""
+
     format_version: int = FORMAT_VERSION
     head: Head
-    folder: str
+    folder: Annotated[str, Field(pattern=r"^captune/runs/[\w-]+$")]
     """On the head, from the SSH user's home."""
-    job: str | None = None
+    job: Annotated[str, Field(pattern=r"^[\w-]+$")] | None = None
     """The Ray job whose end has yet to be seen here."""
     plan: str = ""
     """That job's trials and finalists."""

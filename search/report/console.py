@@ -8,11 +8,17 @@ from collections.abc import Mapping
 from pathlib import Path
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_BREAKS = re.compile(r"[\t\n\r\u2028\u2029]")
 
 
 def printable(text: str) -> str:
     """`text` with its control characters spelt out, so that a caption cannot steer a terminal."""
     return _CONTROL_CHARACTERS.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
+
+
+def one_line(text: str) -> str:
+    """`text` with its tabs and line breaks spelt out too, so that it stays in its cell."""
+    return _BREAKS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def say(text: str = "") -> None:

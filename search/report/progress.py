@@ -25,12 +25,13 @@ from search.record.journal import (
 )
 from search.record.ledger import Ledger, TrialRecord
 from search.report.console import duration, note, pairs, printable, short
+from search.report.silence import Silence
 from search.space import Space
 
 _REFRESH_SECONDS = 0.5
 _LINES_AROUND_TABLE = 9
 _STYLES = {"running": "cyan", "promoted": "cyan", "complete": "green", "failed": "red"}
-_STYLES |= {"paused": "dim", "pruned": "dim"}
+_STYLES |= {"paused": "dim", "pruned": "dim", "silent": "yellow"}
 
 
 def describe_epoch(epoch: Epoch, objective: Metric) -> str:
@@ -51,6 +52,9 @@ class Progress:
         self._live: Live | None = None
         self._drawn = -math.inf
         self._most_at_once = 1
+        self._silence = Silence(ledger, sum(option.beam_width for option in space.decodings))
+        self._silent: dict[Key, float] = {}
+        self.names_silent_trials = True
 
     @contextmanager
     def shown(self) -> Iterator[None]:
@@ -65,6 +69,10 @@ class Progress:
 
     def redraw(self) -> None:
         self._most_at_once = max(self._most_at_once, len(self._running))
+        named, self._silent = self._silent, self._silence.overdue(self._running)
+        if self.names_silent_trials and not self._live:
+            for key in self._silent.keys() - named.keys():
+                note(self._about_silence(key))
         if self._live and time.monotonic() - self._drawn > _REFRESH_SECONDS:
             self._drawn = time.monotonic()
             self._live.update(self._screen(self._live.console), refresh=True)
@@ -131,7 +139,12 @@ class Progress:
         for record in records[: max(3, console.height - _LINES_AROUND_TABLE)]:
             cells = self._cells(record)
             table.add_row(*(Text(printable(c)) for c in cells), style=_STYLES.get(cells[1]))
-        return Group(table, Text(self._status(), style="bold"))
+        warnings = (Text(self._about_silence(key), style="yellow") for key in self._silent)
+        return Group(table, *warnings, Text(self._status(), style="bold"))
+
+    def _about_silence(self, key: Key) -> str:
+        silence = duration(self._silent[key])
+        return f"{key} has reported nothing for {silence}, many times its usual epoch. It may hang."
 
     def _cells(self, record: TrialRecord) -> list[str]:
         parameters = record.start.parameters
@@ -147,6 +160,8 @@ class Progress:
         ]
 
     def _state(self, record: TrialRecord) -> str:
+        if record.key in self._silent:
+            return "silent"
         if record.key in self._running:
             return "promoted" if record.promotions else "running"
         return "paused" if record.paused else record.state

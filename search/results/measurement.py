@@ -1,14 +1,14 @@
 """Measuring the winner and its rivals from their weights. The journal has already chosen."""
 
 import logging
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from data.errors import CaptuneError, MachineError
+from data.errors import CaptuneError
 from models.scoring.meteor import Meteor
 from models.scoring.scores import Scores
 from models.settings import Decoding
-from models.training.checkpoint import restore_checkpoint
+from models.training.checkpoint import LostCheckpointError, restore_checkpoint
 from models.training.history import DecodingScore, kept_epoch
 from models.training.loop import Training
 from search.policy.budget import Budget
@@ -70,14 +70,14 @@ def measure(
 ) -> list[Measured]:
     """Also writes the winner's model, its captions and the gallery."""
     results = [Measured(c, c.decodings or _rank_now(coordinator, c, budget)) for c in contenders]
-    folder = coordinator.folder.path
+    folder, code = coordinator.folder.path, coordinator.space.code
     with Meteor(budget.end_of_scoring) as meteor:
         for result in results:
             won = result is results[0]
             for record in result.contender.records:
                 training, test = _load(coordinator, record), None
                 if won and record is result.best_record:
-                    delivery = deliver(training, result.decoding, meteor, folder)
+                    delivery = deliver(training, result.decoding, meteor, folder, code)
                     make_gallery(training, result.decoding, delivery.test).write(folder)
                     val, test = delivery.val.scores, delivery.test.scores
                 elif won or coordinator.space.trains_whole_grid:
@@ -118,12 +118,15 @@ def _rank_now(coordinator: Coordinator, winner: Contender, budget: Budget) -> li
 
 
 def _load(coordinator: Coordinator, record: TrialRecord) -> Training:
+    coordinator.store.require_unchanged()
     # The trial's thread count gives the same rounding, and so exactly the same captions.
     order = coordinator.order(record.key, record.reports[-1].threads)
-    training = new_training(order, coordinator.store)
+    # This process has the code that the run began with, whatever the files hold by now.
+    training = new_training(replace(order, code={}), coordinator.store)
     try:
-        restore_checkpoint(training, order.checkpoint)
-    except MachineError as error:
+        restore_checkpoint(training, order.checkpoint, order.owner)
+    except LostCheckpointError as error:
+        order.checkpoint.unlink(missing_ok=True)
         raise CaptuneError(
             f"The weights of {record.key} are lost: {error} The same command trains it again."
         ) from error

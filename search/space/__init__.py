@@ -9,17 +9,16 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from data.errors import InputError, first_few
-from data.files import digest_of
 from models.architectures import configure
-from models.architectures.own_code import users_files
+from models.architectures.own_code import code_hashes, users_files
 from models.scoring.metrics import OBJECTIVES, Metric, ObjectiveName
-from models.settings import Count, Decoding, Parameters, Settings, Value
+from models.settings import Count, Decoding, LargeCount, Parameters, Settings, Value
 from search.space.dimensions import Choice
 from search.space.parameter_space import ParameterSpace, Point
 
 
 class Asha(Settings):
-    min_epochs: Count = 1
+    min_epochs: LargeCount = 1
     reduction_factor: Annotated[int, Field(ge=2)] = 2
     watch: Literal["objective", "loss"] = "objective"
     promote: Literal["model", "quota"] = "model"
@@ -28,7 +27,7 @@ class Asha(Settings):
 
 class Finalists(Settings):
     top: Count | Literal["all"] = 3
-    seeds: Count = 3
+    seeds: Annotated[int, Field(ge=1, le=1000)] = 3
 
 
 class Plan(Settings):
@@ -56,7 +55,7 @@ class Space:
     def objective(self) -> Metric:
         return OBJECTIVES[self.plan.objective]
 
-    @property
+    @cached_property
     def decodings(self) -> list[Decoding]:
         return _decoding_options(self.decoding)
 
@@ -108,8 +107,8 @@ class Space:
 
     @cached_property
     def code(self) -> dict[str, str]:
-        files = sorted(self.own_files.items())
-        return {str(name): digest_of(file) for name, file in files if file.suffix == ".py"}
+        architectures = map(str, self.parameters.landmarks("architecture"))
+        return code_hashes(architectures, self.import_folders)
 
     def to_plain(self) -> dict[str, Any]:
         """The space with every default filled in. It is a valid space itself."""

@@ -13,6 +13,7 @@ from search.space.fields import Fields
 from search.space.values import means_none, read_mapping
 
 _RANGE_KEYS = ("low", "high", "log", "step")
+_MOST_STEPS = 10**9
 
 
 @dataclass(frozen=True)
@@ -182,6 +183,11 @@ def _read_range(fields: Fields, name: str, raw: dict[str, Any], key: Key) -> Lea
         step = fields.read(name, raw["step"], (*key, "step"))  # type: ignore[assignment]
         if isinstance(step, str) or step == 0 or (log and not (step == 1 and isinstance(low, int))):
             raise BadValueError((*key, "step"), "must be above 0, and cannot go with `log`.")
+    if step and high - low > _MOST_STEPS * step:
+        raise BadValueError(
+            (*key, "step") if "step" in raw else key,
+            f"this range has over {_MOST_STEPS:,} steps. Take larger ones, or leave `step` out.",
+        )
     if log and low == 0:
         raise BadValueError(key, "a log range cannot start at 0. Start it at 1e-6, say.")
     span = Range(low, high, log, step)

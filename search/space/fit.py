@@ -2,12 +2,15 @@
 
 import logging
 import random
+from collections.abc import Iterator
 from contextlib import suppress
 
+import numpy as np
 import torch
 
+from data.doubts import doubts_about
 from data.errors import first_few
-from data.store import Store
+from data.store import SPLITS, Store
 from data.vocabulary import Vocabulary
 from models.architectures import BUILT_IN, build_network, configure, find_architecture
 from models.architectures.captioner import Captioner
@@ -19,22 +22,47 @@ from search.space import Space
 log = logging.getLogger(__name__)
 
 
-def check_fit(space: Space, store: Store) -> None:
+def check_fit(space: Space, store: Store) -> list[str]:
+    """Refuse what cannot work. Warn of the reasons to doubt the scores, and return them."""
     threshold = min(map(int, space.parameters.landmarks("min_token_count")))
     Vocabulary.from_store(store, threshold)
     for architecture in map(str, space.parameters.landmarks("architecture")):
         require_fitting_features(find_architecture(architecture), store)
         with suppress(Exception):  # A user's class may fail here. Its trials will say why.
             _warn_of_overwritten_weights(architecture, space, store)
+    doubts = [*_doubts_about_features(store), *_doubts_about_scoring(space, store)]
+    for doubt in doubts:
+        log.warning("%s", doubt)
+    return doubts
+
+
+def _doubts_about_features(store: Store) -> list[str]:
+    if store.manifest.doubts is not None or store.manifest.demo:
+        return store.manifest.doubts or []
+    images = sorted(
+        (row, name, split)
+        for split in SPLITS
+        for row, name in zip(store.rows(split).tolist(), store.image_names(split), strict=True)
+    )
+    _, names, splits = zip(*images, strict=True)
+    return doubts_about(store.features, names, splits)
+
+
+def _doubts_about_scoring(space: Space, store: Store) -> Iterator[str]:
+    lengths = np.diff(store.tokens.caption_starts)
+    if (too_long := np.mean(lengths > space.max_length)) > 0.5:
+        yield (
+            f"{too_long:.0%} of the references are longer than max_length, {space.max_length} "
+            "words, so every model's captions are cut short and score near 0. Raise it, as in "
+            f"--set decoding.max_length={np.percentile(lengths, 95, method='higher')}."
+        )
     if not space.objective.judges_captions and not space.has_one_vocabulary:
-        log.warning(
+        yield (
             "Losses cannot be compared across vocabularies: a higher min_token_count will win "
             "by having fewer words to predict. Fix it, or choose another objective."
         )
     if space.objective == CIDER and store.manifest.counts["val"].images == 1:
-        log.warning(
-            "With one validation image CIDEr is always 0. Add images, or set objective=bleu1."
-        )
+        yield "With one validation image CIDEr is always 0. Add images, or set objective=bleu1."
 
 
 def _warn_of_overwritten_weights(architecture: str, space: Space, store: Store) -> None:

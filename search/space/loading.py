@@ -26,6 +26,8 @@ log = logging.getLogger(__name__)
 _PACKAGE = Path(__file__).parent.parent
 _SHIPPED_SPACES = (_PACKAGE / "shipped_spaces", _PACKAGE.parent / "spaces")
 
+_MOST_GRID_POINTS = _MOST_DECODINGS = 10_000
+
 _KEYS = ("data", *Plan.model_fields, "asha", "finalists", "start_with", "parameters", "decoding")
 
 
@@ -128,7 +130,15 @@ def _read_plan(
             "this grid is infinite, or too large to list. "
             "Give every range a `step`, or search it with the sampler tpe or random.",
         )
-    return plan if "trials" in content else plan.model_copy(update={"trials": int(size)})
+    if "trials" not in content:
+        plan = plan.model_copy(update={"trials": int(size)})
+    if whole_grid and min(size, plan.trials) > _MOST_GRID_POINTS:
+        raise BadValueError(
+            ("finalists", "top"),
+            f"`all` would train {min(size, plan.trials):,} configurations, over the limit of "
+            f"{_MOST_GRID_POINTS:,}. List fewer values, or search them with a number for `top`.",
+        )
+    return plan
 
 
 def _read_optional(
@@ -170,6 +180,12 @@ def _read_decoding(raw: Any, defaults: dict[str, Any]) -> dict[str, Choice]:
         name: read_choice(partial(read_value, Decoding, name), entry, ("decoding", name))
         for name, entry in (defaults | given).items()
     }
+    if (count := math.prod(len(c.values) for c in choices.values())) > _MOST_DECODINGS:
+        raise BadValueError(
+            ("decoding",),
+            f"these values make {count:,} combinations, over the limit of {_MOST_DECODINGS:,}. "
+            "Each is tried on every complete model, so list fewer.",
+        )
     temperatures, widths = choices["temperature"], choices["beam_width"]
     if 1 not in widths and temperatures.values != [0]:
         raise BadValueError(

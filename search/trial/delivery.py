@@ -32,10 +32,12 @@ def score_both_splits(training: Training, decoding: Decoding, meteor: Meteor) ->
     return Delivery(*(evaluation.with_meteor(meteor) for evaluation in evaluations))
 
 
-def deliver(training: Training, decoding: Decoding, meteor: Meteor, folder: Path) -> Delivery:
+def deliver(
+    training: Training, decoding: Decoding, meteor: Meteor, folder: Path, code: dict[str, str]
+) -> Delivery:
     """Export the network as it stands, and score it."""
     model, val_file, test_file = (folder / name for name in DELIVERED_FILES)
-    export_model(training, decoding, model)
+    export_model(training, decoding, model, code)
     delivery = score_both_splits(training, decoding, meteor)
     write_json(val_file, delivery.val.as_coco_results())
     write_json(test_file, delivery.test.as_coco_results())

@@ -5,23 +5,25 @@ import socket
 import time
 import traceback
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
 import torch
 
-from data.errors import CaptuneError, MachineError
+from data.errors import CaptuneError, InputError, MachineError, first_few, is_out_of_memory
 from data.store import Store
-from models.architectures import configure, look_for_architectures_in
+from models.architectures import configure, find_architecture, look_for_architectures_in
+from models.architectures.own_code import code_hashes, edited_files
 from models.hardware import device_name, use_threads
 from models.scoring.metrics import Metric
 from models.settings import Decoding, Value
-from models.training.checkpoint import restore_checkpoint, save_checkpoint
+from models.training.checkpoint import LostCheckpointError, restore_checkpoint, save_checkpoint
 from models.training.history import is_finished
 from models.training.loop import Training
-from search.record.journal import EpochEnded, Key, TrialEnded
+from search.record.journal import EpochEnded, Key, TrialEnded, TrialStarted
+from search.space.identity import identity
 
 # Saving is put off while it would take over this share of the time, but never for long.
 _MOST_TIME_FOR_SAVING = 0.1
@@ -38,7 +40,12 @@ class Order:
     objective: Metric
     decodings: list[Decoding]
     store: Path
+    store_hash: str
+    code: dict[str, str]
+    """The hashes of the user's own files, as the driver imported them."""
     checkpoint: Path
+    owner: str
+    """What the checkpoint must say."""
     reported_epochs: int
     threads: int
     import_folders: list[Path]
@@ -49,15 +56,19 @@ class Order:
 class Storage:
     """The store and the checkpoints, for a worker that sees the driver's disk."""
 
-    def store(self, path: Path) -> Store:
-        return _open_store(path)
+    def store(self, order: Order) -> Store:
+        return _open_store(order.store, order.store_hash)
 
-    def restore(self, training: Training, checkpoint: Path) -> None:
-        with suppress(MachineError):  # If it is missing or damaged, the trial starts over.
-            restore_checkpoint(training, checkpoint)
+    def restore(self, training: Training, checkpoint: Path, owner: str) -> None:
+        restore_checkpoint(training, checkpoint, owner)
 
-    def save(self, training: Training, checkpoint: Path) -> None:
-        save_checkpoint(training, checkpoint)
+    def save(self, training: Training, checkpoint: Path, owner: str) -> None:
+        save_checkpoint(training, checkpoint, owner)
+
+
+def checkpoint_owner(start: TrialStarted, store_hash: str, objective: Metric) -> str:
+    parameters = identity(start.parameters)
+    return f"seed {start.seed}, data {store_hash}, objective {objective.name}, {parameters}"
 
 
 def run_trial(order: Order, storage: Storage) -> Iterator[EpochEnded | TrialEnded]:
@@ -71,13 +82,14 @@ def run_trial(order: Order, storage: Storage) -> Iterator[EpochEnded | TrialEnde
     except MachineError:
         raise
     except Exception as error:  # One configuration's failure must not end the search.
+        if isinstance(error, OSError | ImportError):  # of what the user's own code needs, say
+            raise MachineError(f"{order.key} could not go on: {_reason(error)}.") from error
         yield TrialEnded(**order.key._asdict(), state="failed", reason=_reason(error))
 
 
 def new_training(order: Order, store: Store) -> Training:
     use_threads(order.threads)
-    for folder in order.import_folders:
-        look_for_architectures_in(folder)
+    _require_the_runs_code(order)
     return Training(
         store,
         configure(order.parameters),
@@ -88,29 +100,67 @@ def new_training(order: Order, store: Store) -> Training:
 
 
 def _train(order: Order, storage: Storage) -> Iterator[EpochEnded | TrialEnded]:
-    store = storage.store(order.store)
+    with _blaming_surroundings():
+        store = storage.store(order)
+        store.require_unchanged()
     started = time.perf_counter()
-    training = new_training(order, store)
-    storage.restore(training, order.checkpoint)
+    try:
+        storage.restore(training := new_training(order, store), order.checkpoint, order.owner)
+    except LostCheckpointError:
+        if training.history:  # It was half restored.
+            training = new_training(order, store)
     # The checkpoint is written first, so a crash can leave it ahead of the journal.
     for epoch in training.history[order.reported_epochs :]:
         yield _report(order, training, epoch.epoch, epoch.seconds)
     saving_seconds = 0.0
     unsaved: list[float] = []
     while not training.finished:
-        epoch = training.run_epoch()
+        with _on_unchanged(store):
+            epoch = training.run_epoch()
         unsaved.append(epoch.seconds)
         may_stop = training.finished or epoch.epoch in order.stops
         if may_stop or is_time_to_save(unsaved, saving_seconds):
             saving_began = time.perf_counter()
-            storage.save(training, order.checkpoint)
+            storage.save(training, order.checkpoint, order.owner)
             saving_seconds, unsaved = time.perf_counter() - saving_began, []
         yield _report(order, training, epoch.epoch, time.perf_counter() - started)
         started = time.perf_counter()
     training.return_to_kept_epoch()
-    decodings = training.validation.rank_decodings(order.decodings, order.objective)
+    with _on_unchanged(store):
+        decodings = training.validation.rank_decodings(order.decodings, order.objective)
     seconds = time.perf_counter() - started
     yield TrialEnded(**order.key._asdict(), state="complete", seconds=seconds, decodings=decodings)
+
+
+def _require_the_runs_code(order: Order) -> None:
+    for folder in order.import_folders:
+        look_for_architectures_in(folder)
+    with _blaming_surroundings():
+        find_architecture(architecture := str(order.parameters["architecture"]))
+    if edited := edited_files(order.code, code_hashes([architecture], order.import_folders)):
+        raise MachineError(
+            f"{first_few(edited)} was edited while the run was going. "
+            "Undo that, or choose a new --out."
+        )
+
+
+@contextmanager
+def _on_unchanged(store: Store) -> Iterator[None]:
+    """Neither a result nor a failure counts if the data changed under it."""
+    try:
+        yield
+    finally:
+        with _blaming_surroundings():
+            store.require_unchanged()
+
+
+@contextmanager
+def _blaming_surroundings() -> Iterator[None]:
+    """The driver has checked these inputs, so what is wrong with them now has happened since."""
+    try:
+        yield
+    except InputError as error:
+        raise MachineError(f"something that the run began with has gone: {error}") from error
 
 
 def is_time_to_save(unsaved_epochs: list[float], saving_seconds: float) -> bool:
@@ -133,15 +183,18 @@ def _report(order: Order, training: Training, epoch: int, seconds: float) -> Epo
 
 
 @lru_cache(maxsize=1)
-def _open_store(path: Path) -> Store:
+def _open_store(path: Path, content_hash: str) -> Store:
     """A reused worker keeps its mapping and its word counts from one trial to the next."""
-    return Store(path)
+    if (store := Store(path)).content_hash != content_hash:
+        raise MachineError(f"{path} now holds other data than the run's. Put the store back.")
+    store.verify()
+    return store
 
 
 def _reason(error: Exception) -> str:
     if isinstance(error, CaptuneError):
         return str(error)
-    if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(error):
+    if is_out_of_memory(error):
         return "Out of memory. Try smaller sizes, a smaller batch_size or fewer trials at once."
     # Name the last frame outside torch, which is captune's or the user's own.
     frames = traceback.extract_tb(error.__traceback__)

@@ -43,13 +43,15 @@ def test_no_work_is_lost_to_signals_a_dead_worker_or_a_torn_journal(tmp_path, de
         so_far = len(epochs())
         command.wait_until(lambda: len(epochs()) >= so_far + 2)
 
-    for number, status in ((signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)):
+    endings = {signal.SIGINT: 130, signal.SIGTERM: 143, signal.SIGHUP: 129, signal.SIGKILL: -9}
+    for number, status in endings.items():
         with start_search(*arguments, cwd=tmp_path) as command:
             wait_for_more(command)
             # Ray's idle agents leave by themselves, a minute after a kill -9.
             children = [child for child in command.children if "Agent" not in child.name()]
-            # A terminal sends Ctrl-C to the whole group of processes.
-            (os.killpg if number == signal.SIGINT else os.kill)(command.process.pid, number)
+            # A terminal sends its signals to the whole group of processes.
+            is_terminals = number in (signal.SIGINT, signal.SIGHUP)
+            (os.killpg if is_terminals else os.kill)(command.process.pid, number)
             result = command.finish()
             _, alive = psutil.wait_procs(children, timeout=60)
             assert all(process.status() == psutil.STATUS_ZOMBIE for process in alive)
@@ -69,7 +71,7 @@ def test_no_work_is_lost_to_signals_a_dead_worker_or_a_torn_journal(tmp_path, de
     expected = [undisturbed.run_epoch().val_loss for _ in range(30)]
     reported = [(epoch["result"]["epoch"], epoch["result"]["val_loss"]) for epoch in epochs()]
     assert set(reported) == set(enumerate(expected, start=1))
-    assert len(reported) <= 30 + 4 * 4  # Each of the four faults may cost the unsaved epochs.
+    assert len(reported) <= 30 + 5 * 4  # Each of the five faults may cost the unsaved epochs.
 
 
 def test_pauses_survive_kill_9_and_a_wider_search_reuses_them(tmp_path):
@@ -102,8 +104,9 @@ def test_a_run_cut_short_by_its_budget_exports_its_best_model_so_far(tmp_path):
 
 
 def test_a_budget_too_short_for_one_epoch_is_a_failure(tmp_path):
-    result = run_search(write_space(tmp_path, LONG_TRIAL), "--time-budget", "1s", cwd=tmp_path)
+    result = run_search(write_space(tmp_path, LONG_TRIAL), "--time-budget", "0.1s", cwd=tmp_path)
     assert result.status == 1
+    assert "This machine" not in result.err  # Ray was never started.
     assert "--time-budget" in result.err.splitlines()[-1]
 
 
@@ -112,6 +115,10 @@ class Broken(Gated):
     def start(self, image):
         return 1 / 0
 
+class Crashing(Gated):
+    def start(self, image):
+        return __import__("ctypes").string_at(0)
+
 class Huge(Gated):
     def start(self, image):
         return image.new_zeros(2**60)
@@ -119,7 +126,7 @@ class Huge(Gated):
 
 
 def write_own_architectures(folder):
-    """The example in CONTRIBUTING.md, and two faulty ones."""
+    """The example in CONTRIBUTING.md, and faulty ones."""
     [example] = re.findall(
         r"```python\n(.*?)```", (ROOT / "CONTRIBUTING.md").read_text(), re.DOTALL
     )
@@ -150,6 +157,14 @@ def test_when_every_trial_fails_the_search_stops_early_with_the_cause(tmp_path):
     assert result.status == 1
     assert "ZeroDivisionError" in result.err.split("error: ")[-1]
     assert len(read_trials(tmp_path / "run")) < 90
+
+
+def test_a_segmentation_fault_is_not_called_out_of_memory(tmp_path):
+    write_own_architectures(tmp_path)
+    text = "parameters: {architecture: 'own:Crashing', hidden_size: 4}"
+    result = run_search(write_space(tmp_path, text), cwd=tmp_path)
+    assert (result.status, "segmentation fault" in result.err) == (1, True)
+    assert "memory" not in result.err
 
 
 def test_a_checkpoint_that_cannot_be_written_stops_the_run_but_fails_no_trial(tmp_path):

@@ -11,6 +11,7 @@ from search.record.description import DataRecord
 from search.record.folder import open_run
 from search.record.journal import TrialEnded
 from search.record.trials_csv import write_csv_files
+from search.space.fit import check_fit
 from search.trial.worker import Storage, run_trial
 from tests.helpers import space_from
 from tests.search.events import complete, epoch, pruned, started
@@ -26,7 +27,7 @@ decoding: {temperature: [0, 0.5], beam_width: [1, 2]}
 def run_without_ray(out, store, *overrides, text=QUICK, reuse=(), seed=0):
     space = space_from(out.parent, text, *overrides)
     earlier = reusing.read_earlier_runs(reuse, out)
-    with open_run(out, space, DataRecord.of(store), seed) as folder:
+    with open_run(out, space, DataRecord.of(store, check_fit(space, store)), seed) as folder:
         if earlier:
             reusing.reuse(earlier, space, folder)
         coordinator = Coordinator(space, store, folder, seed)

@@ -20,7 +20,7 @@ from data.store import Encoder, Features
 from models.model import Model, model_folder
 from models.model_folder import read_description
 from models.settings import Decoding
-from search.report.console import note, say
+from search.report.console import note, one_line, say
 from search.report.demo_notice import demo_notice
 
 # Fewer photos than this are done before a progress bar could be read.
@@ -31,7 +31,7 @@ def main(arguments: Namespace) -> None:
     if sum(map(bool, (arguments.photos, arguments.data, arguments.features))) != 1:
         raise InputError("Give one of these to caption: photos, --data STORE or --features FILE.")
     folder = model_folder(arguments.model)
-    about, model = read_description(folder), Model(folder)
+    about, model = read_description(folder), Model(folder, trust_code=arguments.trust_code)
     if about.demo:
         note(demo_notice())
     flags = {name: getattr(arguments, name) for name in (*Decoding.model_fields, "seed")}
@@ -46,7 +46,7 @@ def main(arguments: Namespace) -> None:
     if arguments.json or arguments.data:
         say(json.dumps([{"image_id": name, "caption": text} for name, text in pairs], indent=1))
     else:
-        say("\n".join(f"{name}\t{text}" for name, text in pairs))
+        say("\n".join(f"{one_line(name)}\t{one_line(text)}" for name, text in pairs))
 
 
 def _pictures(paths: list[Path], names: list[str]) -> Iterator[Image.Image]:

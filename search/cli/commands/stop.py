@@ -10,6 +10,8 @@ from contextlib import suppress
 
 from data.errors import CaptuneError
 from search.record.folder import RunFolder
+from search.remote.cluster_file import Head
+from search.remote.discovery import head_of
 from search.remote.job_record import JobRecord
 from search.remote.link import LinkError, linked
 from search.remote.remote_job import RemoteJob
@@ -22,15 +24,20 @@ def main(arguments: Namespace) -> None:
     folder = RunFolder(arguments.run)
     folder.description()
     record = JobRecord.read(folder.path)
-    if _stop_job(record, folder) if record and record.may_be_running else _stop_process(folder):
+    if record and record.may_be_running:
+        was_running = _stop_job(head_of(record, folder.path, arguments.cluster), folder)
+    else:
+        was_running = _stop_process(folder)
+    if was_running:
         say(f"Stopped {folder.path}. The command that started it continues it.")
     else:
         say(f"{folder.path} is not running.")
 
 
-def _stop_job(record: JobRecord, folder: RunFolder) -> bool:
+def _stop_job(head: Head, folder: RunFolder) -> bool:
+    folder.require_no_links()
     try:
-        with linked(record.head) as link:
+        with linked(head) as link:
             job = RemoteJob(link, folder)
             if not job.state().active:
                 return False
@@ -39,9 +46,7 @@ def _stop_job(record: JobRecord, folder: RunFolder) -> bool:
             if not folder.holder():  # An attached command brings the folder back itself.
                 job.bring_all()
     except LinkError as error:
-        raise CaptuneError(
-            f"There is no answer from {record.head} ({error}). Try again."
-        ) from error
+        raise CaptuneError(f"There is no answer from {head} ({error}). Try again.") from error
     return True
 
 

@@ -24,7 +24,7 @@ GREEDY, BEAM = Decoding(), Decoding(beam_width=3)
 
 @pytest.fixture
 def start(tmp_path, demo_store, monkeypatch):
-    monkeypatch.setattr(coordinating, "saved_epochs", lambda _: 1)
+    monkeypatch.setattr(coordinating, "saved_epochs", lambda *_: 1)
     (folder := RunFolder(tmp_path)).checkpoints.mkdir()
     return lambda *sets: Coordinator(space_from(tmp_path, SPACE, *sets), demo_store, folder, seed=7)
 
@@ -112,7 +112,7 @@ def test_lost_workers_fail_a_trial_only_when_it_gets_nowhere(start):
     assert coordinator.ledger[1].state == "unfinished"
     for _ in range(2):
         coordinator.worker_lost(coordinator.assign().key, "killed")
-    assert "out of memory" in coordinator.ledger[1].end.reason
+    assert coordinator.ledger[1].end.reason == "Its worker died 3 times: killed."
 
 
 def test_past_the_disk_limit_the_least_promising_paused_checkpoints_go(start):

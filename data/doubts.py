@@ -1,0 +1,71 @@
+"""Features that cannot give a meaningful score. Each doubt is a few sentences for the user."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from data.errors import counted
+from data.store import Features
+
+_ROWS_AT_ONCE = 512
+_DIRECTIONS = 8
+# One photo's vectors differ by about this share of their size, from batch to batch.
+_ROUNDING = 1e-4
+_NEIGHBOURS = 16
+
+
+def doubts_about(features: Features, names: Sequence[str], splits: Sequence[str]) -> list[str]:
+    sketches, norms = _sketches_and_norms(features)
+    if overflowing := int(np.isinf(norms).sum()):
+        return [
+            f"The features of {counted(overflowing, 'image')} are so large that their norm "
+            "overflows, so a model cannot see those images. Scale the features down."
+        ]
+    if not norms.any():
+        return ["The features are all zero, so no model can see the images. Compute them again."]
+    if len(features) > 1 and np.ptp(sketches, axis=0).max() <= _ROUNDING * norms.max():
+        return [
+            "The features are all alike, so no model can tell the images apart. Compute them again."
+        ]
+    pairs = _twins_across_splits(sketches, norms, np.asarray(splits))
+    if not pairs:
+        return []
+    one, other = min(pairs)
+    return [
+        f"{counted(len({row for pair in pairs for row in pair}), 'image')} have the same features "
+        f"as an image in another split, such as {names[one]} ({splits[one]}) and {names[other]} "
+        f"({splits[other]}). The same photo in more than one split makes scores too good. "
+        "Keep each in one split."
+    ]
+
+
+def _sketches_and_norms(features: Features) -> tuple[Features, Features]:
+    """A few random projections stand for each vector: equal vectors have equal ones."""
+    shape = features.shape[1], _DIRECTIONS
+    directions = np.random.default_rng(0).standard_normal(shape, dtype=np.float32)
+    sketches, norms = [], []
+    for start in range(0, len(features), _ROWS_AT_ONCE):
+        block = features[start : start + _ROWS_AT_ONCE].astype(np.float32, copy=False)
+        with np.errstate(over="ignore", invalid="ignore"):
+            sketches.append(block @ directions)
+            norms.append(np.sqrt(np.einsum("ij,ij->i", block, block)))
+    return np.concatenate(sketches), np.concatenate(norms)
+
+
+def _twins_across_splits(
+    sketches: Features, norms: Features, splits: NDArray[np.str_]
+) -> set[tuple[int, int]]:
+    """Twins lie close together in the order of any one projection."""
+    pairs: set[tuple[int, int]] = set()
+    for split in np.unique(splits):
+        inside, outside = np.flatnonzero(splits == split), np.flatnonzero(splits != split)
+        outside = outside[np.argsort(sketches[outside, 0])]
+        places = np.searchsorted(sketches[outside, 0], sketches[inside, 0])
+        for offset in range(-_NEIGHBOURS, _NEIGHBOURS) if len(outside) else ():
+            near = outside[np.clip(places + offset, 0, len(outside) - 1)]
+            same = (
+                np.abs(sketches[inside] - sketches[near]).max(axis=1) <= _ROUNDING * norms[inside]
+            )
+            pairs.update(zip(inside[same].tolist(), near[same].tolist(), strict=True))
+    return pairs

@@ -1,0 +1,96 @@
+"""A trial keeps to the data and the code that its run began with, and is not blamed for them."""
+
+import shutil
+import sys
+
+import pytest
+
+import captune as api
+from data.errors import MachineError
+from search.policy.coordinator import Coordinator
+from search.record.folder import RunFolder
+from search.trial import worker
+from search.trial.worker import Storage, run_trial
+from tests.helpers import make_store, space_from
+from tests.search.conftest import KNOWN, TEST
+from tests.search.made_up import run_without_ray
+
+SPACE = "finalists: none\nparameters: {hidden_size: 8, min_token_count: 1, max_epochs: 2}"
+OWN = """
+from pathlib import Path
+from models.architectures.merge import Merge
+class Net(Merge):
+    def fill_weights(self, tokens):
+        Path("vectors.txt").read_text()
+"""
+
+
+@pytest.fixture
+def store(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "own_net.py").write_text(OWN)
+    (tmp_path / "vectors.txt").touch()
+    worker._open_store.cache_clear()
+    yield make_store(tmp_path / "store", **KNOWN, test=TEST)
+    sys.modules.pop("own_net", None)
+
+
+@pytest.fixture
+def events(store, tmp_path):
+    (folder := RunFolder(tmp_path / "run")).checkpoints.mkdir(parents=True)
+    space = space_from(tmp_path, SPACE, "parameters.architecture=own_net:Net")
+    coordinator = Coordinator(space, store, folder, seed=0)
+    return run_trial(coordinator.order(coordinator.assign().key, threads=1), Storage())
+
+
+def prepare_again(store):
+    make_store(store.path, **KNOWN, test=TEST[:2])
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (prepare_again, "other data"),
+        (lambda store: store.path.rename("away"), "does not exist"),
+        (
+            lambda store: (store.path.parent / "own_net.py").write_text(OWN + "#"),
+            "own_net.py was edited",
+        ),
+        (lambda store: (store.path.parent / "vectors.txt").unlink(), "vectors.txt"),
+    ],
+)
+def test_a_change_before_a_trial_stops_the_run_and_fails_no_trial(store, events, change, words):
+    change(store)
+    with pytest.raises(MachineError, match=words):
+        next(events)
+
+
+@pytest.mark.parametrize("change", [prepare_again, lambda store: shutil.rmtree(store.path)])
+def test_an_open_store_keeps_its_data(store, events, change):
+    next(events)
+    change(store)
+    assert list(events)[-1].state == "complete"
+    store.verify()
+    assert store.captions("test") == TEST
+
+
+def test_writing_into_a_store_is_noticed_but_touching_it_is_harmless(store, events):
+    (features := store.path / "features.arrow").touch()
+    next(events)
+    with features.open("r+b") as file:
+        file.seek(features.stat().st_size // 2)
+        file.write(bytes(64))
+    with pytest.raises(MachineError, match=r"features\.arrow"):
+        next(events)
+
+
+def test_a_model_names_the_file_that_was_edited_since(store, tmp_path, caplog):
+    run = run_without_ray(
+        tmp_path / "run", store, "parameters.architecture=own_net:Net", text=SPACE
+    )
+    api.load_model(run)
+    assert "edited" not in caplog.text
+    (tmp_path / "own_net.py").write_text(OWN + "#")
+    api.load_model(run)
+    assert "own_net.py was edited" in caplog.text
