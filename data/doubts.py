@@ -6,13 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from data.errors import counted
-from data.store import Features
+from data.store import SPLITS, Features
 
 _ROWS_AT_ONCE = 512
 _DIRECTIONS = 8
 # One photo's vectors differ by about this share of their size, from batch to batch.
 _ROUNDING = 1e-4
 _NEIGHBOURS = 16
+_UNSEEN = "No model can tell those images apart. Compute them again."
 
 
 def doubts_about(features: Features, names: Sequence[str], splits: Sequence[str]) -> list[str]:
@@ -22,13 +23,23 @@ def doubts_about(features: Features, names: Sequence[str], splits: Sequence[str]
             f"The features of {counted(overflowing, 'image')} are so large that their norm "
             "overflows, so a model cannot see those images. Scale the features down."
         ]
-    if not norms.any():
-        return ["The features are all zero, so no model can see the images. Compute them again."]
-    if len(features) > 1 and np.ptp(sketches, axis=0).max() <= _ROUNDING * norms.max():
-        return [
-            "The features are all alike, so no model can tell the images apart. Compute them again."
-        ]
-    pairs = _twins_across_splits(sketches, norms, np.asarray(splits))
+    labels = np.asarray(splits)
+    groups = {"": np.arange(len(labels))}
+    groups |= {f" of the {split} split": np.flatnonzero(labels == split) for split in SPLITS}
+    for where, rows in groups.items():
+        if len(rows) and not norms[rows].any():
+            return [f"The features{where} are all zero. {_UNSEEN}"]
+        is_level = (
+            len(rows) > 1 and np.ptp(sketches[rows], axis=0).max() <= _ROUNDING * norms[rows].max()
+        )
+        if is_level and all(
+            _are_twins(features[rows[0]], features[row]) for row in rows[1:_NEIGHBOURS]
+        ):
+            return [f"The features{where} are all alike. {_UNSEEN}"]
+    near = _near_across_splits(sketches, norms, labels)
+    pairs = [
+        (one, other) for one, other in near.items() if _are_twins(features[one], features[other])
+    ]
     if not pairs:
         return []
     one, other = min(pairs)
@@ -38,6 +49,12 @@ def doubts_about(features: Features, names: Sequence[str], splits: Sequence[str]
         f"({splits[other]}). The same photo in more than one split makes scores too good. "
         "Keep each in one split."
     ]
+
+
+def _are_twins(one: Features, other: Features) -> bool:
+    """Most of their numbers agree, so that one huge feature cannot drown the rest."""
+    one, other = one.astype(np.float64), other.astype(np.float64)
+    return bool(np.isclose(one, other, rtol=100 * _ROUNDING, atol=0).mean() > 0.9)
 
 
 def _sketches_and_norms(features: Features) -> tuple[Features, Features]:
@@ -53,11 +70,11 @@ def _sketches_and_norms(features: Features) -> tuple[Features, Features]:
     return np.concatenate(sketches), np.concatenate(norms)
 
 
-def _twins_across_splits(
+def _near_across_splits(
     sketches: Features, norms: Features, splits: NDArray[np.str_]
-) -> set[tuple[int, int]]:
-    """Twins lie close together in the order of any one projection."""
-    pairs: set[tuple[int, int]] = set()
+) -> dict[int, int]:
+    """For each row that may have a twin, that one. Twins are neighbours along any projection."""
+    pairs: dict[int, int] = {}
     for split in np.unique(splits):
         inside, outside = np.flatnonzero(splits == split), np.flatnonzero(splits != split)
         outside = outside[np.argsort(sketches[outside, 0])]

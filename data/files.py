@@ -100,8 +100,8 @@ def require_plain(paths: Iterable[Path]) -> None:
     for path in paths:
         if path.is_symlink() or (path.exists() and not (path.is_file() or path.is_dir())):
             raise InputError(
-                f"{path} is a link or a special file, and captune would write through it to what "
-                "lies outside the folder. Delete it, or put a copy of its target in its place."
+                f"{path} is a link or a special file, and writing there could harm what lies "
+                "outside the folder. Put a real file or folder in its place."
             )
 
 
@@ -116,10 +116,11 @@ def contents(folder: Path) -> set[str]:
 
 def _clear_abandoned_drafts(folder: Path) -> None:
     for draft in folder.glob(f".*.draft-{_TAG}"):
-        if draft.is_dir():
-            with suppress(OSError), _claiming(draft) as is_abandoned:
-                if is_abandoned:
-                    shutil.rmtree(draft)
+        with suppress(OSError):
+            if any(draft.iterdir()):  # An empty one may be about to be claimed.
+                with _claiming(draft) as is_abandoned:
+                    if is_abandoned:
+                        shutil.rmtree(draft)
 
 
 @contextmanager

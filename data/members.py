@@ -33,8 +33,8 @@ class Member:
     version: str
     """Changes when the content does."""
     opener: Callable[[], IO[bytes]]
-    packed_size: int | None = None
-    """What it takes in a zip."""
+    is_overpacked: bool = False
+    """Whether it is part of a zip that unpacks to far more than real data would."""
 
     @classmethod
     def of_file(cls, path: Path, name: str | None = None) -> "Member":
@@ -64,7 +64,7 @@ class Member:
             ) from error
 
     def read(self, most_bytes: int) -> bytes:
-        if self.size > _SMALL_BYTES and self.size > _MOST_PACKING * (self.packed_size or self.size):
+        if self.is_overpacked:
             raise InputError(
                 f"{self.label} unpacks to {self.size:,} bytes, over the limit of {_MOST_PACKING} "
                 "times its packed size. Check that it is the right file, or unpack it yourself."
@@ -130,6 +130,8 @@ def _zip_members(path: Path) -> list[Member]:
         raise InputError(
             f"{path} cannot be opened as a zip ({error}). Check the path, or download it again."
         ) from error
+    dense = {e for e in archive.infolist() if e.file_size > _MOST_PACKING * e.compress_size}
+    overpacked = dense if sum(entry.file_size for entry in dense) > _SMALL_BYTES else set()
     members = []
     for entry in sorted(archive.infolist(), key=lambda entry: entry.filename):
         parts = [p for p in entry.filename.replace("\\", "/").split("/") if p not in ("", ".")]
@@ -137,7 +139,7 @@ def _zip_members(path: Path) -> list[Member]:
             name, opener = "/".join(parts), partial(archive.open, entry)
             label, version = f"{path}:{name}", str(entry.CRC)
             members.append(
-                Member(name, label, entry.file_size, version, opener, entry.compress_size)
+                Member(name, label, entry.file_size, version, opener, entry in overpacked)
             )
     return members
 

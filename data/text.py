@@ -14,6 +14,7 @@ from data.members import Member
 log = logging.getLogger(__name__)
 
 MOST_BYTES = 2**30  # Karpathy's JSON for COCO, the largest in common use, has about 150 MB.
+MOST_LINES = 10**7
 
 _UNICODE = ("utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32")
 _MOST_MESS = 0.5  # The library's 0.2 turns down short captions with many accents.
@@ -76,7 +77,13 @@ def _unfenced(text: str) -> str:
 
 def split_lines(text: str) -> list[str]:
     """Unlike `str.splitlines`, this leaves a form feed or U+2028 inside its caption."""
-    return text.split("\n" if "\n" in text.rstrip() else "\r")
+    ending = "\n" if "\n" in text.rstrip() else "\r"
+    if (lines := text.count(ending)) > MOST_LINES:
+        raise InputError(
+            f"A file that starts with {text[:40]!r} has {lines:,} lines, over the limit of "
+            f"{MOST_LINES:,}. Check that it is the right one, or split it."
+        )
+    return text.split(ending)
 
 
 def filled_lines(text: str) -> Iterator[tuple[int, str]]:

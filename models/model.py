@@ -1,6 +1,7 @@
 """A trained model, opened from its folder to write captions."""
 
 import logging
+import textwrap
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from itertools import islice
@@ -22,7 +23,6 @@ from data.photos import BrokenPhotoError, open_photo, tidied
 from data.store import Features
 from data.tokens import detokenize
 from models.architectures import build_network, configure
-from models.architectures.own_code import code_hashes, edited_files
 from models.decoding import decode
 from models.hardware import default_device
 from models.model_folder import (
@@ -36,6 +36,7 @@ from models.model_folder import (
     verify_model,
 )
 from models.network import ModelSpec
+from models.own_code import code_hashes, edited_files
 from models.settings import Decoding
 
 log = logging.getLogger(__name__)
@@ -43,6 +44,7 @@ log = logging.getLogger(__name__)
 Photo = str | PathLike[str] | Image.Image
 
 _PHOTOS_AT_ONCE = 8
+_LONGEST_CAUSE = 200  # torch lists every weight that does not fit.
 _GIVE_FEATURES = "Give it features instead: `--features FILE`, or `caption_features` in Python."
 
 
@@ -77,6 +79,7 @@ class Model:
                     "weights. Undo that, or train the model again."
                 ) from error
             cause = first_problem(error) if isinstance(error, ValidationError) else error
+            cause = textwrap.shorten(str(cause), _LONGEST_CAUSE)
             raise InputError(f"The model in {folder} is damaged ({cause}). {REMEDY}") from error
         if edited:
             log.warning(
@@ -136,7 +139,7 @@ class Model:
 
         try:
             encoder = PhotoEncoder(recorded.name, weights, recorded.preprocessing)
-        except InputError as error:
+        except (InputError, TypeError, KeyError, ValueError, RuntimeError) as error:
             raise InputError(
                 f"The model's encoder cannot be used: {error} {_GIVE_FEATURES}"
             ) from error

@@ -1,10 +1,11 @@
 """The `model/` folder: a description, a vocabulary, weights, and any local encoder weights."""
 
-import os
+import json
 import shutil
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 from safetensors.torch import save
@@ -23,8 +24,7 @@ from data.outputs import holder_of
 from data.store import Encoder
 from data.vocabulary import Vocabulary
 from models.architectures import find_architecture, look_for_architectures_in
-from models.architectures.own_code import top_module
-from models.architectures.trust import refuse_foreign_code, untrusted
+from models.architectures.trust import refuse_foreign_code
 from models.settings import Decoding, Value
 from models.training.loop import Training, copy_weights
 
@@ -46,6 +46,8 @@ class Description(BaseModel):
     """The SHA-256 of the weights and of the vocabulary. Format 1 has none."""
     code: dict[str, str] = {}
     """The same for each file of a user's own architecture."""
+    check: str | None = None
+    """Of the settings in this file that shape a caption."""
 
 
 def export_model(
@@ -68,7 +70,8 @@ def export_model(
             files={name: digest_of(draft / name) for name in (VOCABULARY, WEIGHTS)},
             code=dict(code or {}),
         )
-        write_json(draft / DESCRIPTION, description.model_dump())
+        content = description.model_dump()
+        write_json(draft / DESCRIPTION, content | {"check": _check_of(content)})
         include_encoder_weights(draft)
 
 
@@ -76,7 +79,24 @@ def read_vocabulary(folder: Path) -> Vocabulary:
     return Vocabulary(TypeAdapter(list[str]).validate_json((folder / VOCABULARY).read_bytes()))
 
 
+def _check_of(content: dict[str, Any]) -> str:
+    """A user may rename their class, so `architecture` is left out."""
+    parameters = content["parameters"] | {"architecture": None}
+    settings = [
+        parameters,
+        content["decoding"],
+        content["seed"],
+        content["encoder"].get("preprocessing"),
+    ]
+    return f"{zlib.crc32(json.dumps(settings, sort_keys=True).encode()):08x}"
+
+
 def verify_model(folder: Path, about: Description) -> None:
+    if about.check and about.check != _check_of(json.loads((folder / DESCRIPTION).read_bytes())):
+        raise InputError(
+            f"{folder / DESCRIPTION} is damaged: its checksum is wrong. {REMEDY} "
+            "If you changed it on purpose, delete its `check`."
+        )
     for name in (VOCABULARY, WEIGHTS):
         file = folder / name
         if not file.is_file():
@@ -112,16 +132,11 @@ def import_architecture(name: str, folder: Path, trust_code: bool) -> None:
     """Import the architecture that the model in `folder` names, if that is safe or trusted."""
     # The folder around a model is its run's, unless it is where the user works.
     is_in_a_run = folder.name == "model" and not Path.cwd().is_relative_to(folder.parent)
-    own = [folder, folder.parent] if is_in_a_run or holder_of(folder.parent) else [folder]
-    for place in [Path.cwd(), *own] if trust_code else [Path.cwd()]:
-        look_for_architectures_in(place, trust_code=trust_code)
-    if ":" in name and not trust_code:
-        refuse_foreign_code(name.partition(":")[0], also_inside=own[-1])
-    try:
-        find_architecture(name, trust_code=trust_code)
-    except InputError:
-        top = top_module(name)
-        files = (place / file for place in own for file in (top, f"{top}.py"))
-        if top.isidentifier() and not trust_code and any(map(os.path.exists, files)):
-            raise untrusted(top, own[-1]) from None
-        raise
+    outermost = folder.parent if is_in_a_run or holder_of(folder.parent) else folder
+    look_for_architectures_in(Path.cwd(), trust_code=trust_code)
+    if trust_code:
+        for place in (folder, outermost):
+            look_for_architectures_in(place, trust_code=True)
+    elif ":" in name:
+        refuse_foreign_code(name.partition(":")[0], handed_over=[folder, outermost])
+    find_architecture(name, trust_code=trust_code)

@@ -33,9 +33,8 @@ from search.space.sizing import largest_model, parameter_count
 from search.trial.delivery import DELIVERED_FILES, deliver
 
 _METRICS = "metrics.json"
-_COPIES_AT_LEAST = (
-    2  # Even beside a GPU, the host holds the kept weights and the file made of them.
-)
+# Even beside a GPU, the host holds the kept weights and the file that is made of them.
+_COPIES_AT_LEAST = 2
 
 
 def run(

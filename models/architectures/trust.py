@@ -1,7 +1,9 @@
 """A model or a run may come from anyone, so no module inside one is imported unless trusted."""
 
 import importlib.util
-from collections.abc import Iterator
+import os
+import sys
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,22 +11,27 @@ from data.errors import InputError
 from data.outputs import holder_of
 
 
-def refuse_foreign_code(module: str, also_inside: Path | None = None) -> None:
-    """Nothing is imported to find out. `also_inside` is a folder that lacks the usual marks."""
-    if "__main__" in module.split(".")[1:]:
+def refuse_foreign_code(module: str, handed_over: Sequence[Path] = ()) -> None:
+    """Nothing is imported to find out. `handed_over` are folders that may lack the usual marks."""
+    top, *inner = module.split(".")
+    if "__main__" in inner:
         raise InputError(f"{module} is a program, and no module of architectures. Check the name.")
-    for place in _places(module):
-        is_given = also_inside and place.resolve().is_relative_to(also_inside)
-        if holder := holder_of(place) or (also_inside if is_given else None):
-            raise untrusted(module, holder)
+    # If it cannot be found, it may be meant to come from those folders.
+    beside = (folder / name for folder in handed_over for name in (top, f"{top}.py"))
+    places = list(_places(module)) or [path for path in beside if top and os.path.lexists(path)]
+    for place in (place for place in places if not _is_installed(place)):
+        around = (folder for folder in handed_over if place.resolve().is_relative_to(folder))
+        if holder := holder_of(place) or next(around, None):
+            raise InputError(
+                f"The module {module} lies inside {holder}, and importing it would run whatever "
+                "it holds. If you trust it, copy it into a folder of your own. To caption, you "
+                "can also pass --trust-code (trust_code=True in Python)."
+            )
 
 
-def untrusted(module: str, holder: Path) -> InputError:
-    return InputError(
-        f"The module {module} lies inside {holder}, and importing it would run whatever it holds. "
-        "If you trust it, give `captune caption` --trust-code (trust_code=True in Python), "
-        "or copy it into a folder of your own."
-    )
+def _is_installed(place: Path) -> bool:
+    libraries = (Path(entry) for entry in sys.path if entry.endswith("-packages"))
+    return any(place.resolve().is_relative_to(folder.resolve()) for folder in libraries)
 
 
 def _places(module: str) -> Iterator[Path]:

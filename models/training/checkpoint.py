@@ -84,6 +84,14 @@ def restore_checkpoint(training: Training, path: Path, owner: str = "") -> None:
         raise _misfit(training, path, " ".join(str(error).split())) from error
 
 
+def require_same_computation(training: Training, path: Path) -> None:
+    """Hashes of a user's files miss what they import late, or read. Their effect cannot hide."""
+    try:
+        _require_recorded_loss(training)
+    except ValueError as error:
+        raise _misfit(training, path, str(error)) from error
+
+
 def _read(path: Path, owner: str) -> _Saved:
     if not path.is_file():
         raise LostCheckpointError(f"{path} is missing.")
@@ -114,8 +122,13 @@ def _require_recorded_loss(training: Training) -> None:
     """Weights that still give the loss that they once did are taken to be the right ones."""
     training.return_to_kept_epoch()
     now, then = training.validation.loss(), kept_epoch(training.history).val_loss
-    if not math.isclose(now, then, rel_tol=_SAME_LOSS):
+    # A network that draws random numbers even in evaluation gives no loss twice.
+    if not math.isclose(now, then, rel_tol=_SAME_LOSS) and not _is_random(training, now):
         raise ValueError(f"the validation loss was {then:.4f}, and is now {now:.4f}")
+
+
+def _is_random(training: Training, loss: float) -> bool:
+    return abs(training.validation.loss() - loss) > _SAME_LOSS / 100
 
 
 def _misfit(training: Training, path: Path, cause: str) -> MachineError:
@@ -125,6 +138,6 @@ def _misfit(training: Training, path: Path, cause: str) -> MachineError:
     file = inspect.getfile(type(training.network))
     # Training it again would mix the results of two versions of the code.
     return MachineError(
-        f"{path} does not fit {architecture} ({cause}). If {file} was edited, "
+        f"{path} does not fit {architecture} ({cause}). If {file} or what it uses was edited, "
         "undo that or choose a new --out. If not, delete the checkpoint."
     )

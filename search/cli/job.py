@@ -23,6 +23,7 @@ def main(ticket_file: Path) -> int:
 
 
 def _drive(ticket: dict[str, Any], out: Path, started: float) -> None:
+    from data.errors import MachineError
     from data.store import Store
     from search.cluster.resources import Limits
     from search.cluster.target import Joined
@@ -34,6 +35,8 @@ def _drive(ticket: dict[str, Any], out: Path, started: float) -> None:
     space = as_run_began(load_space(Path("space.yaml"), [f"trials={ticket['trials']}"]), out)
     store = Store(Path(ticket["store"]).expanduser())
     store.verify()
+    if store.content_hash != ticket["data"]["hash"]:
+        raise MachineError(f"{store.path} now holds other data than the run's. Put the store back.")
     limits = Limits(started, ticket["seconds"], ticket["cpus"], ticket["gpus"])
     with open_run(out, space, DataRecord(**ticket["data"]), ticket["seed"]) as folder:
         drive(Joined(os.environ["RAY_ADDRESS"]), space, store, folder, limits, show_progress=False)

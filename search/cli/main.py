@@ -47,5 +47,5 @@ def exit_status(command: Callable[[], int | None]) -> int:
     except (MemoryError, RuntimeError) as error:
         if not is_out_of_memory(error):
             raise
-        note("error: Out of memory. Try smaller sizes, a smaller batch_size or a narrower beam.")
+        note("error: Out of memory. Try a smaller input, or smaller sizes, batches or beams.")
         return 2

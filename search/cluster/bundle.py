@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 import search
-from models.architectures.own_code import CAPTUNES_MODULES, code_files
+from models.own_code import CAPTUNES_MODULES, code_files
 from search.space import Space
 
 

@@ -114,7 +114,7 @@ class Tuning:
                 log.warning("%s lost its worker, and goes back to its last checkpoint.", key)
                 error = trial.get_pickled_error()
                 if _NODE_WENT.search(str(error)):
-                    self._coordinator.put_back(key)
+                    self._coordinator.node_lost(key)
                 else:
                     self._coordinator.worker_lost(key, _cause_of_death(error))
 

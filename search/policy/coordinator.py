@@ -4,6 +4,7 @@ import logging
 import time
 from collections import Counter
 
+from data.errors import MachineError
 from data.store import Store
 from models.training.checkpoint import saved_epochs
 from search.policy.dispatcher import Dispatcher
@@ -30,6 +31,7 @@ log = logging.getLogger(__name__)
 
 # A trial whose worker dies this often, with no epoch in between, is taken to be the cause.
 _MOST_LOST_WORKERS = 3
+_MOST_LOST_NODES = 10
 # With this many failures and no epoch scored, the fault is not in the sampled values.
 _FAILURES_TO_GIVE_UP = 8
 
@@ -41,6 +43,7 @@ class Coordinator(Dispatcher):
         self.seeds = space.finalists.seeds if space.finalists else 0
         self._journal = JournalWriter(folder.journal)
         self._lost_workers: Counter[Key] = Counter()
+        self._lost_nodes: Counter[Key] = Counter()
         self._failures = 0
         for record in self._exportable():
             if record.key.repeat or not record.start.reused_from:
@@ -84,7 +87,7 @@ class Coordinator(Dispatcher):
         self._journal.append(event)
         super().record(event)
         if isinstance(event, EpochEnded):
-            del self._lost_workers[event.key]
+            del self._lost_workers[event.key], self._lost_nodes[event.key]
         elif isinstance(event, TrialPaused):
             self._keep_to_disk_limit()
             self._restart_reused_winner()
@@ -101,6 +104,15 @@ class Coordinator(Dispatcher):
         else:
             reason = f"Its worker died {_MOST_LOST_WORKERS} times: {cause}."
             self.record(TrialEnded(**key._asdict(), state="failed", reason=reason))
+
+    def node_lost(self, key: Key) -> None:
+        self.put_back(key)
+        self._lost_nodes[key] += 1
+        if self._lost_nodes[key] >= _MOST_LOST_NODES:
+            raise MachineError(
+                f"{_MOST_LOST_NODES} nodes in a row were lost under {key}, before it had trained "
+                "an epoch. Check their logs and memory; the same command then continues the run."
+            )
 
     def _owner(self, record: TrialRecord) -> str:
         return checkpoint_owner(record.start, self.store.content_hash, self.space.objective)

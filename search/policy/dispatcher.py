@@ -68,6 +68,13 @@ class Dispatcher:
                 self._close_search_if_due(self.timetable())
                 if self.search_is_closed:
                     self.put_back(event.key)
+        if (
+            isinstance(event, TrialEnded)
+            and self._most_finalists
+            and (timetable := self.timetable())
+        ):
+            # Retrainings that were quicker than feared may leave time for one more finalist.
+            self._most_finalists = max(self._most_finalists, timetable.finalists)
         return event.key in self.running
 
     def put_back(self, key: Key) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from data.errors import InputError, counted
 from data.files import new_file
-from models.architectures.own_code import edited_files, top_module
+from models.own_code import edited_files, module_of, top_module
 from models.scoring.metrics import OBJECTIVES
 from models.settings import Decoding
 from models.training.checkpoint import saved_epochs
@@ -56,7 +56,7 @@ class EarlierRun:
     def has_the_code_of(self, record: TrialRecord, now: RunDescription) -> bool:
         if ":" not in (architecture := str(record.start.parameters["architecture"])):
             return True
-        modules = {Path(file).parts[0].removesuffix(".py") for file in self.about.code}
+        modules = set(map(module_of, self.about.code))
         return top_module(architecture) in modules and not edited_files(self.about.code, now.code)
 
 

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, field_validator, model_validator
 
 from data.cache import cache_path
 from data.store import Store
+from models.own_code import edited_files
 from models.scoring.metrics import OBJECTIVES, Metric, ObjectiveName
 from models.settings import Value
 from search.record import format_1
@@ -122,7 +123,7 @@ class RunDescription(_Strict):
     def continued_as(self, now: "RunDescription", journal_events: int) -> "RunDescription":
         """`now`, with the record of this run's starts."""
         start = Start(time=time.time(), journal_events=journal_events, versions=now.versions)
-        first = {"code": self.code, "versions": self.versions}
+        first = {"code": now.code | self.code, "versions": self.versions}
         return now.model_copy(update=first | {"later_starts": [*self.later_starts, start]})
 
     def changes_in(self, now: "RunDescription") -> list[str]:
@@ -140,8 +141,7 @@ class RunDescription(_Strict):
             changes.append(
                 f"the store {now.data.path} differs from the run's data, {self.data.name}"
             )
-        edited = (file for file, then in self.code.items() if now.code.get(file, then) != then)
-        return changes + [f"{file} was edited" for file in edited]
+        return changes + [f"{file} was edited" for file in edited_files(self.code, now.code)]
 
     @property
     def _fixed_settings(self) -> dict[str, Any]:

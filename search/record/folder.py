@@ -155,7 +155,7 @@ def _continued(folder: RunFolder, now: RunDescription) -> RunDescription:
     if changes := before.changes_in(now):
         raise OtherSearchError(
             f"{folder.path} holds another search: {'; '.join(changes)}. "
-            "Repeat the earlier settings to continue it, or choose another --out.",
+            "Undo that to continue it, or choose another --out.",
             now,
         )
     if changed := changed_versions(before.latest_versions, now.versions):

@@ -76,6 +76,12 @@ def running_head(path: Path, *, presumed_up: bool = False) -> Head | None:
         raise InputError(f"{path} has no valid head ({problem}). Check its `auth`.") from error
 
 
+def was_started_here(head: Head) -> bool:
+    if head.in_cloud:
+        return _launched_config(head.cluster) is not None
+    return bool(recorded_as_up(head.cluster, head.host))
+
+
 def recorded_as_up(cluster: str, host: str) -> bool | None:
     """For Ray's `local` provider. None if there is no record, as after this machine's reboot."""
     try:
@@ -90,12 +96,12 @@ def recorded_as_up(cluster: str, host: str) -> bool | None:
     )
 
 
-def _launched_config(cluster: str, provider: str) -> dict[str, Any] | None:
+def _launched_config(cluster: str, provider: str | None = None) -> dict[str, Any] | None:
     """The file as `ray up` last completed it, with the SSH key that it made."""
     cached = Path(tempfile.gettempdir()).glob("ray-config-*")
     for file in sorted(cached, key=lambda file: -file.stat().st_mtime):
         with suppress(OSError, ValueError, KeyError):
             config: dict[str, Any] = json.loads(file.read_bytes())["config"]
-            if (config["cluster_name"], config["provider"]["type"]) == (cluster, provider):
+            if config["cluster_name"] == cluster and provider in (None, config["provider"]["type"]):
                 return config
     return None

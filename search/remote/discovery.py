@@ -7,8 +7,8 @@ from pathlib import Path
 from data.errors import InputError
 from data.outputs import holder_of
 from search.cluster.target import Joined, Private, named_target, started_on_this_machine
-from search.remote.cluster_file import Head, running_head
-from search.remote.job_record import JobRecord
+from search.remote.cluster_file import Head, running_head, was_started_here
+from search.remote.job_record import FILE, JobRecord
 
 _DEFAULT_FILE = Path("cluster.yaml")
 
@@ -40,10 +40,12 @@ def head_of(record: JobRecord, run: Path, cluster: Path | None) -> Head:
     own = running_head(cluster, presumed_up=True) if cluster else _default_head(presumed_up=True)
     if own and own.host == recorded.host:
         return own
-    if recorded.proxy_command:
+    if cluster:
+        raise InputError(f"{run} is on {recorded}, and {cluster} is not that one. Check --cluster.")
+    if recorded.proxy_command or not was_started_here(recorded):
         raise InputError(
-            f"{run} is on {recorded}, which is reached through a proxy command. captune takes "
-            "none from a run's folder. Name your own file for that cluster, with --cluster FILE."
+            f"{run} says that it is on {recorded}. How to reach a cluster is taken only from your "
+            f"own file for it, so name that with --cluster FILE. Or delete {run / FILE}."
         )
     return recorded
 

@@ -135,6 +135,8 @@ class _Follower:
     def _read_journal(self, *, aloud: bool) -> None:
         for event in self._journal.news():
             self._ledger.apply(event)
+            if event.repeat:  # Finalists begin only once no trial of the search is running.
+                self._running -= {key for key in self._running if not key.repeat}
             if self._ledger[event.key].state == "unfinished":
                 self._running.add(event.key)
             else:

@@ -8,7 +8,11 @@ from data.errors import CaptuneError
 from models.scoring.meteor import Meteor
 from models.scoring.scores import Scores
 from models.settings import Decoding
-from models.training.checkpoint import LostCheckpointError, restore_checkpoint
+from models.training.checkpoint import (
+    LostCheckpointError,
+    require_same_computation,
+    restore_checkpoint,
+)
 from models.training.history import DecodingScore, kept_epoch
 from models.training.loop import Training
 from search.policy.budget import Budget
@@ -131,4 +135,6 @@ def _load(coordinator: Coordinator, record: TrialRecord) -> Training:
             f"The weights of {record.key} are lost: {error} The same command trains it again."
         ) from error
     training.return_to_kept_epoch()
+    if ":" in training.parameters.architecture:
+        require_same_computation(training, order.checkpoint)
     return training

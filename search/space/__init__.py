@@ -10,9 +10,9 @@ from pydantic import Field
 
 from data.errors import InputError, first_few
 from models.architectures import configure
-from models.architectures.own_code import code_hashes, users_files
+from models.own_code import code_hashes, users_files
 from models.scoring.metrics import OBJECTIVES, Metric, ObjectiveName
-from models.settings import Count, Decoding, LargeCount, Parameters, Settings, Value
+from models.settings import Count, Decoding, LargeCount, NonNegative, Parameters, Settings, Value
 from search.space.dimensions import Choice
 from search.space.parameter_space import ParameterSpace, Point
 
@@ -22,7 +22,7 @@ class Asha(Settings):
     reduction_factor: Annotated[int, Field(ge=2)] = 2
     watch: Literal["objective", "loss"] = "objective"
     promote: Literal["model", "quota"] = "model"
-    disk_gb: Annotated[float, Field(ge=0)] = 20.0
+    disk_gb: NonNegative = 20.0
 
 
 class Finalists(Settings):

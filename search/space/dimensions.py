@@ -186,7 +186,7 @@ def _read_range(fields: Fields, name: str, raw: dict[str, Any], key: Key) -> Lea
     if step and high - low > _MOST_STEPS * step:
         raise BadValueError(
             (*key, "step") if "step" in raw else key,
-            f"this range has over {_MOST_STEPS:,} steps. Take larger ones, or leave `step` out.",
+            f"this range has over {_MOST_STEPS:,} steps. Narrow it, or give it a larger `step`.",
         )
     if log and low == 0:
         raise BadValueError(key, "a log range cannot start at 0. Start it at 1e-6, say.")

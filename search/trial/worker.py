@@ -15,8 +15,8 @@ import torch
 from data.errors import CaptuneError, InputError, MachineError, first_few, is_out_of_memory
 from data.store import Store
 from models.architectures import configure, find_architecture, look_for_architectures_in
-from models.architectures.own_code import code_hashes, edited_files
 from models.hardware import device_name, use_threads
+from models.own_code import code_hashes, edited_files
 from models.scoring.metrics import Metric
 from models.settings import Decoding, Value
 from models.training.checkpoint import LostCheckpointError, restore_checkpoint, save_checkpoint
@@ -104,8 +104,9 @@ def _train(order: Order, storage: Storage) -> Iterator[EpochEnded | TrialEnded]:
         store = storage.store(order)
         store.require_unchanged()
     started = time.perf_counter()
+    training = new_training(order, store)
     try:
-        storage.restore(training := new_training(order, store), order.checkpoint, order.owner)
+        storage.restore(training, order.checkpoint, order.owner)
     except LostCheckpointError:
         if training.history:  # It was half restored.
             training = new_training(order, store)
@@ -160,7 +161,7 @@ def _blaming_surroundings() -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise MachineError(f"something that the run began with has gone: {error}") from error
+        raise MachineError(f"{error} It was in order when the run began: put it back.") from error
 
 
 def is_time_to_save(unsaved_epochs: list[float], saving_seconds: float) -> bool:

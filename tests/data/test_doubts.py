@@ -42,6 +42,13 @@ def test_features_that_show_nothing(features, change, words):
     assert words in doubt
 
 
+def test_one_split_may_be_blank_and_one_huge_feature_makes_no_twins(features):
+    features[:, 0] = 1e5
+    assert doubts_about(features, NAMES, SPLITS) == []
+    features[200:250] = 0
+    assert "of the val split are all zero" in doubts_about(features, NAMES, SPLITS)[0]
+
+
 def test_doubts_are_told_by_prepare_by_train_and_in_the_report(captune, tmp_path):
     rows = "".join(
         f"{name},a dog runs in the park,{split}\n"
@@ -67,9 +74,8 @@ def test_a_zip_that_unpacks_to_far_too_much_is_refused_unread(captune, tmp_path)
 
 
 def test_a_killed_writers_draft_is_cleared_but_not_a_live_ones(tmp_path):
-    program = (
-        "import os, pathlib, data.files as f\nwith f.new_folder(pathlib.Path('x')): os._exit(0)"
-    )
+    program = "import os, pathlib, data.files\nwith data.files.new_folder(pathlib.Path('x')) as d:"
+    program += " (d / 'half').touch(); os._exit(0)"
     with Command("-c", program, cwd=tmp_path) as killed:
         killed.finish().succeeded()
     [abandoned] = tmp_path.iterdir()

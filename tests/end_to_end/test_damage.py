@@ -88,7 +88,7 @@ def test_a_stores_files(copy, name):
         assert or_refused(lambda: contents_of(copy / "store"), expected) == expected
 
 
-@pytest.mark.parametrize("name", ["weights.safetensors", "vocabulary.json"])
+@pytest.mark.parametrize("name", ["weights.safetensors", "vocabulary.json", "model.json"])
 def test_a_models_files(copy, name):
     expected = captions_by(model := copy / "run" / "model")
     for _ in damaged(model / name):

@@ -76,6 +76,24 @@ def test_taking_the_runs_own_files_away_changes_nothing(home):
     assert api.load_model("gift/model", trust_code=True)
 
 
+def test_a_runs_description_alone_cannot_bring_a_module_in(home, captune):
+    plant(home, "gift/notes.py", "gift.notes")
+    shutil.rmtree(home / "gift/model")
+    (home / "gift/journal.jsonl").unlink()
+    about = read_json(home / "gift/run.json")
+    about["defaults"]["parameters"]["architecture"] = "gift.notes:X"
+    (home / "gift/run.json").write_text(json.dumps(about))
+    captune("run", "space.yaml", "--out", "gift", "--dry-run").succeeded()
+    assert not (home / "ran").exists()
+
+
+def test_an_installed_module_needs_no_flag_wherever_its_environment_is(home):
+    (library := home / "gift/.venv/site-packages").mkdir(parents=True)
+    plant(home, library / "notes.py", "notes")
+    sys.path.append(str(library))
+    assert api.load_model("gift/model")
+
+
 def test_the_users_own_module_in_the_current_folder_needs_no_flag(home):
     plant(home, "notes.py", "notes")
     assert api.load_model("gift/model").caption_features([[0.5] * 8])
@@ -134,6 +152,9 @@ def test_a_proxy_command_comes_only_from_the_users_own_cluster_file(home, captun
     record(home)
     captune("stop", "gift").refused("--cluster")
     captune("run", "space.yaml", "--data", "store", "--out", "gift").refused("--cluster")
+    record(home, head={"proxy_command": None})
+    captune("stop", "gift").refused("--cluster")  # Nor is a stranger's host given the Ray token.
+    record(home)
     assert not ssh.exists()
     own = (
         "provider: {type: local, head_ip: 127.0.0.1}\nauth: {ssh_user: me, ssh_proxy_command: ours}"

@@ -94,3 +94,15 @@ def test_a_model_names_the_file_that_was_edited_since(store, tmp_path, caplog):
     (tmp_path / "own_net.py").write_text(OWN + "#")
     api.load_model(run)
     assert "own_net.py was edited" in caplog.text
+
+
+def test_a_change_that_no_hash_sees_shows_in_the_loss(store, tmp_path, monkeypatch):
+    own = "parameters.architecture=own_net:Net"
+    run = run_without_ray(tmp_path / "run", store, own, text=SPACE)
+    before = (run / "summary.json").read_text()
+    network = sys.modules["own_net"].Net
+    look = network.look
+    monkeypatch.setattr(network, "look", lambda self, features: look(self, features.flip(0) ** 2))
+    with pytest.raises(MachineError, match=r"own_net\.py.*--out"):
+        run_without_ray(run, store, own, text=SPACE)
+    assert (run / "summary.json").read_text() == before

@@ -23,7 +23,13 @@ def code_hashes(architectures: Iterable[str], import_folders: list[Path]) -> dic
 
 
 def edited_files(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
-    return [file for file, digest in before.items() if now.get(file, digest) != digest]
+    """A file that has gone counts too, as long as its module or package is still in use."""
+    in_use = set(map(module_of, now))
+    return [file for file in before if module_of(file) in in_use and now.get(file) != before[file]]
+
+
+def module_of(file: str) -> str:
+    return file.partition("/")[0].removesuffix(".py")
 
 
 def top_module(architecture: str) -> str:
