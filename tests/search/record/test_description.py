@@ -66,7 +66,7 @@ def test_a_run_keeps_the_defaults_that_it_began_with(
     start, change_default, tmp_path, caplog, key, value, version
 ):
     text = SPACE if version == 2 else "parameters: {}"
-    first = start(text=text).to_plain()
+    first = start(*["asha.promote=quota"] if version == 1 else [], text=text).to_plain()
     if version == 1:
         written = read_json(path := tmp_path / "run" / "run.json") | {"format_version": 1}
         del written["defaults"], written["later_starts"]

@@ -23,7 +23,7 @@ def test_a_journal_cut_at_any_byte_keeps_its_whole_lines_and_takes_more(journal)
         journal.write_bytes(content[:cut])
         whole = EVENTS[: content[:cut].count(b"\n")]
         assert read_journal(journal) == whole
-        JournalWriter(journal).append(more := started(2))
+        JournalWriter(journal).append(more := started(2 if whole else 1))
         assert read_journal(journal) == [*whole, more]
 
 
