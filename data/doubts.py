@@ -29,17 +29,10 @@ def doubts_about(features: Features, names: Sequence[str], splits: Sequence[str]
     for where, rows in groups.items():
         if len(rows) and not norms[rows].any():
             return [f"The features{where} are all zero. {_UNSEEN}"]
-        is_level = (
-            len(rows) > 1 and np.ptp(sketches[rows], axis=0).max() <= _ROUNDING * norms[rows].max()
-        )
-        if is_level and all(
-            _are_twins(features[rows[0]], features[row]) for row in rows[1:_NEIGHBOURS]
-        ):
+        if len(rows) > 1 and _are_alike(features[rows[:_NEIGHBOURS]], sketches[rows], norms[rows]):
             return [f"The features{where} are all alike. {_UNSEEN}"]
     near = _near_across_splits(sketches, norms, labels)
-    pairs = [
-        (one, other) for one, other in near.items() if _are_twins(features[one], features[other])
-    ]
+    pairs = [pair for pair in near.items() if _are_twins(*features[list(pair)])]
     if not pairs:
         return []
     one, other = min(pairs)
@@ -49,6 +42,11 @@ def doubts_about(features: Features, names: Sequence[str], splits: Sequence[str]
         f"({splits[other]}). The same photo in more than one split makes scores too good. "
         "Keep each in one split."
     ]
+
+
+def _are_alike(sample: Features, sketches: Features, norms: Features) -> bool:
+    spread = np.ptp(sketches, axis=0).max()
+    return spread <= _ROUNDING * norms.max() and all(_are_twins(sample[0], row) for row in sample)
 
 
 def _are_twins(one: Features, other: Features) -> bool:
@@ -81,8 +79,7 @@ def _near_across_splits(
         places = np.searchsorted(sketches[outside, 0], sketches[inside, 0])
         for offset in range(-_NEIGHBOURS, _NEIGHBOURS) if len(outside) else ():
             near = outside[np.clip(places + offset, 0, len(outside) - 1)]
-            same = (
-                np.abs(sketches[inside] - sketches[near]).max(axis=1) <= _ROUNDING * norms[inside]
-            )
+            gaps = np.abs(sketches[inside] - sketches[near]).max(axis=1)
+            same = gaps <= _ROUNDING * norms[inside]
             pairs.update(zip(inside[same].tolist(), near[same].tolist(), strict=True))
     return pairs

@@ -10,7 +10,7 @@ import numpy as np
 from search.policy.asha import Rungs
 from search.policy.likeness import WITH_ITSELF, Array, Likeness, Place
 from search.policy.process import Process, manageable
-from search.record.journal import Key
+from search.record.journal import Key, TrialPaused
 from search.record.ledger import Ledger, max_epochs_of
 from search.record.priors import Curve, Priors
 from search.space.parameter_space import ParameterSpace, Point
@@ -43,6 +43,7 @@ class Forecaster:
         self._rungs, self._ledger, self._likeness = rungs, ledger, Likeness(parameters)
         self._longest = max(map(int, parameters.landmarks("max_epochs")))
         self._places: dict[Key, Place] = {}
+        self._latest: tuple[object, Forecast] | None = None
         # A kernel must know all of the space's choices, also those that no trial has made yet.
         rng = random.Random(0)
         draws = (parameters.draw(rng).choices for _ in range(_DRAWS_TO_SCALE))
@@ -51,6 +52,14 @@ class Forecaster:
 
     def forecast(self, busy: Mapping[Key, int], untried: Sequence[Point] = ()) -> Forecast:
         """`busy` has the epoch up to which each running trial was assigned."""
+        # A pause changes no forecast, and the freed worker asks again right after it.
+        news = (e for e in reversed(self._ledger.events) if not isinstance(e, TrialPaused))
+        question = next(news, None), dict(busy), list(untried)
+        if self._latest is None or self._latest[0] != question:
+            self._latest = question, self._forecast(busy, untried)
+        return self._latest[1]
+
+    def _forecast(self, busy: Mapping[Key, int], untried: Sequence[Point]) -> Forecast:
         scored = [(r.key, curve) for r in self._ledger if (curve := self._rungs.curve(r)).merits]
         curves = dict(scored[index] for index in manageable([curve for _, curve in scored]))
         rows = {key: row for row, key in enumerate(curves | dict.fromkeys(busy))}

@@ -84,17 +84,14 @@ class _Match:
 def read_earlier_runs(paths: Sequence[Path], out: Path) -> list[EarlierRun]:
     known, runs = Priors.read(out).runs, []
     for path in {path.resolve(): path for path in paths}.values():
-        folder = RunFolder(path.resolve())
-        if folder.path == out.resolve():
+        if path.resolve() == out.resolve():
             raise InputError(
                 f"--reuse {path} is this run's own folder. Leave the flag out to continue the run, "
                 "or choose another --out."
             )
-        if (
-            str(folder.path) in known
-        ):  # Taken when the run began, so it may since have been deleted.
-            continue
-        runs.append(EarlierRun.read(path))
+        # One that an earlier start has taken may since have been deleted.
+        if str(path.resolve()) not in known:
+            runs.append(EarlierRun.read(path))
     return runs
 
 
@@ -180,7 +177,7 @@ def _numbered(
         rival = by_training.setdefault(training, match)
         if rival is not match and match.worth > rival.worth:
             by_training[training] = match
-    numbers = {Point(r.start.parameters, {}).identity: r.number for r in ledger}
+    numbers = {Point(r.start.parameters, r.start.choices).identity: r.number for r in ledger}
     if space.trains_whole_grid:
         numbers = {point.identity: number for number, point in space.whole_grid.items()}
     for (identity, its_seed), match in by_training.items():

@@ -75,9 +75,10 @@ class Timetable:
     def _fitting(self, best: list[TrialRecord], most_for_finals: float) -> list[TrialRecord]:
         """As many of the best as can be completed and retrained."""
         field = list(best)
-        while field and self._finals(field) > min(
-            most_for_finals, self._left - self._finishing(field)
-        ):
+        while field:
+            room = min(most_for_finals, self._left - self._finishing(field))
+            if self._finals(field) <= room:
+                break
             field.pop()
         return field
 
@@ -99,9 +100,8 @@ class Timetable:
                     trainings.append(max(0, self._costs.whole(record) - done))
         if not trainings:
             return 0
-        return (
-            self._side_by_side(trainings) + _WORKER_START_SECONDS + len(trainings) * self._scoring
-        )
+        overhead = _WORKER_START_SECONDS + len(trainings) * self._scoring
+        return self._side_by_side(trainings) + overhead
 
     def _side_by_side(self, seconds: list[float]) -> float:
         """The time until all have ended, if each takes the first slot that is free."""

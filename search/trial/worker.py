@@ -5,18 +5,15 @@ import socket
 import time
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 
 import torch
 
-from data.errors import CaptuneError, InputError, MachineError, first_few, is_out_of_memory
+from data.errors import CaptuneError, MachineError, is_out_of_memory
 from data.store import Store
-from models.architectures import configure, find_architecture, look_for_architectures_in
+from models.architectures import configure
 from models.hardware import device_name, use_threads
-from models.own_code import code_hashes, edited_files
 from models.scoring.metrics import Metric
 from models.settings import Decoding, Value
 from models.training.checkpoint import LostCheckpointError, restore_checkpoint, save_checkpoint
@@ -24,6 +21,7 @@ from models.training.history import is_finished
 from models.training.loop import Training
 from search.record.journal import EpochEnded, Key, TrialEnded, TrialStarted
 from search.space.identity import identity
+from search.trial.surroundings import import_same_code, on_unchanged, open_same_store
 
 # Saving is put off while it would take over this share of the time, but never for long.
 _MOST_TIME_FOR_SAVING = 0.1
@@ -57,7 +55,7 @@ class Storage:
     """The store and the checkpoints, for a worker that sees the driver's disk."""
 
     def store(self, order: Order) -> Store:
-        return _open_store(order.store, order.store_hash)
+        return open_same_store(order.store, order.store_hash)
 
     def restore(self, training: Training, checkpoint: Path, owner: str) -> None:
         restore_checkpoint(training, checkpoint, owner)
@@ -89,7 +87,7 @@ def run_trial(order: Order, storage: Storage) -> Iterator[EpochEnded | TrialEnde
 
 def new_training(order: Order, store: Store) -> Training:
     use_threads(order.threads)
-    _require_the_runs_code(order)
+    import_same_code(str(order.parameters["architecture"]), order.code, order.import_folders)
     return Training(
         store,
         configure(order.parameters),
@@ -100,11 +98,10 @@ def new_training(order: Order, store: Store) -> Training:
 
 
 def _train(order: Order, storage: Storage) -> Iterator[EpochEnded | TrialEnded]:
-    with _blaming_surroundings():
-        store = storage.store(order)
-        store.require_unchanged()
+    store = storage.store(order)
     started = time.perf_counter()
-    training = new_training(order, store)
+    with on_unchanged(store):
+        training = new_training(order, store)
     try:
         storage.restore(training, order.checkpoint, order.owner)
     except LostCheckpointError:
@@ -116,7 +113,7 @@ def _train(order: Order, storage: Storage) -> Iterator[EpochEnded | TrialEnded]:
     saving_seconds = 0.0
     unsaved: list[float] = []
     while not training.finished:
-        with _on_unchanged(store):
+        with on_unchanged(store):
             epoch = training.run_epoch()
         unsaved.append(epoch.seconds)
         may_stop = training.finished or epoch.epoch in order.stops
@@ -127,41 +124,10 @@ def _train(order: Order, storage: Storage) -> Iterator[EpochEnded | TrialEnded]:
         yield _report(order, training, epoch.epoch, time.perf_counter() - started)
         started = time.perf_counter()
     training.return_to_kept_epoch()
-    with _on_unchanged(store):
+    with on_unchanged(store):
         decodings = training.validation.rank_decodings(order.decodings, order.objective)
     seconds = time.perf_counter() - started
     yield TrialEnded(**order.key._asdict(), state="complete", seconds=seconds, decodings=decodings)
-
-
-def _require_the_runs_code(order: Order) -> None:
-    for folder in order.import_folders:
-        look_for_architectures_in(folder)
-    with _blaming_surroundings():
-        find_architecture(architecture := str(order.parameters["architecture"]))
-    if edited := edited_files(order.code, code_hashes([architecture], order.import_folders)):
-        raise MachineError(
-            f"{first_few(edited)} was edited while the run was going. "
-            "Undo that, or choose a new --out."
-        )
-
-
-@contextmanager
-def _on_unchanged(store: Store) -> Iterator[None]:
-    """Neither a result nor a failure counts if the data changed under it."""
-    try:
-        yield
-    finally:
-        with _blaming_surroundings():
-            store.require_unchanged()
-
-
-@contextmanager
-def _blaming_surroundings() -> Iterator[None]:
-    """The driver has checked these inputs, so what is wrong with them now has happened since."""
-    try:
-        yield
-    except InputError as error:
-        raise MachineError(f"{error} It was in order when the run began: put it back.") from error
 
 
 def is_time_to_save(unsaved_epochs: list[float], saving_seconds: float) -> bool:
@@ -181,15 +147,6 @@ def _report(order: Order, training: Training, epoch: int, seconds: float) -> Epo
         worker=os.getpid(),
         threads=torch.get_num_threads(),
     )
-
-
-@lru_cache(maxsize=1)
-def _open_store(path: Path, content_hash: str) -> Store:
-    """A reused worker keeps its mapping and its word counts from one trial to the next."""
-    if (store := Store(path)).content_hash != content_hash:
-        raise MachineError(f"{path} now holds other data than the run's. Put the store back.")
-    store.verify()
-    return store
 
 
 def _reason(error: Exception) -> str:

@@ -9,7 +9,7 @@ import captune as api
 from data.errors import MachineError
 from search.policy.coordinator import Coordinator
 from search.record.folder import RunFolder
-from search.trial import worker
+from search.trial.surroundings import open_same_store
 from search.trial.worker import Storage, run_trial
 from tests.helpers import make_store, space_from
 from tests.search.conftest import KNOWN, TEST
@@ -31,7 +31,7 @@ def store(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     (tmp_path / "own_net.py").write_text(OWN)
     (tmp_path / "vectors.txt").touch()
-    worker._open_store.cache_clear()
+    open_same_store.cache_clear()
     yield make_store(tmp_path / "store", **KNOWN, test=TEST)
     sys.modules.pop("own_net", None)
 
