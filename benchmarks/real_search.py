@@ -13,8 +13,6 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -169,9 +167,7 @@ def main() -> None:
         for seed in range(flags.seeds):
             out = (flags.out or Path(scratch)) / f"seed-{seed}"
             ours.append(with_captune(store, seconds, seed, out))
-            # In a process of its own, so that each run starts Ray afresh, as ours do.
-            with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-                theirs.append(pool.submit(with_the_stock_stack, store.path, seconds, seed).result())
+            theirs.append(with_the_stock_stack(store.path, seconds, seed))
     report({"captune": _medians(ours, flags.minutes), "stock": _medians(theirs, flags.minutes)})
 
 
