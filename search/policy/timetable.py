@@ -49,7 +49,7 @@ class Timetable:
     @property
     def finalists_are_due(self) -> bool:
         """Whether the search must make way now."""
-        is_ready = all(record.end for record in self._field)
+        is_ready = bool(self._field) and all(record.end for record in self._field)
         return is_ready and self._left < _MARGIN * self._finals(self._field)
 
     def is_worth_going_on(self, record: TrialRecord) -> bool:

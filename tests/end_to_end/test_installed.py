@@ -58,4 +58,4 @@ def test_a_terminal_gets_a_live_table(tmp_path):
     text = re.sub(r"\x1b\[[0-9;?]*[a-zA-Z]", "", shown.decode())
     assert re.search(r"trial +state +epochs +score", text)
     assert re.search(r"1 +running +0/1", text)
-    assert re.search(r"2 of 2 trials ended \|.* best cider .* left", text)
+    assert re.search(r"2 of 2 trials started, 2 ended \|.* best cider .* left", text)
