@@ -10,12 +10,14 @@ from safetensors.torch import save_file
 from data.catalog import open_data
 from models.hardware import use_threads
 from search.cli import main
-from tests.helpers import Finished
+from tests.helpers import ROOT, Finished
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
 REAL_PATH = os.environ["PATH"]
+SAMPLES = ROOT / "tests" / "formats"
+VERSIONS = sorted(SAMPLES.iterdir())
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -83,3 +85,15 @@ def tiny_encoder(tmp_path_factory):
     weights = tmp_path_factory.mktemp("encoder") / "tiny.safetensors"
     save_file(timm.create_model("test_resnet").state_dict(), weights)
     return "--encoder", "test_resnet", "--weights", weights
+
+
+@pytest.fixture(params=VERSIONS, ids=lambda path: path.name)
+def old(request, tmp_path):
+    return shutil.copytree(request.param, tmp_path / "old")
+
+
+@pytest.fixture
+def released(tmp_path, monkeypatch):
+    """Written by the release itself: also a finished run, and one of a user's own class."""
+    monkeypatch.chdir(folder := shutil.copytree(SAMPLES / "version-1-released", tmp_path / "old"))
+    return folder

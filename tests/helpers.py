@@ -142,3 +142,7 @@ def make_store(path, **captions_by_split):
     ]
     features = np.random.default_rng(0).normal(size=(len(images), 8)).astype(np.float32)
     return write_store(path, images, features, Encoder(name=None, feature_size=8), source="test")
+
+
+def captions_of(folder):
+    return [entry["caption"] for entry in read_json(folder / "test_captions.json")]

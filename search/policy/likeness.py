@@ -50,7 +50,8 @@ class Likeness:
             alike += np.exp(-distance)
             apart += distance
         if not labels:
-            return np.full(alike.shape, WITH_ITSELF)
+            alike += WITH_ITSELF
+            return np.asarray(alike, dtype=np.float64)
         likeness = alike / len(labels) + _INTERACTIONS * np.exp(-apart / len(labels))
         return np.asarray(likeness, dtype=np.float64)
 

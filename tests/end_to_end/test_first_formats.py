@@ -1,4 +1,4 @@
-"""What earlier versions wrote must open whole, and continue. Never edit these samples."""
+"""What earlier versions wrote must open whole. Never edit these samples."""
 
 import io
 import json
@@ -10,54 +10,20 @@ import pytest
 
 import captune as api
 from data.store import Store
-from tests.helpers import ROOT, Command, read_events, read_json, read_trials, run_search
+from tests.helpers import (
+    ROOT,
+    Command,
+    captions_of,
+    read_json,
+)
 
-SAMPLES = ROOT / "tests" / "formats"
-VERSIONS = sorted(SAMPLES.iterdir())
 RELEASE = "6a73b40"
-
-
-@pytest.fixture(params=VERSIONS, ids=lambda path: path.name)
-def old(request, tmp_path):
-    return shutil.copytree(request.param, tmp_path / "old")
-
-
-@pytest.fixture
-def released(tmp_path, monkeypatch):
-    """Written by the release itself: also a finished run, and one of a user's own class."""
-    monkeypatch.chdir(folder := shutil.copytree(SAMPLES / "version-1-released", tmp_path / "old"))
-    return folder
-
-
-def captions_of(folder):
-    return [entry["caption"] for entry in read_json(folder / "test_captions.json")]
 
 
 def test_the_store_and_the_model_open(old):
     (store := Store(old / "store")).verify()
     captions = api.load_model(old / "model").caption_features(store.features[store.rows("test")])
     assert captions == captions_of(old)
-
-
-def test_the_unfinished_run_continues_from_its_last_epochs(old, captune):
-    captune("report", old / "run").succeeded()
-    before, ended = read_events(old / "run", "epoch_ended"), read_events(old / "run", "trial_ended")
-    assert "unfinished" in {row["state"] for row in read_trials(old / "run")}
-    began = read_json(old / "run" / "run.json")
-    run_search("space.yaml", "--data", "store", "--out", "run", cwd=old).succeeded()
-    now = read_json(old / "run" / "run.json")
-    assert (now["space"]["asha"].pop("promote"), now["space"]["asha"].pop("disk_gb")) == (
-        "quota",
-        20,
-    )
-    assert (now["space"], now["versions"]) == (began["space"], began["versions"])
-    epochs = read_events(old / "run", "epoch_ended")
-    assert (epochs[: len(before)], read_events(old / "run", "trial_ended")[: len(ended)]) == (
-        before,
-        ended,
-    )
-    assert len({(e["trial"], e["repeat"], e["result"]["epoch"]) for e in epochs}) == len(epochs)
-    assert read_json(old / "run" / "summary.json")["best"]["confirmed"]
 
 
 def test_finished_runs_open_whole(released, captune):
@@ -67,19 +33,6 @@ def test_finished_runs_open_whole(released, captune):
         written = json.loads(captune("caption", name, "--data", "store").succeeded().out)
         assert [entry["caption"] for entry in written] == captions_of(released / name)
     assert "own minus finished" in captune("compare", "finished", "own").succeeded().out
-
-
-def test_a_finished_run_gives_its_answer_again_and_is_extended(released):
-    run, command = released / "finished", ("space.yaml", "--data", "store", "--out", "finished")
-    table, journal = ((run / name).read_text() for name in ("trials.csv", "journal.jsonl"))
-    best, captions = read_json(run / "summary.json")["best"], captions_of(run)
-    with Command("-m", "captune", "run", *command, cwd=released) as again:
-        again.finish().succeeded()
-    assert ((run / "journal.jsonl").read_text(), captions_of(run)) == (journal, captions)
-    assert read_json(run / "summary.json")["best"]["parameters"] == best["parameters"]
-    run_search(*command, "--trials", 8, cwd=released).succeeded()
-    assert (run / "trials.csv").read_text().startswith(table)
-    assert len(read_trials(run)) == 8
 
 
 @pytest.mark.parametrize("name", ["finished", "own"])
