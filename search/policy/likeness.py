@@ -50,8 +50,7 @@ class Likeness:
             alike += np.exp(-distance)
             apart += distance
         if not labels:
-            alike += WITH_ITSELF
-            return np.asarray(alike, dtype=np.float64)
+            return np.full((len(these), len(those)), WITH_ITSELF)
         likeness = alike / len(labels) + _INTERACTIONS * np.exp(-apart / len(labels))
         return np.asarray(likeness, dtype=np.float64)
 
@@ -60,10 +59,10 @@ def _distance(left: Array, right: Array, is_ordered: bool) -> Array:
     """Having no effect is one more category. For a number it also lies mid-range."""
     if not is_ordered:
         left, right = (np.where(np.isnan(side), _NO_EFFECT, side) for side in (left, right))
-        return np.not_equal.outer(left, right).astype(np.float32)
+        return np.asarray(np.not_equal.outer(left, right), dtype=np.float32)
     only_one = np.not_equal.outer(np.isnan(left), np.isnan(right))
     left, right = (np.where(np.isnan(side), 0.5, side) / _LENGTH_SCALE for side in (left, right))
-    return np.subtract.outer(left, right) ** 2 + only_one
+    return np.asarray(np.subtract.outer(left, right) ** 2 + only_one)
 
 
 def _is_ordered(leaf: Leaf) -> bool:
