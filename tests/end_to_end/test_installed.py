@@ -46,7 +46,7 @@ def test_each_shipped_space_runs_on_the_demo_set_from_the_wheel(installed, tmp_p
 def test_a_terminal_gets_a_live_table(tmp_path):
     screen, terminal = pty.openpty()
     command = [sys.executable, "-m", "search.run", "spaces/demo.yaml", "--trials", "2", *TINY]
-    environment = os.environ | {"TERM": "xterm", "COLUMNS": "100"}
+    environment = os.environ | {"TERM": "xterm", "COLUMNS": "130"}
     with subprocess.Popen(command, cwd=tmp_path, env=environment, stderr=terminal) as process:
         os.close(terminal)
         shown = b""
