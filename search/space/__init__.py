@@ -4,37 +4,18 @@ import itertools
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal
-
-from pydantic import Field
+from typing import Any
 
 from data.errors import InputError, first_few
 from models.architectures import configure
 from models.own_code import code_hashes, users_files
-from models.scoring.metrics import OBJECTIVES, Metric, ObjectiveName
-from models.settings import Count, Decoding, LargeCount, NonNegative, Parameters, Settings, Value
+from models.scoring.metrics import OBJECTIVES, Metric
+from models.settings import Decoding, Parameters, Value
 from search.space.dimensions import Choice
 from search.space.parameter_space import ParameterSpace, Point
+from search.space.sections import Asha, Finalists, Plan
 
-
-class Asha(Settings):
-    min_epochs: LargeCount = 1
-    reduction_factor: Annotated[int, Field(ge=2)] = 2
-    watch: Literal["objective", "loss"] = "objective"
-    promote: Literal["model", "quota"] = "model"
-    disk_gb: NonNegative = 20.0
-
-
-class Finalists(Settings):
-    top: Count | Literal["all"] = 3
-    seeds: Annotated[int, Field(ge=1, le=1000)] = 3
-
-
-class Plan(Settings):
-    objective: ObjectiveName = "cider"
-    trials: Count = 40
-    sampler: Literal["tpe", "random", "grid"] = "tpe"
-    startup_trials: Count = 8
+__all__ = ["Asha", "Finalists", "Plan", "Space", "import_folders_of"]
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,7 @@ _NOT_TEXT = {f"tag:yaml.org,2002:{kind}" for kind in ("int", "float", "null")}
 # Text pasted from a page has no-break spaces, which YAML takes for letters. One between two
 # letters may be part of a folder's name, and stays.
 _PASTED_SPACE = regex.compile(r"(?<!\w)\p{Zs}|\p{Zs}(?!\w)")
+_FRACTION = regex.compile(r"(?<![\w.'])-?\d+(?:\.\d+)?(?:e[-+]\d+)?(?![\w']|\.\d)")
 
 
 class BadValueError(Exception):
@@ -48,12 +49,18 @@ class _Repeated:
 
 
 class _Constructor(RoundTripConstructor):
+    spellings: dict[str, str]
+    """How each fraction was typed, by how Python writes it."""
+
     def construct_object(self, node: Node, deep: bool = False) -> Any:
         if node in self.recursive_objects:  # ruamel would put None there.
             raise ConstructorError(problem="an alias holds itself", problem_mark=node.start_mark)
         if isinstance(node, ScalarNode) and str(node.tag) not in _NOT_TEXT:
             return node.value  # A date or a boolean stays as typed, for its field to read.
-        return super().construct_object(node, deep)
+        value = super().construct_object(node, deep)
+        if isinstance(value, float):
+            self.spellings[repr(float(value))] = node.value
+        return value
 
     def check_mapping_key(
         self, node: Any, key_node: Any, mapping: Any, key: Any, value: Any
@@ -70,6 +77,7 @@ class Document:
         self.path = path
         self.overridden: list[Key] = []
         self._lines: dict[Key, int] = {}
+        self._spellings: dict[str, str] = {}
         self._values_read = 0
         text = read_text(Member.of_file(path), most_bytes=MOST_BYTES)
         with self.locating_errors():
@@ -85,8 +93,12 @@ class Document:
             yield
         except BadValueError as error:
             name = ".".join(part for part in error.key if isinstance(part, str))
-            parts = [self._origin(error.key), name, str(error)]
+            parts = [self._origin(error.key), name, self._as_typed(str(error))]
             raise InputError(": ".join(filter(None, parts))) from error
+
+    def _as_typed(self, message: str) -> str:
+        """With 1e-4 where the user wrote that, and not 0.0001."""
+        return str(_FRACTION.sub(lambda found: self._spellings.get(found[0], found[0]), message))
 
     def _origin(self, key: Key) -> str:
         for length in range(len(key), 0, -1):
@@ -116,6 +128,7 @@ class Document:
     def _parse(self, text: str, key: Key, origin: str) -> Any:
         yaml = YAML()
         yaml.Constructor = _Constructor
+        yaml.constructor.spellings = self._spellings
         try:
             loaded = yaml.load(_PASTED_SPACE.sub(" ", text))
         except MarkedYAMLError as error:

@@ -7,12 +7,13 @@ from typing import Any, TypeVar
 
 from pydantic.fields import FieldInfo
 
-from data.errors import InputError, first_few, suggest
-from models.architectures import find_architecture, parameters_of
+from data.errors import InputError, first_few
+from models.architectures import BUILT_IN, find_architecture, parameters_of
 from models.settings import Follows, Needs, Parameters, Value
 from search.record.format_1 import in_column_order
 from search.record.trials_csv import OWN_COLUMNS
 from search.space.document import BadValueError, Key
+from search.space.unknown_keys import unknown_key
 from search.space.values import read_mapping, read_value
 
 _Mark = TypeVar("_Mark")
@@ -113,7 +114,7 @@ class Fields:
     def _unknown(self, name: str) -> str:
         own = [architecture for architecture in self.by_architecture if ":" in architecture]
         remedy = f" Or declare it in a `class Options(captune.Options)` of {first_few(own)}."
-        return f"unknown key. {suggest(name, self.names)}{remedy if own else ''}"
+        return unknown_key(name, self.names) + (remedy if own else "")
 
 
 def _mark(field: FieldInfo, kind: type[_Mark]) -> _Mark | None:
@@ -139,7 +140,7 @@ def _architectures_in(entry: Any, default: str, key: Key) -> Iterator[str]:
 
 def _read_architecture(raw: Any, key: Key) -> str:
     name = str(read_value(Parameters, "architecture", raw, key))
-    name = name if ":" in name else name.lower().replace("-", "_")
+    name = plain if (plain := name.lower().replace("-", "_")) in BUILT_IN else name
     try:
         declared = parameters_of(name).model_fields
     except InputError as error:

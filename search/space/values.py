@@ -9,6 +9,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from data.errors import suggest
 from models.settings import Value
 from search.space.document import BadValueError, Key
+from search.space.unknown_keys import unknown_key
 
 Section = TypeVar("Section", bound=BaseModel)
 
@@ -32,7 +33,7 @@ def read_mapping(raw: Any, known: Collection[str], key: Key) -> dict[str, Any]:
         raise BadValueError(key, f"expected `key: value` pairs, from: {', '.join(known)}.")
     for name in raw:
         if name not in known:
-            raise BadValueError((*key, name), f"unknown key. {suggest(name, known)}")
+            raise BadValueError((*key, name), unknown_key(name, known))
     return raw
 
 

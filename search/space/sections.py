@@ -1,0 +1,28 @@
+"""The sections of a space that say how to search, with their defaults and limits."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from models.scoring.metrics import ObjectiveName
+from models.settings import Count, LargeCount, NonNegative, Settings
+
+
+class Asha(Settings):
+    min_epochs: LargeCount = 1
+    reduction_factor: Annotated[int, Field(ge=2)] = 2
+    watch: Literal["objective", "loss"] = "objective"
+    promote: Literal["model", "quota"] = "model"
+    disk_gb: NonNegative = 20.0
+
+
+class Finalists(Settings):
+    top: Count | Literal["all"] = 3
+    seeds: Annotated[int, Field(ge=1, le=1000)] = 3
+
+
+class Plan(Settings):
+    objective: ObjectiveName = "cider"
+    trials: Count = 40
+    sampler: Literal["tpe", "random", "grid"] = "tpe"
+    startup_trials: Count = 8
