@@ -1,6 +1,7 @@
-"""Image features that were computed elsewhere: .npz, .npy, a folder of .npy, or .mat."""
+"""Image features that were computed elsewhere, and what each row calls its image."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,15 +11,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from data import npy
+from data.arrays import RECIPE, Array, open_arrays
 from data.errors import InputError, counted, first_few
-from data.members import Member, is_container, list_members
+from data.members import Member
+from data.names import base_name
+from data.npy import PickleError
 from data.sources.caption_set import CaptionedImage
+from data.sources.cells import image_name
 from data.store import Features
 from data.text import filled_lines, read_text
 
 _BLOCK_BYTES = 2**24
-_RECIPE = "Save them with numpy.savez('features.npz', names=list_of_file_names, features=matrix)."
+# With more arrays than this, each is one image's.
+_MOST_ARRAYS_OF_A_MATRIX = 8
+_KEYS = re.compile(r"(im(age|g)?|photo|file|coco)?_?(ids?|names?|keys?|paths?|files?)|images?")
 
 
 @dataclass(frozen=True)
@@ -28,6 +34,9 @@ class FeatureFile:
     count: int
     blocks: Callable[[], Iterator[NDArray[Any]]]
     """Reads the rows in order, a few at a time, so that the file is never in memory whole."""
+    keys_from: str = "each array's name"
+    is_in_order: bool = False
+    """Whether the rows had no names of their own, and got the images' by their order."""
 
     def gather(self, rows: Mapping[int, int]) -> Features:
         """A matrix whose row `rows[r]` is the file's row `r`. Half floats stay half floats."""
@@ -63,26 +72,39 @@ def open_features(
     encoding: str | None = None,
 ) -> FeatureFile:
     """Open a features file. A bare matrix takes its names from `images`, as `order` says."""
-    file = (
-        _open_arrays(path) if is_container(path) else _open_one(Member.of_file(path), images or [])
-    )
-    if not file.names and images is None:
+    try:
+        file = _open(path, len(images or []), has_order=order is not None)
+    except PickleError as error:
+        raise error.with_recipe(path) from None
+    if order in ("captions", "sorted") and images and are_places(file.names):
+        places = [int(base_name(key)) for key in file.names]
+        ordered, how = _row_names(file, images, order, encoding)
+        names = [ordered[place] for place in places] if len(ordered) == file.count else ordered
+        file = replace(file, names=names, keys_from=how, is_in_order=True)
+    elif not file.names and images is None:
         file = replace(file, names=[str(row) for row in range(file.count)])
     elif not file.names and images is not None:
-        file = replace(file, names=_row_names(file, images, order, encoding))
+        names, how = _row_names(file, images, order, encoding)
+        file = replace(file, names=names, keys_from=how, is_in_order=how != order)
     if len(file.names) != file.count:
         raise InputError(
             f"{file.label} has features for {counted(file.count, 'image')}, but there are "
-            f"{counted(len(file.names), 'name')} for them. {_RECIPE}"
+            f"{counted(len(file.names), 'name')} for them. {RECIPE}"
         )
     if repeated := [name for name, count in Counter(file.names).items() if count > 1]:
         raise InputError(f"{path} names {first_few(repeated)} more than once. Keep one row each.")
     return file
 
 
+def are_places(keys: Sequence[str]) -> bool:
+    """Whether they only count the rows, as 0.npy, 1.npy and so on do."""
+    return bool(keys) and set(map(base_name, keys)) == set(map(str, range(len(keys))))
+
+
 def _row_names(
     file: FeatureFile, images: Sequence[CaptionedImage], order: str | None, encoding: str | None
-) -> list[str]:
+) -> tuple[list[str], str]:
+    """The images' names in the order of the rows, and what that order is."""
     names = [image.name for image in images]
     if order is None and all(image.feature_index is not None for image in images):
         by_index = {image.feature_index: image.name for image in images}
@@ -91,7 +113,7 @@ def _row_names(
                 f"{file.label} has features for {counted(file.count, 'image')}, but the captions "
                 f"number {len(images):,} images by imgid. Check that both are of one data set."
             )
-        return [by_index[index] for index in range(file.count)]
+        return [by_index[index] for index in range(file.count)], "imgid"
     if order is None and names != sorted(names) and len(names) == file.count:
         raise InputError(
             f"{file.label} does not say which row is which image. Pass --feature-order captions "
@@ -99,97 +121,89 @@ def _row_names(
             "or --feature-order FILE with a name on each line."
         )
     if order in (None, "captions", "sorted"):
-        return sorted(names) if order == "sorted" else names
+        return (sorted(names), "their names") if order == "sorted" else (names, "the captions")
     listed = read_text(Member.of_file(Path(str(order))), legacy=encoding)
-    return [name for _, name in filled_lines(listed)]
+    return [name for _, name in filled_lines(listed)], str(order)
 
 
-def _open_one(file: Member, images: Sequence[CaptionedImage]) -> FeatureFile:
-    with file.open() as stream:
-        opening = stream.read(32)
-    if opening.startswith(npy.MAGIC):
-        return _matrix(file, [])
-    if opening.startswith(b"MATLAB"):
-        return _open_matlab(file, len(images))
-    if opening.startswith(b"\x80") or file.suffix in (".pkl", ".pickle", ".p"):
-        raise InputError(f"{file.label} is a pickle{npy.PICKLE_RECIPE}")
-    if opening.startswith(b"version https://git-lfs"):
-        read_text(file)  # It raises the error that explains Git LFS.
-    raise InputError(f"{file.label} is not an .npz, .npy or .mat file of features. {_RECIPE}")
-
-
-def _open_arrays(path: Path) -> FeatureFile:
-    """An .npz is a zip of .npy files, so it and a folder of them are read alike."""
-    members = list_members(path)
-    if any(member.name.endswith("data.pkl") for member in members):
-        raise InputError(f"{path} is a pickle from torch.save{npy.PICKLE_RECIPE}")
-    arrays = {member.name[:-4]: member for member in members if member.suffix == ".npy"}
+def _open(path: Path, image_count: int, has_order: bool) -> FeatureFile:
+    arrays = open_arrays(path, image_count)
     if not arrays:
-        raise InputError(f"{path} holds no .npy arrays. {_RECIPE}")
-    if len(arrays) <= 8:
-        headers = {name: npy.header(array) for name, array in arrays.items()}
-        texts = [name for name, (shape, _, kind) in headers.items() if kind.kind in "US" and shape]
-        grids = [name for name, (shape, _, _) in headers.items() if len(shape) > 1 and shape[0] > 1]
-        texts, grids = (
-            [usual] if usual in arrays else found
-            for usual, found in (("names", texts), ("features", grids))
-        )
-        if len(grids) == 1 and len(texts) <= 1:
-            return _matrix(arrays[grids[0]], _names_in(arrays[texts[0]]) if texts else [])
-        if texts:
-            raise InputError(f"{path} has the arrays {first_few(arrays, 8)}. {_RECIPE}")
+        raise InputError(f"{path} holds no arrays. {RECIPE}")
+    if len(arrays) <= _MOST_ARRAYS_OF_A_MATRIX:
+        shapes = {name: array.describe()[0] for name, array in arrays.items()}
+        grids = [name for name, shape in shapes.items() if math.prod(shape) > max(shape, default=1)]
+        grids = ["features"] if "features" in arrays else grids
+        others = {name: arrays[name] for name in arrays if name not in grids and shapes[name]}
+        if len(grids) == 1:
+            matrix = _matrix(arrays[grids[0]])
+            return _with_keys(matrix, others, has_order)
+        if any(_is_text(array) or _KEYS.fullmatch(name) for name, array in others.items()):
+            raise InputError(f"{path} has the arrays {first_few(arrays, 8)}. {RECIPE}")
 
     def blocks() -> Iterator[NDArray[Any]]:
         for array in arrays.values():
-            vector = npy.load(array)
+            try:
+                vector = array.load()
+            except PickleError as error:
+                raise error.with_recipe(path) from None
             _width(array, (1, *vector.shape), vector.dtype)
             yield vector.reshape(1, -1)
 
     return FeatureFile(str(path), list(arrays), len(arrays), blocks)
 
 
-def _open_matlab(file: Member, image_count: int) -> FeatureFile:
-    from scipy.io import loadmat  # It takes a while to import, and few need it.
-
-    try:
-        with file.open() as stream:
-            variables = loadmat(stream)
-    except Exception as error:  # SciPy raises many kinds, one of them for MATLAB's HDF5 format.
-        raise InputError(f"{file.label} cannot be read ({error}). {_RECIPE}") from error
-    arrays = [value for value in variables.values() if isinstance(value, np.ndarray)]
-    matrix = variables.get("feats", max(arrays, key=np.size, default=None))
-    if not isinstance(matrix, np.ndarray) or matrix.ndim != 2:
-        raise InputError(f"{file.label} holds no matrix of features. {_RECIPE}")
-    # Karpathy's files have a column for each image.
-    rows = matrix if matrix.shape[1] != image_count == len(matrix) else matrix.T
-    _width(file, rows.shape, rows.dtype)
-    pieces = math.ceil(rows.nbytes / _BLOCK_BYTES)
-    return FeatureFile(file.label, [], len(rows), lambda: iter(np.array_split(rows, pieces)))
-
-
-def _matrix(file: Member, names: list[str]) -> FeatureFile:
-    shape, _, kind = npy.header(file)
+def _matrix(array: Array) -> FeatureFile:
+    shape, kind = array.describe()
     shape = (1, *shape) if len(shape) == 1 else shape
-    width = _width(file, shape, kind)
+    width = _width(array, shape, kind)
     rows_at_once = max(1, _BLOCK_BYTES // (width * kind.itemsize))
-    return FeatureFile(
-        file.label, names, shape[0], lambda: npy.row_blocks(file, width, rows_at_once)
-    )
+    return FeatureFile(array.label, [], shape[0], lambda: array.row_blocks(width, rows_at_once))
 
 
-def _width(file: Member, shape: tuple[int, ...], kind: np.dtype[Any]) -> int:
+def _with_keys(matrix: FeatureFile, others: dict[str, Array], has_order: bool) -> FeatureFile:
+    """Names go before numbers, and an array that is called so before one that only looks so."""
+    texts = [name for name, array in others.items() if _is_text(array)]
+    numbers = [name for name in others if name not in texts and not has_order]
+    for candidates in (
+        [name for name in texts if name == "names"],
+        [name for name in texts if _KEYS.fullmatch(name.lower())],
+        [name for name in numbers if _KEYS.fullmatch(name.lower())],
+        texts,
+        [name for name in numbers if _numbers_each_row(others[name], matrix.count)],
+    ):
+        if len(candidates) > 1:
+            raise InputError(
+                f"The rows of {matrix.label} could be named by any of the arrays "
+                f"{first_few(candidates, 8)}. {RECIPE}"
+            )
+        if candidates:
+            keys = _keys_in(others[candidates[0]])
+            return replace(matrix, names=keys, keys_from=f"the array {candidates[0]}")
+    return matrix
+
+
+def _is_text(array: Array) -> bool:
+    return array.describe()[1].kind in "USO"  # HDF5's texts are objects, and no pickles.
+
+
+def _numbers_each_row(array: Array, rows: int) -> bool:
+    shape, kind = array.describe()
+    return kind.kind in "iu" and math.prod(shape) == rows == len(np.unique(array.load()))
+
+
+def _width(array: Array, shape: tuple[int, ...], kind: np.dtype[Any]) -> int:
     """The features per image. Axes of length 1, as Keras and torch leave them, do not matter."""
     axes = [length for length in shape[1:] if length > 1]
     if len(shape) < 2 or len(axes) > 1 or min(shape) < 1 or kind.kind not in "fiub":
         raise InputError(
-            f"{file.label} holds {kind} of shape {shape[1:]} for each image, where one vector of "
-            f"numbers is needed. Average any grid of regions first. {_RECIPE}"
+            f"{array.label} holds {kind} of shape {shape[1:]} for each image, where one vector of "
+            f"numbers is needed. Average any grid of regions first. {RECIPE}"
         )
     return math.prod(axes)
 
 
-def _names_in(file: Member) -> list[str]:
-    names = npy.load(file).ravel().tolist()
-    return [
-        name.decode(errors="replace") if isinstance(name, bytes) else str(name) for name in names
-    ]
+def _keys_in(array: Array) -> list[str]:
+    keys = array.load().ravel().tolist()
+    texts = (key.decode(errors="replace") if isinstance(key, bytes) else key for key in keys)
+    return [key.strip() if isinstance(key, str) else image_name(key) or str(key) for key in texts]

@@ -3,10 +3,12 @@
 import logging
 import lzma
 import os
+import re
+import shlex
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -21,6 +23,9 @@ _READ_ERRORS = (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error,
 # Real captions shrink about tenfold in a zip, and photos hardly at all.
 _MOST_PACKING = 100
 _SMALL_BYTES = 2**22
+_ZIP_MAGIC, _OLD_OFFICE_MAGIC = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+_WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods", ".numbers")
+_PACKED_TAR = re.compile(r".*\.(tar\.\w+|tgz)", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +68,13 @@ class Member:
                 f"{self.label} cannot be read ({error}). Check it, or copy it again."
             ) from error
 
+    def opening(self, count: int) -> bytes:
+        """Its first bytes, or none of a pipe, which can be read only once."""
+        if not self.size:
+            return b""
+        with self.open() as file:
+            return file.read(count)
+
     def read(self, most_bytes: int) -> bytes:
         if self.is_overpacked:
             raise InputError(
@@ -86,13 +98,42 @@ def is_container(path: Path) -> bool:
         return True
     if not path.is_file():
         return False
-    with Member.of_file(path).open() as file:
-        return file.read(4) == b"PK\x03\x04"
+    file = Member.of_file(path)
+    return file.opening(4) == _ZIP_MAGIC and not is_workbook(file)
+
+
+def is_workbook(file: Member) -> bool:
+    """A workbook is a zip inside. Some programs give tab-separated text the suffix .xls."""
+    return file.suffix in _WORKBOOK_SUFFIXES and file.opening(4) in (_ZIP_MAGIC, _OLD_OFFICE_MAGIC)
+
+
+def refuse_tar(file: Member) -> None:
+    if _PACKED_TAR.fullmatch(file.name) or file.opening(262)[257:] == b"ustar":
+        folder = re.sub(r"(\.tar(\.\w+)?|\.tgz)?$", "-unpacked", file.label, count=1)
+        tar, folder = shlex.quote(file.label), shlex.quote(folder)
+        raise InputError(
+            f"{file.label} is a tar archive, which cannot be read in place. Unpack it with "
+            f"`mkdir -p {folder} && tar -xf {tar} -C {folder}`, and give that folder."
+        )
+
+
+def require_plausible_zip(content: IO[bytes], label: str, most_bytes: int) -> None:
+    """For a zip that a library will unpack."""
+    with suppress(*_READ_ERRORS, ValueError):  # The library will say what is wrong with it.
+        entries = zipfile.ZipFile(content).infolist()
+        size = sum(entry.file_size for entry in entries)
+        if size > most_bytes or _overpacked(entries):
+            raise InputError(
+                f"{label} unpacks to {size:,} bytes, over the limit of {most_bytes:,} or of "
+                f"{_MOST_PACKING} times its packed size. Check that it is the right file."
+            )
 
 
 def list_members(container: Path) -> list[Member]:
     """Every visible file under a folder or in a zip. A folder's own zips are looked into too."""
     if not container.is_dir():
+        if container.is_file():
+            refuse_tar(Member.of_file(container))
         return _zip_members(container)
     loose = list(_folder_members(container))
     # A zip often lies beside its own unpacked copy.
@@ -130,9 +171,7 @@ def _zip_members(path: Path) -> list[Member]:
         raise InputError(
             f"{path} cannot be opened as a zip ({error}). Check the path, or download it again."
         ) from error
-    dense = {e for e in archive.infolist() if e.file_size > _MOST_PACKING * e.compress_size}
-    overpacked = dense if sum(entry.file_size for entry in dense) > _SMALL_BYTES else set()
-    members = []
+    overpacked, members = _overpacked(archive.infolist()), []
     for entry in sorted(archive.infolist(), key=lambda entry: entry.filename):
         parts = [p for p in entry.filename.replace("\\", "/").split("/") if p not in ("", ".")]
         if parts and not entry.is_dir() and all(map(_is_visible, parts)):
@@ -142,6 +181,11 @@ def _zip_members(path: Path) -> list[Member]:
                 Member(name, label, entry.file_size, version, opener, entry in overpacked)
             )
     return members
+
+
+def _overpacked(entries: list[zipfile.ZipInfo]) -> set[zipfile.ZipInfo]:
+    dense = {entry for entry in entries if entry.file_size > _MOST_PACKING * entry.compress_size}
+    return dense if sum(entry.file_size for entry in dense) > _SMALL_BYTES else set()
 
 
 def _is_visible(name: str) -> bool:

@@ -3,8 +3,16 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
+from urllib.parse import unquote
 
-_PHOTO_EXTENSION = re.compile(r"\.(jpe?g|jfif|png|webp|avif|bmp|gif|tiff?)$", re.IGNORECASE)
+# An address may go on after the extension, as in photo.jpg?w=640.
+_PHOTO_EXTENSION = re.compile(
+    r"\.(jpe?g|jfif|png|webp|avif|bmp|gif|tiff?)(\?[^\s?]+)?$", re.IGNORECASE
+)
+# COCO's photos 000000000139.jpg and COCO_val2014_000000000139.jpg are often called 139.
+_NUMBER = re.compile(r"(?:coco_[a-z]+\d{4}_)?0*(\d+)", re.IGNORECASE)
+# Label Studio puts 8 hex digits before the name of an upload, and serves other files by ?d=.
+_LABEL_STUDIO = re.compile(r"(?:upload/(?:\d+/)?[0-9a-f]{8}-|local-files/\?d=)(.+)")
 
 
 def has_photo_extension(name: str) -> bool:
@@ -17,6 +25,12 @@ def without_extension(name: str) -> str:
 
 def base_name(name: str) -> str:
     return name.replace("\\", "/").rpartition("/")[2]
+
+
+def number_in(name: str) -> str | None:
+    """The number that is the whole of a name, with no zeros before it."""
+    match = _NUMBER.fullmatch(without_extension(base_name(name)))
+    return match[1] if match else None
 
 
 class NameIndex:
@@ -45,11 +59,15 @@ class NameIndex:
 
 def _endings(name: str) -> Iterator[tuple[str, int]]:
     """'a/B.jpg' gives 'a/b.jpg', 'a/b', 'b.jpg' and 'b', each less close than the one before."""
-    parts = unicodedata.normalize("NFC", name).casefold().replace("\\", "/").split("/")
+    if "://" in name or name.startswith("/data/"):
+        name = unquote(_PHOTO_EXTENSION.sub(r".\1", name))
+    name = unicodedata.normalize("NFC", name).casefold().replace("\\", "/")
+    parts = name.split("/")
     for start in range(len(parts)):
         ending, depth = "/".join(parts[start:]), len(parts) - start
         yield ending, 2 * depth + 1
-        yield without_extension(ending), 2 * depth
-    # COCO's photo 000000000139.jpg is often called 139.
-    if (stem := without_extension(parts[-1])).isdecimal():
-        yield stem.lstrip("0"), 1
+        yield (stem := without_extension(ending)), 2 * depth
+    if len(parts) > 1 and (uploaded := _LABEL_STUDIO.search(name)):
+        yield from ((ending, 1) for ending, _ in _endings(uploaded[1]))
+    elif number := _NUMBER.fullmatch(stem):
+        yield number[1], 1

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -10,14 +11,44 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from data.errors import InputError
-from data.members import Member
+from data.members import Member, is_container
 
 MAGIC = npy.MAGIC_PREFIX
-PICKLE_RECIPE = """, which could run code when it is read. If you trust it, convert it:
-  import numpy, pickle
-  table = pickle.load(open(FILE, 'rb'))  # {name: vector}; or use torch.load or numpy.load
-  rows = [numpy.ravel(vector) for vector in table.values()]
-  numpy.savez('features.npz', names=list(table), features=rows)"""
+_PICKLE_RECIPE = """{what}, which could run code when it is read. If you trust it, convert it in \
+Python, and give {plain} in its place:
+  import {modules}
+  held = {loading}
+  held = held if hasattr(held, "items") else {{"features": held}}
+  arrays = {{str(name): numpy.asarray(value) for name, value in held.items()}}
+  arrays = {{name: a.tolist() if a.dtype == object else a for name, a in arrays.items()}}
+  numpy.savez({plain}, **arrays)"""
+
+
+class PickleError(InputError):
+    """`loading` is the Python that reads it, if that is not numpy's; {path} stands for the file."""
+
+    def __init__(self, what: str, loading: str | None = None) -> None:
+        super().__init__(what)
+        self.loading = loading
+
+    def with_recipe(self, path: Path) -> InputError:
+        """For the file or folder that the user gave, of which the pickle may be a part."""
+        loading = "numpy.load({path}, allow_pickle=True)"
+        if path.is_dir():
+            each = "pathlib.Path({path}).rglob('*.npy')"
+            loading = f"{{p.stem: numpy.load(p, allow_pickle=True) for p in {each}}}"
+        elif not is_container(path):
+            loading += ".tolist()"
+        loading = self.loading or loading
+        modules = [name for name in ("pathlib", "pickle", "torch") if f"{name}." in loading]
+        return InputError(
+            _PICKLE_RECIPE.format(
+                what=self,
+                modules=", ".join(["numpy", *modules]),
+                loading=loading.replace("{path}", repr(str(path))),
+                plain=repr(f"{path.stem}-plain.npz"),
+            )
+        )
 
 
 class Header(NamedTuple):
@@ -60,7 +91,7 @@ def _opened(file: Member) -> Iterator[tuple[IO[bytes], Header]]:
             read = npy.read_array_header_1_0 if first_format else npy.read_array_header_2_0
             found = Header(*read(stream))
             if found.kind.hasobject:
-                raise InputError(f"{file.label} holds Python objects in a pickle{PICKLE_RECIPE}")
+                raise PickleError(f"{file.label} holds Python objects in a pickle")
             if stream.tell() + math.prod(found.shape) * found.kind.itemsize > file.size:
                 raise EOFError("it was cut short")
             yield stream, found

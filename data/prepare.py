@@ -9,10 +9,11 @@ from pathlib import Path
 from data.cache import cache_folder
 from data.errors import InputError
 from data.features import open_features
+from data.left_out import LeftOut
 from data.members import Member, is_container, list_members
 from data.names import NameIndex, has_photo_extension
 from data.photos import BrokenPhotoError, thumbnail
-from data.selection import file_names, match_names, report_skipped, usable
+from data.selection import file_names, match_features, match_names, usable
 from data.sources import read_captions
 from data.sources.caption_set import CaptionedImage, CaptionSet, ReadOptions
 from data.splits import complete_splits, subset
@@ -39,12 +40,16 @@ class Request:
     options: ReadOptions = field(default_factory=ReadOptions)
     whole: bool = False
     """Refuse `images` that lack a photo, where otherwise its captions would be left out."""
+    all_test: bool = False
 
 
 def prepare(request: Request) -> Store:
     check_destination(request.out)
     found = read_captions(request.source, request.options)
-    images = usable(found.images)
+    if request.all_test:
+        for image in found.images:
+            image.split = "test"
+    images = usable(found.images, found.left_out)
     if not images:
         raise InputError(
             f"{request.source} holds no captions with words in them. Check the source."
@@ -54,18 +59,25 @@ def prepare(request: Request) -> Store:
     file = open_features(
         request.features, found.images, request.feature_order, request.options.encoding
     )
-    rows = match_names(images, file.names, str(request.features), "--features")
+    place, keyed_by = str(request.features), request.options.keyed_by
+    rows, how = match_features(images, file, place, keyed_by, found.left_out)
     if request.images:
-        _attach_photos_for_thumbnails(images, request.images)
-    chosen = _choose(images, {name: file.names[row] for name, row in rows.items()}, request)
+        _attach_photos_for_thumbnails(images, request.images, found.left_out)
+    keys = {name: file.names[row] for name, row in rows.items()}
+    chosen = _choose(images, keys, request, found.left_out)
     ordered = sorted(chosen, key=lambda name: chosen[name].name)
     features = file.gather({rows[name]: row for row, name in enumerate(ordered)})
     encoder = Encoder(name=request.encoder, feature_size=features.shape[1])
+    if not file.is_in_order:
+        how += f" ({keys[ordered[0]]} is {chosen[ordered[0]].name})"
+    found.fields["features"] = f"{request.features.name}: {how}"
     return _write(request, found, list(chosen.values()), features, encoder)
 
 
 def _from_photos(request: Request, found: CaptionSet, images: list[CaptionedImage]) -> Store:
-    chosen = list(_choose(images, _attach_photos(images, request), request).values())
+    left_out = found.left_out
+    found_as = _attach_photos(images, request, left_out)
+    chosen = list(_choose(images, found_as, request, left_out).values())
     # These bring in torch, which a store made from features has no need to wait for.
     from data.encoders import PhotoEncoder
     from data.extraction import Extraction
@@ -78,20 +90,23 @@ def _from_photos(request: Request, found: CaptionSet, images: list[CaptionedImag
     # In the source's order, since that is the quick way through a zip or a Parquet file.
     features = extraction.run({rows[image.name]: image.photo for image in chosen if image.photo})
     broken = extraction.broken
-    report_skipped("broken photo", "in all", [f"{names[r]} ({broken[r]})" for r in sorted(broken)])
+    left_out.report("broken photo", "in all", [f"{names[r]} ({broken[r]})" for r in sorted(broken)])
     intact = [row for row in range(len(names)) if row not in broken]
     for new_row, row in enumerate(intact):  # In place: a copy would double the memory.
         features[new_row] = features[row]
     chosen = [image for image in chosen if rows[image.name] not in broken]
+    found.fields["features"] = f"{encoder.record.name}, from the photo of each name"
     store = _write(request, found, chosen, features[: len(intact)], encoder.record)
     extraction.forget()
     return store
 
 
-def _attach_photos(images: list[CaptionedImage], request: Request) -> dict[str, str]:
+def _attach_photos(
+    images: list[CaptionedImage], request: Request, left_out: LeftOut
+) -> dict[str, str]:
     """Give each image its photo, and return the name under which that was found."""
     if request.images is None and any(image.photo for image in images):
-        report_skipped("image", "with no photo", [i.name for i in images if i.photo is None])
+        left_out.report("image", "with no photo", [i.name for i in images if i.photo is None])
         return {image.name: image.name for image in images if image.photo}
     place = request.images or _usual_place(request.source)
     photos = _photos_in(place)
@@ -100,7 +115,9 @@ def _attach_photos(images: list[CaptionedImage], request: Request) -> dict[str, 
             f"There are no photos in {place}. Say where they are with --images FOLDER_OR_ZIP, "
             "or give their features with --features FILE."
         )
-    positions = match_names(images, [photo.name for photo in photos], str(place), "--images")
+    positions = match_names(
+        images, [photo.name for photo in photos], str(place), "--images", left_out
+    )
     if request.whole and len(positions) < len(images):
         raise InputError(
             f"{place} lacks photos of the published set, and the cache keeps a set whole. "
@@ -111,13 +128,15 @@ def _attach_photos(images: list[CaptionedImage], request: Request) -> dict[str, 
     return {name: photos[position].name for name, position in positions.items()}
 
 
-def _attach_photos_for_thumbnails(images: list[CaptionedImage], place: Path) -> None:
+def _attach_photos_for_thumbnails(
+    images: list[CaptionedImage], place: Path, left_out: LeftOut
+) -> None:
     photos = _photos_in(place)
     index = NameIndex(photo.name for photo in photos)
     for image in images:
         position = index.find(image.name)
         image.photo = None if position is None else photos[position]
-    report_skipped("thumbnail", f"missing from {place}", [i.name for i in images if not i.photo])
+    left_out.report("thumbnail", f"missing from {place}", [i.name for i in images if not i.photo])
 
 
 def _usual_place(source: Path) -> Path:
@@ -130,12 +149,13 @@ def _photos_in(place: Path) -> list[Member]:
 
 
 def _choose(
-    images: list[CaptionedImage], found_as: dict[str, str], request: Request
+    images: list[CaptionedImage], found_as: dict[str, str], request: Request, left_out: LeftOut
 ) -> dict[str, CaptionedImage]:
     """The images to store, under their final names, by the names that the source gave them."""
     names = file_names(found_as)
     renamed = {i.name: replace(i, name=names[i.name]) for i in images if i.name in names}
     kept = subset(list(renamed.values()), request.max_images)
+    left_out.add("image", "beyond --max-images", [n for n in names.values() if n not in kept])
     return {name: image for name, image in renamed.items() if image.name in kept}
 
 
@@ -147,11 +167,11 @@ def _write(
     encoder: Encoder,
 ) -> Store:
     """Write `images`, whose rows of `features` are in the order of their names."""
-    complete_splits(images)
+    splits = "all test, as --all-test asks" if request.all_test else _settle_splits(found, images)
     shown = {image.name: image.photo for image in images if image.split == "test" and image.photo}
     with ThreadPoolExecutor() as pool:
         jpegs = dict(zip(shown, pool.map(_thumbnail_or_none, shown.values()), strict=True))
-    report_skipped("thumbnail", "of a broken photo", [name for name in jpegs if not jpegs[name]])
+    found.left_out.report("thumbnail", "of a broken photo", [n for n in jpegs if not jpegs[n]])
     return write_store(
         request.out,
         sorted(images, key=lambda image: image.name),
@@ -160,7 +180,24 @@ def _write(
         source=f"{request.source.resolve().name} ({found.form})",
         thumbnails={name: jpeg for name, jpeg in sorted(jpegs.items()) if jpeg},
         demo=is_store(request.source) and Store(request.source).manifest.demo,
+        understood=_understood(found, images, splits),
     )
+
+
+def _settle_splits(found: CaptionSet, images: list[CaptionedImage]) -> str:
+    """Make the splits that the source lacks, and say where they all come from."""
+    is_divided = len({image.split for image in images}) > 1
+    made = complete_splits(images)
+    return ". ".join(filter(None, [found.fields.get("split") if is_divided else None, made]))
+
+
+def _understood(found: CaptionSet, images: list[CaptionedImage], splits: str) -> dict[str, str]:
+    has_ids = any(image.source_id for image in images)
+    fields = found.fields | {"split": splits, "id": found.fields.get("id", "") if has_ids else ""}
+    roles = ("photo", "caption", "split", "id", "features")
+    return {role: fields[role] for role in roles if fields.get(role)} | {
+        "left out": str(found.left_out)
+    }
 
 
 def _thumbnail_or_none(photo: Member) -> bytes | None:

@@ -1,28 +1,26 @@
 """Which of a source's images go into a store. Whatever is left out is counted and named."""
 
-import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from data.errors import InputError, counted, first_few
+from data.errors import InputError, first_few
+from data.features import FeatureFile, are_places
+from data.keys import Readings, could_be_ids, settle
+from data.left_out import LeftOut, report_skipped
 from data.names import NameIndex, base_name, has_photo_extension
 from data.sources.caption_set import CaptionedImage
 from data.tokens import has_words
 
-log = logging.getLogger(__name__)
+__all__ = ["file_names", "match_features", "match_names", "report_skipped", "usable"]
 
 # Past this share of missing images, the folder or file is probably another data set's.
 _MOST_MISSING = 0.2
 
 
-def report_skipped(noun: str, why: str, names: Sequence[str]) -> None:
-    if names:
-        log.warning("Skipped %s %s: %s.", counted(len(names), noun), why, first_few(names))
-
-
-def usable(images: list[CaptionedImage]) -> list[CaptionedImage]:
+def usable(images: list[CaptionedImage], left_out: LeftOut | None = None) -> list[CaptionedImage]:
     """The images that have a caption with words in it, and a split if any image has one."""
+    left_out = left_out or LeftOut()
     if any(image.split for image in images):
         unlisted = [image.name for image in images if image.split is None]
         if unlisted and all(image.split != "train" for image in images):
@@ -30,20 +28,24 @@ def usable(images: list[CaptionedImage]) -> list[CaptionedImage]:
                 f"No image is in the train split, and {len(unlisted):,} are in no split at all. "
                 "Add the list of training images, or pass --split-column none for new splits."
             )
-        report_skipped("image", "in no split list", unlisted)
+        left_out.report("image", "in no split list", unlisted)
         images = [image for image in images if image.split]
     cleaned, wordless = [], []
     for image in images:
         captions = list(filter(has_words, image.captions))
         wordless += [image.name] * (len(image.captions) - len(captions))
         cleaned.append(replace(image, captions=captions))
-    report_skipped("empty caption", "of", wordless)
-    report_skipped("image", "with no caption", [i.name for i in cleaned if not i.captions])
+    left_out.report("empty caption", "of", wordless)
+    left_out.report("image", "with no caption", [i.name for i in cleaned if not i.captions])
     return [image for image in cleaned if image.captions]
 
 
 def match_names(
-    images: Sequence[CaptionedImage], names: Sequence[str], place: str, flag: str
+    images: Sequence[CaptionedImage],
+    names: Sequence[str],
+    place: str,
+    flag: str,
+    left_out: LeftOut | None = None,
 ) -> dict[str, int]:
     """For each image that `place` has, its position in `names`."""
     index = NameIndex(names)
@@ -64,6 +66,65 @@ def match_names(
         if closeness > rival_closeness:
             owners[position] = closeness, image
     found = {image.name: position for position, (_, image) in owners.items()}
+    _report_missing(images, found, names, place, flag, left_out or LeftOut())
+    return found
+
+
+def match_features(
+    images: Sequence[CaptionedImage],
+    file: FeatureFile,
+    place: str,
+    keyed_by: str | None,
+    left_out: LeftOut,
+) -> tuple[dict[str, int], str]:
+    """For each image that `file` has, its row; and in words, how they were matched."""
+    if file.is_in_order:
+        keyed_by, how = "names", f"rows in the order of {file.keys_from}"
+    else:
+        if keyed_by == "ids" or (keyed_by is None and could_be_ids(file.names)):
+            readings = Readings.of(file.names, images)
+            if keyed_by is None:
+                _refuse_mere_counting(readings, file.names, place)
+            keyed_by = settle(readings, keyed_by, place)
+        keyed_by = keyed_by or "names"
+        how = f"{file.keys_from}, taken for the images' {keyed_by}"
+    if keyed_by == "names":
+        return match_names(images, file.names, place, "--features", left_out), how
+    found: dict[str, int] = {}
+    for row, key in enumerate(file.names):
+        if key in readings.ids and found.setdefault(images[readings.ids[key]].name, row) != row:
+            name = images[readings.ids[key]].name
+            raise InputError(
+                f"{file.names[found[name]]} and {key} in {place} are both {name}. Keep one."
+            )
+    _report_missing(images, found, file.names, place, "--features and --id-column", left_out)
+    return found, how
+
+
+def _refuse_mere_counting(readings: Readings, keys: Sequence[str], place: str) -> None:
+    """0 to 11 for the photos 1.tif to 12.tif: nearly all match by name, and each wrongly."""
+    count = len(readings.images)
+    if (
+        len(keys) == count
+        and are_places(keys)
+        and not readings.ids
+        and 0 < len(readings.names) < count
+    ):
+        raise InputError(
+            f"The numbers in {place} run from 0 to {count - 1}, so they could be the images' "
+            "places in the captions, or their names. Say which, with --feature-order captions "
+            "or --keyed-by names."
+        )
+
+
+def _report_missing(
+    images: Sequence[CaptionedImage],
+    found: Mapping[str, int],
+    names: Sequence[str],
+    place: str,
+    flag: str,
+    left_out: LeftOut,
+) -> None:
     missing = [image.name for image in images if image.name not in found]
     if len(missing) > _MOST_MISSING * len(images):
         raise InputError(
@@ -71,8 +132,7 @@ def match_names(
             f"or match several names there ({first_few(missing)}). "
             f"It has {first_few(names) or 'none'}. Check {flag}."
         )
-    report_skipped("image", f"missing from {place}", missing)
-    return found
+    left_out.report("image", f"missing from {place}", missing)
 
 
 def file_names(found_as: Mapping[str, str]) -> dict[str, str]:

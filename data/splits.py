@@ -17,8 +17,9 @@ log = logging.getLogger(__name__)
 _HELD_OUT_SHARE = 0.1
 
 
-def complete_splits(images: Sequence[CaptionedImage]) -> None:
-    """Set splits in place so that none of train, val and test is empty."""
+def complete_splits(images: Sequence[CaptionedImage]) -> str:
+    """Set splits in place so that none of train, val and test is empty. Says what that took."""
+    change = ""
     training = sum(image.split == "train" for image in images) or len(images)
     share = max(1, round(training * _HELD_OUT_SHARE))
     given = {image.split for image in images}
@@ -27,7 +28,7 @@ def complete_splits(images: Sequence[CaptionedImage]) -> None:
             image.split = "train"
         _carve(images, "test", share)
         _carve(images, "val", share)
-        log.warning("The source does not divide its images, so they were split 80/10/10.")
+        change = "The source does not divide its images, so they were split 80/10/10."
     elif "train" not in given:
         raise InputError(
             "The source has no train split. Add one, or pass --split-column none for new splits."
@@ -36,18 +37,21 @@ def complete_splits(images: Sequence[CaptionedImage]) -> None:
         for image in images:
             image.split = "test" if image.split == "val" else image.split
         _carve(images, "val", share)
-        log.warning(
+        change = (
             "The source has no test split, so its validation split became the test split, "
             "and a new validation split was carved from train."
         )
     elif "val" not in given:
         _carve(images, "val", share)
-        log.warning("The source has no validation split, so one was carved from train.")
+        change = "The source has no validation split, so one was carved from train."
     if empty := [split for split in SPLITS if all(image.split != split for image in images)]:
         raise InputError(
             f"With {counted(len(images), 'usable image')}, the {empty[0]} split would be empty. "
             "Add images, so that train, val and test each get at least one."
         )
+    if change:
+        log.warning("%s", change)
+    return change
 
 
 def subset(images: Sequence[CaptionedImage], most: int | None) -> set[str]:

@@ -12,14 +12,17 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
+from data.apostrophes import usual_apostrophes
 from data.errors import InputError
 from data.files import read_versioned
+from data.tokens import is_character
 
 MANIFEST = "manifest.json"
 CAPTIONS = "captions.arrow"
 FEATURES = "features.arrow"
 TOKENS = "tokens.arrow"
 THUMBNAILS = "thumbnails.arrow"
+IDS = "ids.arrow"
 
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = get_args(Split)
@@ -58,6 +61,9 @@ class Manifest(BaseModel):
     files: dict[Annotated[str, Field(pattern=r"^\w+\.arrow$")], FileRecord]
     doubts: list[str] | None = None
     """Why its scores may mean little. Format 1 did not look."""
+    tokenizer: int = 1
+    understood: dict[str, str] = {}
+    """How `prepare` read the source, for people."""
 
 
 @dataclass(frozen=True)
@@ -151,11 +157,22 @@ class Store:
 
     @cached_property
     def training_word_counts(self) -> dict[str, int]:
-        tokens = self.tokens
-        words_per_image = np.diff(tokens.caption_starts[tokens.image_starts])
-        in_training = np.repeat(self._splits == "train", words_per_image)
-        counts = np.bincount(tokens.ids[in_training]).tolist()
-        return {tokens.words[index]: count for index, count in enumerate(counts) if count}
+        counts = np.bincount(self._training_ids()).tolist()
+        return {self.tokens.words[index]: count for index, count in enumerate(counts) if count}
+
+    @cached_property
+    def apostrophes(self) -> list[str]:
+        """For `detokenize`. A store of the first tokenizer keeps its captions as they were."""
+        if self.manifest.tokenizer == 1:
+            return []
+        captions = self._column(CAPTIONS, "captions").take(self.rows("train")).flatten()
+        return usual_apostrophes(captions, self.tokens.words, self._training_ids())
+
+    @cached_property
+    def goes_by_character(self) -> bool:
+        """Whether most tokens are characters, of a script without spaces, and not words."""
+        counts = np.bincount(self.tokens.ids, minlength=len(self.tokens.words))
+        return bool(2 * counts[list(map(is_character, self.tokens.words))].sum() > counts.sum())
 
     @cached_property
     def training_feature_mean(self) -> Features:
@@ -176,6 +193,25 @@ class Store:
         captions: list[list[str]] = column.take(self.rows(split)).to_pylist()
         return captions
 
+    def caption_lengths(self, split: Split) -> NDArray[np.int32]:
+        """In tokens."""
+        in_split = np.repeat(self._splits == split, np.diff(self.tokens.image_starts))
+        return np.compress(in_split, np.diff(self.tokens.caption_starts))
+
+    def image_ids(self, split: Split) -> list[int | str | None]:
+        """The source's own ids, as numbers or as text like there. None where it had none."""
+        if IDS not in self.manifest.files:
+            return [None] * len(self.rows(split))
+        ids: list[int | str | None] = self._column(IDS, "id").take(self.rows(split)).to_pylist()
+        return ids
+
+    def require_training_split(self) -> None:
+        if not len(self.rows("train")):
+            raise InputError(
+                f"{self.path} is an evaluation set, with nothing to train on. Give another store, "
+                "or prepare this one again without --all-test."
+            )
+
     def thumbnails(self) -> dict[str, bytes]:
         """Small JPEGs of the test images, where photos were given."""
         if THUMBNAILS not in self.manifest.files:
@@ -186,6 +222,12 @@ class Store:
     @cached_property
     def _splits(self) -> NDArray[np.str_]:
         return np.array(self._column(CAPTIONS, "split").to_pylist())
+
+    def _training_ids(self) -> NDArray[np.int32]:
+        tokens = self.tokens
+        words_per_image = np.diff(tokens.caption_starts[tokens.image_starts])
+        ids: NDArray[np.int32] = tokens.ids[np.repeat(self._splits == "train", words_per_image)]
+        return ids
 
     def _times_of_writing(self) -> list[int]:
         return [os.fstat(file.fileno()).st_mtime_ns for file in self._files.values()]

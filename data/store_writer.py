@@ -1,13 +1,14 @@
 """Writing a store, whole or not at all."""
 
 import logging
+import re
 from array import array
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import pyarrow as pa
 
-from data import store
+from data import store, tokens
 from data.doubts import doubts_about
 from data.errors import InputError, first_few
 from data.files import FORMAT_VERSION, contents, digest_of, new_folder, write_json
@@ -17,7 +18,9 @@ from data.tokens import tokenize
 
 log = logging.getLogger(__name__)
 
-_STORE_FILES = {store.MANIFEST, store.CAPTIONS, store.FEATURES, store.TOKENS, store.THUMBNAILS}
+_STORE_FILES = {store.MANIFEST, store.CAPTIONS, store.FEATURES, store.TOKENS}
+_STORE_FILES |= {store.THUMBNAILS, store.IDS}
+_WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")  # as JSON writes one, and within an int64
 
 
 def check_destination(out: Path) -> None:
@@ -40,6 +43,7 @@ def write_store(
     source: str,
     thumbnails: Mapping[str, bytes] | None = None,
     demo: bool = False,
+    understood: Mapping[str, str] | None = None,
 ) -> Store:
     """Write `images`, each with its split set, and their rows of `features` to `out`."""
     check_destination(out)
@@ -54,6 +58,8 @@ def write_store(
         },
         store.TOKENS: {"tokens": _token_column(images)},
     }
+    if any(image.source_id for image in images):
+        files[store.IDS] = {"id": _id_column(images)}
     if thumbnails:
         files[store.THUMBNAILS] = {
             "image": pa.array(list(thumbnails)),
@@ -73,9 +79,19 @@ def write_store(
             counts={split: _count(images, split) for split in store.SPLITS},
             files={name: _write_arrow(draft / name, columns) for name, columns in files.items()},
             doubts=doubts,
+            tokenizer=tokens.VERSION,
+            understood=dict(understood or {}),
         )
         write_json(draft / store.MANIFEST, manifest.model_dump())
     return Store(out)
+
+
+def _id_column(images: Sequence[CaptionedImage]) -> pa.Array:
+    ids = [image.source_id for image in images]
+    are_numbers = all(_WHOLE_NUMBER.fullmatch(own) for own in ids if own is not None)
+    if not are_numbers or any(image.has_text_id for image in images):
+        return pa.array(ids)
+    return pa.array([None if own is None else int(own) for own in ids])
 
 
 def _token_column(images: Sequence[CaptionedImage]) -> pa.Array:

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from data.errors import InputError
 from data.store import Store
+from data.tokens import detokenize
 
 # One token both starts and ends a caption, as in Tanti 2017.
 EDGE = 0
@@ -17,13 +18,14 @@ _SPECIAL_TOKENS = ("<edge>", "<unknown>")
 class Vocabulary:
     """Token numbers for the two special tokens and then for `words`, in order."""
 
-    def __init__(self, words: Sequence[str]) -> None:
-        self.words = list(words)
+    def __init__(self, words: Sequence[str], apostrophes: Iterable[str] = ()) -> None:
+        self.words, self.apostrophes = list(words), frozenset(apostrophes)
         self.tokens = [*_SPECIAL_TOKENS, *words]
 
     @classmethod
     def from_store(cls, store: Store, min_token_count: int) -> "Vocabulary":
         """The words seen often enough in the training split, most frequent first."""
+        store.require_training_split()
         counts = store.training_word_counts
         words = [word for word, count in counts.items() if count >= min_token_count]
         if not words:
@@ -31,7 +33,7 @@ class Vocabulary:
                 f"No word occurs {min_token_count} times in the training captions of "
                 f"{store.path}. Lower min_token_count to {max(counts.values())} or less."
             )
-        return cls(sorted(words, key=lambda word: (-counts[word], word)))
+        return cls(sorted(words, key=lambda word: (-counts[word], word)), store.apostrophes)
 
     @staticmethod
     def size_at(store: Store, min_token_count: int) -> int:
@@ -47,3 +49,7 @@ class Vocabulary:
 
     def decode(self, numbers: Iterable[int]) -> list[str]:
         return [self.tokens[number] for number in numbers]
+
+    def text(self, words: Sequence[str]) -> str:
+        """A caption as people are shown it."""
+        return detokenize(words, self.apostrophes)

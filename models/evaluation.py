@@ -36,6 +36,7 @@ class Evaluation:
     captions: list[Sentence]
     references: References
     scores: Scores
+    apostrophes: frozenset[str] = frozenset()
 
     def with_meteor(self, meteor: Meteor) -> "Evaluation":
         return replace(self, scores=self.scores | meteor.score(self.captions, self.references))
@@ -46,7 +47,7 @@ class Evaluation:
         return [
             {
                 "image_id": image,
-                "caption": detokenize(caption),
+                "caption": detokenize(caption, self.apostrophes),
                 "scores": {metric: values[row] for metric, values in per_image.items()},
             }
             for row, (image, caption) in enumerate(zip(self.images, self.captions, strict=True))
@@ -104,7 +105,9 @@ class Evaluator:
         captions = self.caption(how)
         scores = score_captions(captions, self._references)
         scores |= vocabulary_used(captions, len(self._vocabulary)) | self._loss_by_image()
-        return Evaluation(self.images, captions, self._references, scores)
+        return Evaluation(
+            self.images, captions, self._references, scores, self._vocabulary.apostrophes
+        )
 
     @torch.no_grad()
     def _loss_by_image(self) -> Scores:

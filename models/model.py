@@ -21,7 +21,6 @@ from data.errors import InputError, first_few, first_problem
 from data.members import Member
 from data.photos import BrokenPhotoError, open_photo, tidied
 from data.store import Features
-from data.tokens import detokenize
 from models.architectures import build_network, configure
 from models.decoding import decode
 from models.hardware import default_device
@@ -68,7 +67,7 @@ class Model:
             self._about.encoder.feature_size,
         )
         try:
-            self._vocabulary = read_vocabulary(folder)
+            self._vocabulary = read_vocabulary(folder, self._about.apostrophes)
             spec = ModelSpec(parameters, feature_size, len(self._vocabulary))
             weights = load_file(folder / WEIGHTS)
             (network := build_network(spec)).load_state_dict(weights)
@@ -117,7 +116,7 @@ class Model:
         if (seed := int(decoding.pop("seed", self._about.seed))) < 0:
             raise InputError(f"The seed is {seed}. Give one of 0 or more.")
         captions = decode(self._network, rows, _changed(self._about.decoding, decoding), seed)
-        return [detokenize(self._vocabulary.decode(caption)) for caption in captions]
+        return [self._vocabulary.text(self._vocabulary.decode(caption)) for caption in captions]
 
     @cached_property
     def _encode(self) -> Callable[[list[Image.Image]], Features]:

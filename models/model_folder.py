@@ -3,7 +3,7 @@
 import json
 import shutil
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -42,6 +42,8 @@ class Description(BaseModel):
     encoder: Encoder
     data: str
     demo: bool
+    apostrophes: list[str] = []
+    """Where its captions have one in place of a space."""
     files: dict[str, str] = {}
     """The SHA-256 of the weights and of the vocabulary. Format 1 has none."""
     code: dict[str, str] = {}
@@ -67,6 +69,7 @@ def export_model(
             encoder=manifest.encoder,
             data=manifest.name,
             demo=manifest.demo,
+            apostrophes=sorted(training.vocabulary.apostrophes),
             files={name: digest_of(draft / name) for name in (VOCABULARY, WEIGHTS)},
             code=dict(code or {}),
         )
@@ -75,8 +78,9 @@ def export_model(
         include_encoder_weights(draft)
 
 
-def read_vocabulary(folder: Path) -> Vocabulary:
-    return Vocabulary(TypeAdapter(list[str]).validate_json((folder / VOCABULARY).read_bytes()))
+def read_vocabulary(folder: Path, apostrophes: Iterable[str] = ()) -> Vocabulary:
+    words = TypeAdapter(list[str]).validate_json((folder / VOCABULARY).read_bytes())
+    return Vocabulary(words, apostrophes)
 
 
 def _check_of(content: dict[str, Any]) -> str:

@@ -12,6 +12,7 @@ LargeCount = Annotated[int, Field(ge=1, le=1_000_000_000)]
 NonNegative = Annotated[float, Field(ge=0, le=1e15, allow_inf_nan=False)]
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
 Value = str | int | float | bool
+LONGEST_CAPTION = 1000
 
 
 class Settings(BaseModel):
@@ -70,7 +71,7 @@ class Decoding(Settings):
     temperature: NonNegative = 0.0
     beam_width: Annotated[int, Field(ge=1, le=1000)] = 1
     length_penalty: Annotated[float, Field(ge=0, le=10)] = 0.0
-    max_length: Annotated[int, Field(ge=1, le=1000)] = 20
+    max_length: Annotated[int, Field(ge=1, le=LONGEST_CAPTION)] = 20
 
     @property
     def sort_key(self) -> tuple[float, int, float, int]:
@@ -85,4 +86,4 @@ class Decoding(Settings):
         else:
             penalty = f", length penalty {self.length_penalty:g}" if self.length_penalty else ""
             method = f"beam width {self.beam_width}{penalty}"
-        return f"{method}, at most {self.max_length} words"
+        return f"{method}, at most {self.max_length} tokens"

@@ -20,6 +20,7 @@ from search.cluster.resources import Limits
 from search.cluster.target import Private
 from search.record.description import DataRecord
 from search.record.folder import RunFolder, open_run
+from search.record.results_by_id import RESULTS_BY_ID, write_results_by_id
 from search.remote import job_record
 from search.remote.cluster_file import Head
 from search.remote.discovery import Target
@@ -28,7 +29,7 @@ from search.report.console import note, tensorboard_command
 from search.report.progress import describe_epoch
 from search.space import Space
 from search.space.fit import check_fit
-from search.space.loading import as_run_began
+from search.space.loading import as_run_began, with_room_for
 from search.space.sizing import largest_model, parameter_count
 from search.trial.delivery import DELIVERED_FILES, deliver
 
@@ -51,7 +52,7 @@ def run(
     from search.policy.reuse import read_earlier_runs, reuse
     from search.remote.follow import run_on_cluster
 
-    space = as_run_began(space, out)
+    space = as_run_began(with_room_for(space, store), out)
     doubts = check_fit(space, store)
     if isinstance(target, Private):
         require_room_here(space, store, limits)
@@ -86,7 +87,7 @@ def _part_from_cluster(folder: RunFolder) -> None:
 def train(space: Space, store: Store, out: Path, seed: int, threads: int | None) -> dict[str, Any]:
     """Train the space's one configuration into `out`. Returns what metrics.json holds."""
     check_training(space, out)
-    check_fit(space, store)
+    check_fit(space := with_room_for(space, store), store)
     parameters, objective = space.only_configuration(), space.objective
     code = space.code
     _require_memory(largest_model(space, store))
@@ -109,6 +110,7 @@ def train(space: Space, store: Store, out: Path, seed: int, threads: int | None)
     store.require_unchanged()
     with Meteor() as meteor:
         delivery = deliver(training, decoding, meteor, out, code)
+    write_results_by_id(out, store)
     kept = kept_epoch(training.history).epoch
     metrics = {
         "parameter_count": training.network.parameter_count,
@@ -130,7 +132,7 @@ def train(space: Space, store: Store, out: Path, seed: int, threads: int | None)
 def check_training(space: Space, out: Path) -> None:
     """Refuse a space with choices left, and a folder that is not a training's."""
     space.only_configuration()
-    if foreign := contents(out) - {_METRICS, *DELIVERED_FILES}:
+    if foreign := contents(out) - {_METRICS, *DELIVERED_FILES, *RESULTS_BY_ID.values()}:
         raise InputError(
             f"{out} holds files that are not a training's ({first_few(sorted(foreign))}), "
             "so it was left as it is. Choose another --out."

@@ -5,7 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 
 from data.errors import InputError
+from data.left_out import LeftOut
 from data.members import Member
+from data.names import without_extension
 from data.store import Split
 
 MOST_CAPTION_CHARACTERS = 10_000
@@ -29,7 +31,10 @@ class ReadOptions:
     split_column: str | None = None
     encoding: str | None = None
     match: str | None = None
-    """A glob that picks the caption files in a folder or zip."""
+    """A glob that picks the caption files in a folder or zip, or a workbook's sheets."""
+    id_column: str | None = None
+    keyed_by: str | None = None
+    """Whether the numbers in features, results or split lists are `ids` or `names`."""
 
     @property
     def ignores_splits(self) -> bool:
@@ -37,7 +42,7 @@ class ReadOptions:
 
     @classmethod
     def from_flags(cls, flags: object) -> "ReadOptions":
-        return cls(**{option.name: getattr(flags, option.name) for option in fields(cls)})
+        return cls(**{option.name: getattr(flags, option.name, None) for option in fields(cls)})
 
 
 @dataclass(slots=True)
@@ -50,6 +55,8 @@ class CaptionedImage:
     feature_index: int | None = None
     """The image's place in a feature matrix that has no names: Karpathy's `imgid`."""
     photo: Member | None = None
+    has_text_id: bool = False
+    """Whether the source has "7" and not 7, which COCO's tools tell apart."""
 
 
 class CaptionSet:
@@ -58,10 +65,24 @@ class CaptionSet:
     def __init__(self, form: str) -> None:
         self.form = form
         self.by_name: dict[str, CaptionedImage] = {}
+        self.fields: dict[str, str] = {}
+        """What was taken for the photo, the caption, the split and the id, in the user's words."""
+        self.left_out = LeftOut()
 
     @property
     def images(self) -> list[CaptionedImage]:
         return list(self.by_name.values())
+
+    def skip(self, noun: str, why: str, name: str) -> None:
+        self.left_out.add(noun, why, [name])
+
+    def name_for(self, name: str, photo: Member | None) -> str:
+        """`name`, or one of its own for a photo whose name another one has."""
+        earlier = self.by_name.get(name)
+        if not (photo and earlier and earlier.photo and earlier.photo.version != photo.version):
+            return name
+        stem = without_extension(name)
+        return f"{stem}-{photo.version[:8]}{name[len(stem) :]}"
 
     def add(
         self, name: str, captions: Iterable[str], where: str, split: Split | None = None
@@ -71,15 +92,14 @@ class CaptionSet:
         if not name or len(name) > MOST_NAME_CHARACTERS:
             problem = f"is over {MOST_NAME_CHARACTERS:,} characters long" if name else "is missing"
             raise InputError(f"{where}: the image's name {problem}. Mend or remove the entry.")
-        image = self.by_name.setdefault(name, CaptionedImage(name))
+        image = self.by_name.get(name) or self.by_name.setdefault(name, CaptionedImage(name))
         for caption in captions:
             if len(caption) > MOST_CAPTION_CHARACTERS:
                 raise InputError(
                     f"{where}: a caption of {name} has {len(caption):,} characters, over the "
                     f"limit of {MOST_CAPTION_CHARACTERS:,}. Shorten it, or look for a lost quote."
                 )
-            lines = map(str.strip, _valid_unicode(caption).splitlines())
-            image.captions.append(" ".join(filter(None, lines)))
+            image.captions.append(_on_one_line(caption))
         assign_split(image, split, where)
         return image
 
@@ -88,7 +108,7 @@ def assign_split(image: CaptionedImage, split: Split | None, where: str) -> None
     if split and image.split and split != image.split:
         raise InputError(
             f"{where}: {image.name} is in both the {image.split} and the {split} split. "
-            "Remove it from one of them."
+            "Remove it from one of them, or pass --split-column none to have new splits made."
         )
     image.split = image.split or split
 
@@ -114,6 +134,12 @@ def split_named_in(name: str) -> Split | None:
     )
     splits = {SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS}
     return splits.pop() if len(splits) == 1 else None
+
+
+def _on_one_line(caption: str) -> str:
+    if caption.isprintable():
+        return caption.strip()
+    return " ".join(filter(None, map(str.strip, _valid_unicode(caption).splitlines())))
 
 
 def _valid_unicode(text: str) -> str:

@@ -1,91 +1,77 @@
-"""COCO's caption JSON, and its results format."""
+"""COCO's outline, in which `annotations` refer to `images` by id."""
 
-from collections import Counter
-from pathlib import Path
-from typing import Annotated, Any, NotRequired, TypeVar
+from collections.abc import Iterator
+from typing import Any
 
-from pydantic import BaseModel, BeforeValidator, TypeAdapter, ValidationError
-from typing_extensions import TypedDict
-
-from data.errors import InputError, first_few, first_problem
-from data.members import Member
+from data.errors import InputError
+from data.names import number_in
 from data.sources.caption_set import CaptionSet
-from data.sources.records import image_name
-from data.text import parse_json, read_text
+from data.sources.cells import image_name, is_photo
+from data.sources.results import read_results
 
-_Parsed = TypeVar("_Parsed")
-
-
-# 7, 7.0 and "7" are one id: data frames and spreadsheets turn each into the others.
-_Id = Annotated[str, BeforeValidator(lambda value: image_name(value) or value)]
-
-
-class _Image(TypedDict):
-    id: _Id
-    file_name: NotRequired[str | None]
-
-
-class _Annotation(TypedDict):
-    image_id: _Id
-    caption: str | None
-
-
-class _CaptionFile(TypedDict):
-    images: NotRequired[list[_Image]]
-    annotations: list[_Annotation]
-
-
-class _Result(BaseModel):
-    image_id: _Id
-    caption: str
+__all__ = ["drop_unlisted", "has_plain_captions", "read_results", "recognises", "records"]
 
 
 def recognises(content: Any) -> bool:
-    """COCO's files of boxes and of keypoints have the same outline, but no captions."""
+    return _any_annotation_has("image_id", content)
+
+
+def has_plain_captions(content: Any) -> bool:
+    return _any_annotation_has("caption", content)
+
+
+def records(content: dict[str, Any], label: str) -> list[dict[str, Any]]:
+    """A record for each image, with its own `annotations` inside."""
+    by_id: dict[str, dict[str, Any]] = {}
+    for image, key in _with_ids(content.get("images") or [], "images", label):
+        record = image | {"image_id": image.get("id", image.get("image_id"))}
+        if "file_name" in record:
+            record["file_name"] = record["file_name"] or key
+        earlier = by_id.setdefault(key, record)
+        if earlier is not record and (one := _photo_of(earlier)) != (other := _photo_of(record)):
+            raise InputError(
+                f"{label}: {one} and {other} share the id {key}. Give each image an id of its own."
+            )
+    own: dict[str, list[Any]] = {key: [] for key in by_id}
+    is_named = any("file_name" in record for record in by_id.values())
+    for entry, key in _with_ids(content["annotations"], "annotations", label):
+        if key not in by_id:
+            # Some files have no list of images, and name the photo in each annotation.
+            record = {field: value for field, value in entry.items() if is_photo(value)}
+            record = {"file_name": key} if is_named else record
+            by_id[key], own[key] = record | {"image_id": entry["image_id"]}, []
+        own[key].append(entry)
+    for key, record in by_id.items():
+        by_id[key] = {**record, "annotations": own[key]} if own[key] else record
+    return list(by_id.values())
+
+
+def drop_unlisted(found: CaptionSet) -> None:
+    """An id can stand for a missing name only where the other images' ids are in their names."""
+    unlisted = [image for image in found.images if image.name == image.source_id]
+    named = (image for image in found.images if image.name != image.source_id)
+    if unlisted and any(number_in(image.name) != image.source_id for image in named):
+        for image in unlisted:
+            found.skip("image", "with an id but no name", found.by_name.pop(image.name).name)
+
+
+def _photo_of(image: dict[str, Any]) -> Any:
+    return image.get("file_name") or next(filter(is_photo, image.values()), None)
+
+
+def _any_annotation_has(key: str, content: Any) -> bool:
     annotations = content.get("annotations") if isinstance(content, dict) else None
     return isinstance(annotations, list) and any(
-        isinstance(entry, dict) and {"image_id", "caption"} <= entry.keys() for entry in annotations
+        isinstance(entry, dict) and key in entry for entry in annotations
     )
 
 
-def read(content: Any, label: str) -> CaptionSet:
-    parsed = _validate(TypeAdapter(_CaptionFile), content, label, "COCO caption file")
-    found = CaptionSet("COCO caption file")
-    names: dict[str, str] = {}
-    for image in parsed.get("images", []):
-        name = image.get("file_name") or image["id"]
-        if names.setdefault(image["id"], name) != name:
+def _with_ids(entries: Any, part: str, label: str) -> Iterator[tuple[dict[str, Any], str]]:
+    field = "id" if part == "images" else "image_id"
+    for number, entry in enumerate(entries if isinstance(entries, list) else [None], start=1):
+        entry = entry if isinstance(entry, dict) else {}
+        if not (key := image_name(entry.get(field, entry.get("image_id")))):
             raise InputError(
-                f"{label}: {names[image['id']]} and {name} share the id {image['id']}. "
-                "Give each image an id of its own."
+                f"{label}: entry {number} of `{part}` has no `{field}`. Mend or remove it."
             )
-        found.add(name, [], label).source_id = image["id"]
-    for entry in parsed["annotations"]:
-        name = names.get(entry["image_id"], entry["image_id"])
-        found.add(name, [entry["caption"] or ""], label).source_id = entry["image_id"]
-    return found
-
-
-def read_results(path: Path, encoding: str | None = None) -> dict[str, str]:
-    """A results file's one caption for each image id. `encoding` counts if it is not Unicode."""
-    content = parse_json(read_text(Member.of_file(path), legacy=encoding), str(path))
-    results = _validate(TypeAdapter(list[_Result]), content, str(path), "COCO results file")
-    if not results:
-        raise InputError(f"{path} holds no captions. Give a results file with at least one.")
-    counts = Counter(result.image_id for result in results)
-    if repeated := [image_id for image_id, count in counts.items() if count > 1]:
-        raise InputError(
-            f"{path} has more than one caption for image {first_few(repeated)}. "
-            "Keep one caption for each image."
-        )
-    return {result.image_id: result.caption for result in results}
-
-
-def _validate(adapter: TypeAdapter[_Parsed], content: Any, label: str, form: str) -> _Parsed:
-    try:
-        return adapter.validate_python(content)
-    except ValidationError as error:
-        raise InputError(
-            f"{label} is not a {form} ({first_problem(error)}). "
-            'Its captions must be a list of entries like {"image_id": 1, "caption": "a dog"}.'
-        ) from error
+        yield entry, key

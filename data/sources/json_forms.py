@@ -1,63 +1,142 @@
-"""Telling JSON forms apart, and reading those that are plain records: BLIP's and JSON lines."""
+"""Finding the records in a JSON file, whatever is wrapped around them."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from data.errors import InputError
-from data.sources import coco, karpathy
-from data.sources.caption_set import CaptionSet, NotCaptionsError, ReadOptions
-from data.sources.records import SAMPLE_SIZE, choose_columns, is_prose, looks_like_name
-from data.text import filled_lines, parse_json
+from data.sources import coco
+from data.sources.caption_set import CaptionSet, NotCaptionsError, ReadOptions, split_named_in
+from data.sources.cells import is_photo, is_prose, looks_like_name
+from data.sources.fields import SAMPLE_SIZE
+from data.sources.json_text import is_json_lines, parse_lines, parse_whole
+from data.sources.paths import Record, every_value
+from data.sources.records import RecordReader
 
-_COMMENTS = re.compile(r"(?:\s*(?://|#)[^\r\n]*+)*+")
-_OPENING = re.compile(r'\s*(\{\s*["}]|\[\s*[{\]])')
-_SECOND_RECORD = re.compile(r"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\{")
-
-
-def recognises(text: str) -> bool:
-    return _OPENING.match(_without_opening_comments(text)) is not None
+_MOST_WRAPPERS = 4
 
 
 def read(text: str, label: str, options: ReadOptions) -> CaptionSet:
-    text = _without_opening_comments(text)
-    if _SECOND_RECORD.match(text):
-        entries = [(f"line {n}", parse_json(line, label, n)) for n, line in filled_lines(text)]
-        return _read_records("JSON lines", entries, label, options)
-    content = parse_json(text, label, object_hook=karpathy.without_tokens)
+    if is_json_lines(text):
+        lines = dict(parse_lines(text, label))
+        places = (f"line {number}" for number in lines)
+        return _read("JSON lines", list(lines.values()), places, label, options)
+    wants_tokens = "tokens" in (options.caption_column or "")
+    content = parse_whole(text, label, object_hook=None if wants_tokens else _without_tokens)
+    records = _records_in(content, label)
+    places = (f"entry {number}" for number in range(1, len(records) + 1))
+    if not coco.recognises(content):
+        is_karpathys = any(
+            isinstance(r, dict) and {"sentences", "imgid"} <= r.keys() for r in records[:1]
+        )
+        return _read(
+            "Karpathy JSON" if is_karpathys else "JSON records", records, places, label, options
+        )
+    if not options.caption_column and coco.has_plain_captions(content):
+        options = replace(options, caption_column="annotations.caption")
+    found = _read("COCO caption file", records, places, label, options)
+    coco.drop_unlisted(found)
+    return found
+
+
+def _without_tokens(entry: dict[str, Any]) -> dict[str, Any]:
+    """Slim each of Karpathy's sentences as it is parsed. COCO's tokens would take a gigabyte."""
+    if "sentid" not in entry or not isinstance(tokens := entry.get("tokens"), list):
+        return entry
+    kept = {key: value for key, value in entry.items() if key not in ("tokens", "sentid", "imgid")}
+    return kept if "raw" in kept else kept | {"raw": " ".join(map(str, tokens))}
+
+
+def _records_in(content: Any, label: str, depth: int = 0) -> list[Any]:
+    if isinstance(content, list):
+        if content and all(isinstance(row, list) for row in content):
+            return [{str(number): cell for number, cell in enumerate(row, 1)} for row in content]
+        return content if any(isinstance(entry, dict) for entry in content) else []
+    if not isinstance(content, dict) or not content or depth > _MOST_WRAPPERS:
+        return []
     if coco.recognises(content):
-        return coco.read(content, label)
-    if karpathy.recognises(content):
-        return karpathy.read(content, label, options)
-    entries = [(f"entry {n}", record) for n, record in enumerate(_as_records(content), start=1)]
-    return _read_records("JSON records", entries, label, options)
+        return coco.records(content, label)
+    if _is_keyed_by_name(content):
+        return [
+            {"key": key} | (value if isinstance(value, dict) else {"caption": value})
+            for key, value in content.items()
+        ]
+    if any(map(is_photo, content.values())):
+        return [] if depth else [content]  # JSON lines, of which there is one
+    if rows := _from_columns(content):
+        return rows
+    parts = {key: _records_in(value, label, depth + 1) for key, value in content.items()}
+    return _joined({key: part for key, part in parts.items() if part})
 
 
-def _without_opening_comments(text: str) -> str:
-    """Their line ends stay, so that an error still names the right line."""
-    comments = _COMMENTS.match(text)
-    end = comments.end() if comments else 0
-    return "\n" * text.count("\n", 0, end) + text[end:] if end else text
+def _is_keyed_by_name(content: dict[str, Any]) -> bool:
+    if 2 * sum(map(is_photo, content)) > len(content):
+        return True
+    is_by_split = len(content) < 10 and all(map(split_named_in, content))
+    return (
+        all(map(looks_like_name, content))
+        and not is_by_split
+        and any(
+            is_prose(value)
+            for entry in islice(content.values(), 20)
+            for value in every_value(entry)
+        )
+    )
 
 
-def _as_records(content: Any) -> list[Any]:
-    if not isinstance(content, dict):
-        return content if isinstance(content, list) else []
-    if content and all(map(looks_like_name, content)) and any(map(is_prose, content.values())):
-        return [{"image": name, "caption": captions} for name, captions in content.items()]
-    lists = [v for v in content.values() if isinstance(v, list) and v and isinstance(v[0], dict)]
-    return lists[0] if len(lists) == 1 else [content]
+def _from_columns(content: dict[str, Any]) -> list[Record]:
+    """A data frame's JSON: for each column, a list of its cells or an object of them by row."""
+    first = next(iter(content.values()))
+    if not isinstance(first, list | dict) or not all(
+        type(column) is type(first) and len(column) == len(first) for column in content.values()
+    ):
+        return []
+    rows = range(len(first)) if isinstance(first, list) else first
+    if isinstance(first, dict) and any(c.keys() != first.keys() for c in content.values()):
+        return []
+    records: list[Record] = [
+        {name: column[row] for name, column in content.items()} for row in rows
+    ]
+    return records if records and any(map(looks_like_name, records[0].values())) else []
 
 
-def _read_records(
-    form: str, entries: Sequence[tuple[str, Any]], label: str, options: ReadOptions
+def _joined(parts: dict[str, list[Any]]) -> list[Any]:
+    """Of several lists of records, each is a split, or else its key begins its fields' paths."""
+    if any(map(split_named_in, parts)):
+        parts = {
+            key: part for key, part in parts.items() if split_named_in(key) or _has_photos(part)
+        }
+        return [
+            {"split": key} | record if isinstance(record, dict) else record
+            for key, part in parts.items()
+            for record in part
+        ]
+    parts = {key: part for key, part in parts.items() if _has_photos(part)} or parts
+    if len(parts) == 1:
+        return next(iter(parts.values()))
+    return [{key: record} for key, part in parts.items() for record in part]
+
+
+def _has_photos(records: list[Any]) -> bool:
+    return any(is_photo(value) for record in records[:3] for value in every_value(record))
+
+
+def _sample(records: list[Any]) -> list[Record]:
+    """Some from all through the file, and one with each set of keys."""
+    objects = [record for record in records if isinstance(record, dict)]
+    kinds = list({tuple(record): record for record in objects}.values())
+    return [*objects[:: 1 + len(objects) // SAMPLE_SIZE], *kinds[:SAMPLE_SIZE]]
+
+
+def _read(
+    form: str, records: list[Any], places: Iterable[str], label: str, options: ReadOptions
 ) -> CaptionSet:
-    sample = [record for _, record in entries[:SAMPLE_SIZE] if isinstance(record, dict)]
-    if not sample:
+    if not (sample := _sample(records)):
         raise NotCaptionsError(f"{label} is JSON, but holds no images with captions.")
-    columns, found = choose_columns(sample, options, label), CaptionSet(form)
-    for place, record in entries:
+    reader = RecordReader(form, sample, options, label)
+    for place, record in zip(places, records, strict=True):
         if not isinstance(record, dict):
             raise InputError(f"{label}, {place}: expected an image with captions. Remove it.")
-        columns.add(record, found, f"{label}, {place}")
-    return found
+        reader.add(record, place)
+    return reader.found

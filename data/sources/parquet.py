@@ -14,39 +14,31 @@ import pyarrow.parquet as pq
 
 from data.errors import InputError
 from data.members import Member
-from data.names import without_extension
 from data.sources.caption_set import CaptionSet, ReadOptions
-from data.sources.records import SAMPLE_SIZE, choose_columns, image_name
+from data.sources.cells import image_name
+from data.sources.fields import SAMPLE_SIZE
+from data.sources.records import RecordReader
 
 _ONE_READER = threading.Lock()
 
 
 def recognises(file: Member) -> bool:
-    with file.open() as stream:
-        return stream.read(4) == b"PAR1"
+    return file.opening(4) == b"PAR1"
 
 
 def read(file: Member, options: ReadOptions) -> CaptionSet:
-    found = CaptionSet("Parquet")
     with _opened(file) as parquet:
         photo_column = next((f.name for f in parquet.schema_arrow if _holds_photos(f.type)), None)
         rows = _rows(file, parquet, photo_column)
         opening = list(islice(rows, SAMPLE_SIZE))
-        columns = choose_columns([record for record, _ in opening], options, file.label)
+        reader = RecordReader("Parquet", [record for record, _ in opening], options, file.label)
         for number, (record, photo) in enumerate(chain(opening, rows), start=1):
-            name = image_name(record.get(columns.image))
-            earlier = found.by_name.get(name)
-            if photo and earlier and earlier.photo and earlier.photo.version != photo.version:
-                record[columns.image] = renamed(name, photo)
-            image = columns.add(record, found, f"{file.label}, row {number}")
-            image.photo = image.photo or photo
-    return found
-
-
-def renamed(name: str, photo: Member) -> str:
-    """A name of its own for a photo whose name another one has."""
-    stem = without_extension(name)
-    return f"{stem}-{photo.version[:8]}{name[len(stem) :]}"
+            name = None
+            if photo and (names := reader.names_in(record)):
+                name = reader.found.name_for(names[0], photo)
+            if image := reader.add(record, f"row {number}", name):
+                image.photo = image.photo or photo
+    return reader.found
 
 
 def _rows(
@@ -60,7 +52,7 @@ def _rows(
             if photo_column and (content := _bytes_of(record[photo_column])):
                 # Name a nameless photo by its hash, so that its rows make one image.
                 digest = hashlib.sha256(content).hexdigest()[:16]
-                name = record[photo_column] = image_name(record[photo_column]) or f"{digest}.jpg"
+                name = record[photo_column] = _path_of(record[photo_column]) or f"{digest}.jpg"
                 opener = partial(_open_photo, file, photo_column, group, row)
                 photo = Member(name, f"{file.label}:{name}", len(content), digest, opener)
             yield record, photo
@@ -81,6 +73,10 @@ def _holds_photos(kind: pa.DataType) -> bool:
     if pa.types.is_struct(kind):
         return any(field.name == "bytes" for field in kind)
     return bool(pa.types.is_binary(kind) or pa.types.is_large_binary(kind))
+
+
+def _path_of(cell: Any) -> str:
+    return image_name(cell.get("path")) if isinstance(cell, dict) else ""
 
 
 def _bytes_of(cell: Any) -> bytes:

@@ -1,188 +1,139 @@
-"""Rows with named fields, as tables, JSON lists and Parquet all have: which field holds what."""
+"""Reading records into images with captions. JSON, tables, Parquet and workbooks all end here."""
 
-import ast
-import json
-import re
-import warnings
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+import logging
+from collections.abc import Sequence
 from typing import Any
 
-from data.errors import InputError, first_few
-from data.names import has_photo_extension
+from data.errors import InputError
+from data.sources import headings
 from data.sources.caption_set import (
     CaptionedImage,
     CaptionSet,
-    NotCaptionsError,
     ReadOptions,
+    assign_split,
     read_split,
 )
+from data.sources.cells import image_name, is_blank, is_photo, is_yes
+from data.sources.fields import choose_fields
+from data.sources.paths import FieldPath, Record, cells_at, dotted, flag_on
 
-Record = Mapping[str, Any]
-SAMPLE_SIZE = 50
-
-# Headings are compared as lower-case letters alone. For images, the first found wins.
-_IMAGE_HEADINGS = (
-    *("filename", "imagename", "imagefile", "imagefilename", "imagepath", "image", "img"),
-    *("imgname", "imgpath", "photo", "picture", "file", "filepath", "path", "imageid", "imgid"),
-    *("photoid", "name", "id"),
-)
-_CAPTION_HEADING = re.compile("(caption|comment|sentence|description|text|alttext|raw|prompt)s?")
-_SPLIT_HEADINGS = ("split", "subset", "set", "partition")
-_CAPTION_NUMBER = re.compile(r"#\d+$")
-_BARE_ID = re.compile(r"(?=\D*\d)\w(?:[\w./\\-]*\w)?")
-_QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
-_MOST = 0.8
+log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Columns:
-    image: str
-    captions: list[str]
-    split: str | None
+class RecordReader:
+    """Fills `found`, by the fields that it chooses from a sample of the records."""
 
-    def add(self, record: Record, found: CaptionSet, where: str) -> CaptionedImage:
-        cells = [record.get(column) for column in self.captions]
-        # With a column for each caption, an image that has fewer just leaves some blank.
-        given = [cell for cell in cells if cell not in (None, "")] or [""]
-        captions = [caption for cell in given for caption in captions_in(cell, where)]
-        split = read_split(record.get(self.split), where) if self.split else None
-        image = found.add(image_name(record.get(self.image)), captions, where, split)
-        if (source_id := record.get("image_id")) is not None:
-            image.source_id = image_name(source_id)
+    def __init__(
+        self, form: str, sample: Sequence[Record], options: ReadOptions, label: str
+    ) -> None:
+        self.found, self.label = CaptionSet(form), label
+        self.fields = fields = choose_fields(sample, options, label)
+        self._id = fields.id
+        # A plain `id` may number the rows, which shows when an image comes again with another.
+        self._id_is_a_guess = not options.id_column and headings.letters(fields.id) in ("id", "key")
+        self._has_folders = fields.image == ("filename",) and not any(
+            is_photo(record.get("filepath")) for record in sample
+        )
+        splits = [fields.split] if fields.split else fields.split_flags
+        self.found.fields = {
+            "photo": dotted(fields.image),
+            "caption": ", ".join(map(dotted, fields.captions)),
+            "split": ", ".join(map(dotted, splits)),
+            "id": dotted(fields.id or ()),
+        }
+        if fields.lists_words:
+            log.warning("Each list in %s holds single words, so it is read as one caption.", label)
+
+    def names_in(self, record: Record) -> list[str]:
+        cells = cells_at(record, self.fields.image)
+        values = cells[0] if len(cells) == 1 and isinstance(cells[0], list) else cells
+        names = [name for value in values if (name := image_name(value))]
+        # Karpathy's files give the folder apart.
+        folder = self._has_folders and image_name(record.get("filepath"))
+        return [f"{folder}/{name}" for name in names] if folder else names
+
+    def add(self, record: Record, place: str, name: str | None = None) -> CaptionedImage | None:
+        """Add a record, under its own name or else `name`. `place` is its line or its number."""
+        where, names = f"{self.label}, {place}", [name] if name else self.names_in(record)
+        if not names:
+            self.found.skip("row", f"of {self.label} in which no image is named", place)
+            return None
+        captions = self._captions(record, names[0], where)
+        if len(names) > 1:
+            self._keep_first_photo(names, captions, where)
+        image = self.found.add(names[0], captions, where)
+        self._set_split(image, record, where)
+        if self._id:
+            self._set_id(image, _one(record, self._id))
+        if (index := image_name(record.get("imgid"))).isdecimal():
+            image.feature_index = int(index)
         return image
 
+    def _captions(self, record: Record, name: str, where: str) -> list[str]:
+        reasons = [flag] if (flag := flag_on(record)) else []
+        paths = [] if flag else self.fields.captions
+        cells = [cell for path in paths for cell in cells_at(record, path, reasons)]
+        for reason in reasons:
+            self.found.skip("caption", reason, name)
+        if len(paths) > 1:  # With a column for each caption, an image with fewer leaves blanks.
+            cells = [cell for cell in cells if not is_blank(cell)] or [""]
+        captions: list[str] = []
+        for cell in cells:
+            if isinstance(cell, str):
+                captions.append(cell)
+            elif isinstance(cell, list) and self.fields.lists_words:
+                captions.append(" ".join(_texts(cell, where)))
+            else:
+                captions += _texts(cell, where)
+        return captions
 
-def choose_columns(sample: Sequence[Record], options: ReadOptions, label: str) -> Columns:
-    """Go by the flags, then by the headings, then by what the first rows hold."""
-    headings = list(dict.fromkeys(heading for record in sample for heading in record))
-
-    def mostly(test: Callable[[Any], bool], among: Sequence[str]) -> list[str]:
-        cells = {h: [r[h] for r in sample if r.get(h) not in (None, "")] for h in among}
-        return [h for h in among if cells[h] and sum(map(test, cells[h])) >= _MOST * len(cells[h])]
-
-    image = _asked(options.image_column, "--image-column", headings, label)[:1]
-    captions = _asked(options.caption_column, "--caption-column", headings, label)
-    if not image:
-        photos = mostly(lambda cell: has_photo_extension(image_name(cell)), headings)
-        image = _first_known(photos, _IMAGE_HEADINGS) or photos
-        image = (
-            image or _first_known(headings, _IMAGE_HEADINGS) or mostly(looks_like_name, headings)
-        )
-    others = [heading for heading in headings if heading not in image]
-    one_kind = bool(captions)
-    if not captions:
-        named = [heading for heading in others if _CAPTION_HEADING.fullmatch(_letters(heading))]
-        captions = [h for h in named if not mostly(_is_number, [h])] or mostly(is_prose, others)
-        one_kind = len({_letters(heading) for heading in captions}) == 1
-    if not image or not captions:
-        raise NotCaptionsError(
-            f"{label} has no column of {'captions' if image else 'image names'} that captune can "
-            f"tell among {first_few(headings, 10) or 'none'}. "
-            "Name them with --image-column and --caption-column."
-        )
-    for what, several, clear in (
-        ("image", image, len(image) == 1),
-        ("caption", captions, one_kind),
-    ):
-        if not clear:
+    def _keep_first_photo(self, names: list[str], captions: list[str], where: str) -> None:
+        if len(captions) > 1:
             raise InputError(
-                f"{label}: the {what}s could be in any of the columns {first_few(several, 10)}. "
-                f"Choose with --{what}-column."
+                f"{where} has {len(names)} photos and {len(captions)} captions, and does not say "
+                "which belong together. If all describe the first photo, pass "
+                f"--image-column {dotted(self.fields.image)}.0; or else give each its own record."
             )
-    return Columns(image[0], captions, _split_column(options, headings, label))
+        for name in names[1:]:
+            self.found.skip("photo", "after a record's first", name)
+
+    def _set_split(self, image: CaptionedImage, record: Record, where: str) -> None:
+        if self.fields.split:
+            assign_split(image, read_split(_one(record, self.fields.split), where), where)
+        elif flags := self.fields.split_flags:
+            splits = [split for path, split in flags.items() if is_yes(_one(record, path))]
+            # Where no column stands for training, or only one does, the rest is the other side.
+            if not splits and ("train" not in flags.values() or len(flags) == 1):
+                splits = ["test" if "train" in flags.values() else "train"]
+            for split in splits:
+                assign_split(image, split, where)
+
+    def _set_id(self, image: CaptionedImage, cell: Any) -> None:
+        source_id = image_name(cell) or None
+        if self._id_is_a_guess and image.source_id not in (None, source_id):
+            self._id, self.found.fields["id"] = None, ""
+            for known in self.found.images:
+                known.source_id = None
+        elif source_id:
+            # Only JSON and Parquet tell "7" from 7.
+            image.source_id = source_id
+            image.has_text_id = isinstance(cell, str) and self.found.form not in ("table", "sheet")
 
 
-def is_header(cells: Sequence[str], options: ReadOptions) -> bool:
-    """Whether a row names both an image column and a caption column."""
-    letters = [_letters(cell) for cell in cells if not has_photo_extension(cell.strip())]
-    images = (*_IMAGE_HEADINGS, _letters(options.image_column or "image"))
-    asked = _letters(options.caption_column or "caption")
-    return any(word and word in images for word in letters) and any(
-        word and (word == asked or _CAPTION_HEADING.fullmatch(word)) for word in letters
-    )
+def _one(record: Record, path: FieldPath) -> Any:
+    cell = record.get(str(path[0])) if len(path) == 1 else next(iter(cells_at(record, path)), None)
+    return None if is_blank(cell) else cell
 
 
-def image_name(cell: Any) -> str:
-    if isinstance(cell, dict):  # Hugging Face's {bytes, path}
-        cell = cell.get("path")
-    if isinstance(cell, float) and cell.is_integer():
-        cell = int(cell)
-    return _CAPTION_NUMBER.sub("", str(cell).strip()) if isinstance(cell, str | int) else ""
-
-
-def looks_like_name(cell: Any) -> bool:
-    name = image_name(cell)
-    return len(name) < 300 and (has_photo_extension(name) or bool(_BARE_ID.fullmatch(name)))
-
-
-def is_prose(cell: Any) -> bool:
-    if isinstance(cell, list):
-        return any(isinstance(item, str) and is_prose(item) for item in cell)
-    if not isinstance(cell, str) or has_photo_extension(image_name(cell)):
-        return False
-    return (" " in cell.strip() or not cell.isascii()) and any(map(str.isalpha, cell))
-
-
-def captions_in(cell: Any, where: str) -> list[str]:
-    """The captions in a field: one, a list, or a list that was written out as text."""
-    items = _written_list(cell) if isinstance(cell, str) else cell
-    captions = []
-    for item in items if isinstance(items, list) else [items]:
-        text = item.get("raw", item.get("caption", item)) if isinstance(item, dict) else item
-        if isinstance(text, dict | list | bytes):
-            raise InputError(f"{where}: a caption is not text. Check --caption-column.")
-        is_missing = text is None or text != text  # pandas writes NaN for an empty cell
-        captions.append("" if is_missing else str(text))
-    return captions
-
-
-def _written_list(text: str) -> list[str] | str:
-    inner = text.strip()
-    if not (inner.startswith("[") and inner.endswith("]")):
-        return text
-    if _QUOTED.sub("", inner[1:-1]).replace(",", "").strip():
-        return text  # A caption in brackets.
-    try:
-        return [str(item) for item in json.loads(inner, strict=False)]
-    except ValueError:
-        pass
-    try:
-        # Python's or NumPy's spelling. NumPy writes no commas, so items are read one by one.
-        with warnings.catch_warnings(action="ignore"):
-            return [ast.literal_eval(item) for item in _QUOTED.findall(inner)]
-    except (SyntaxError, ValueError):
-        return text
-
-
-def _asked(flag_value: str | None, flag: str, headings: list[str], label: str) -> list[str]:
-    """The column of that name, or else those that add a number to it, as caption_0 does."""
-    if flag_value is None:
-        return []
-    wanted = flag_value.strip().casefold()
-    exact = [heading for heading in headings if heading.casefold() == wanted]
-    numbered = [h for h in headings if h.casefold().rstrip("0123456789_- ") == wanted]
-    if not exact + numbered:
-        raise NotCaptionsError(
-            f"{label} has no column {flag_value!r}. Give {flag} one of: {first_few(headings, 10)}."
+def _texts(cell: Any, where: str) -> list[str]:
+    """An object counts here if it is in a record that the sample did not have."""
+    if isinstance(cell, dict):
+        inner = [value for key, value in cell.items() if headings.names_captions(str(key))]
+        cell = inner[0] if len(inner) == 1 else cell
+    items = cell if isinstance(cell, list) else [cell]
+    if any(isinstance(item, dict | list | bytes) for item in items):
+        raise InputError(
+            f"{where}: a caption is not text, but {str(cell)[:60]}. "
+            "Give the path to its text, as in --caption-column caption.text."
         )
-    return exact or numbered
-
-
-def _split_column(options: ReadOptions, headings: list[str], label: str) -> str | None:
-    if options.ignores_splits:
-        return None
-    found = _asked(options.split_column, "--split-column", headings, label)
-    return next(iter(found or _first_known(headings, _SPLIT_HEADINGS)), None)
-
-
-def _first_known(headings: list[str], known: Sequence[str]) -> list[str]:
-    return [heading for word in known for heading in headings if _letters(heading) == word][:1]
-
-
-def _letters(heading: str) -> str:
-    return "".join(filter(str.isalpha, heading.casefold()))
-
-
-def _is_number(cell: Any) -> bool:
-    return isinstance(cell, int | float) or str(cell).strip().isdecimal()
+    return ["" if is_blank(item) else str(item) for item in items]

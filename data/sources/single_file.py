@@ -1,29 +1,36 @@
 """Choosing the reader for one file, by its content."""
 
-from data.members import Member
-from data.sources import json_forms, parquet, table
+from data.members import Member, is_workbook, refuse_tar
+from data.sources import json_forms, parquet, table, workbook
 from data.sources.caption_set import CaptionSet, NotCaptionsError, ReadOptions
+from data.sources.json_text import is_json
 from data.sources.lines import DESCRIPTIONS, TOKEN_FILE
 from data.text import read_text
 
 KNOWN_FORMS = (
-    "captune reads Flickr token files, CSV and other tables, COCO, Karpathy and BLIP JSON, "
-    "JSON lines, Parquet, and a .txt for each photo. Save a spreadsheet as CSV."
+    "captune reads Flickr token files, CSV and other tables, JSON, JSON lines, Parquet and .xlsx, "
+    "and a folder with a .txt for each photo or with parallel text files."
 )
+OTHER_SPREADSHEETS = (".xls", ".xlsb", ".ods", ".numbers")
 
 
 def read_file(file: Member, options: ReadOptions) -> CaptionSet:
-    if file.size and parquet.recognises(file):
+    refuse_tar(file)
+    if parquet.recognises(file):
         return parquet.read(file, options)
+    if is_workbook(file):
+        if file.suffix in OTHER_SPREADSHEETS:
+            raise NotCaptionsError(f"{file.label} is a spreadsheet. Save it as .xlsx or CSV.")
+        return workbook.read(file, options)
     text = read_text(file, options.encoding)
     if not text.strip():
         raise NotCaptionsError(f"{file.label} is empty. Give a file with captions in it.")
-    if json_forms.recognises(text):
+    if is_json(text):
         return json_forms.read(text, file.label, options)
     layout = table.find_layout(text, options)
-    has_header = layout is not None and layout.headings[-1] != str(len(layout.headings))
+    has_header = layout is not None and layout.has_header
     if not has_header and TOKEN_FILE.recognises(text):
-        return TOKEN_FILE.read(text, file.label)
+        return TOKEN_FILE.read(text, file.label, options)
     # Descriptions go before tables, since one with a comma also looks like a table's row.
     if (
         not has_header

@@ -1,30 +1,60 @@
-"""Files like Flickr_8k.trainImages.txt or val.txt, which list a split's images."""
+"""Files beside the captions that list each split's images, such as Flickr_8k.trainImages.txt."""
 
-import logging
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import NamedTuple
 
-from data.errors import counted, first_few
+from data.errors import InputError, first_few
+from data.keys import Readings, settle
 from data.members import Member
-from data.names import NameIndex
-from data.sources.caption_set import CaptionSet, ReadOptions, assign_split, split_named_in
-from data.sources.records import looks_like_name
+from data.sources.caption_set import (
+    SPLIT_WORDS,
+    CaptionSet,
+    ReadOptions,
+    assign_split,
+    split_named_in,
+)
+from data.sources.cells import image_name, looks_like_name
+from data.sources.headings import IMAGES, letters
+from data.sources.json_text import is_json, parse_whole
+from data.store import Split
 from data.text import filled_lines, read_text
 
-log = logging.getLogger(__name__)
+SUFFIXES = (".txt", ".lst", ".list", ".csv", ".tsv", ".json")
 
-_NAME = re.compile(
+_USUAL_NAME = re.compile(
     r"(flickr.*[._-])?(train|val|valid|validation|dev|test)[._-]?(images|ids|list|split)?\.txt",
     re.IGNORECASE,
 )
+_SPLIT_WORD = re.compile("|".join(sorted(SPLIT_WORDS, key=len, reverse=True)))
+_MOST_BYTES = 2**26
+
+
+class _List(NamedTuple):
+    file: Member
+    split: Split
+    names: list[str]
 
 
 def is_split_list(file: Member, options: ReadOptions) -> bool:
     """Whether the file has such a name, and holds names alone, where captions could be."""
-    if not _NAME.fullmatch(file.path.name):
-        return False
-    lines = [line for _, line in filled_lines(read_text(file, options.encoding))]
-    return 2 * sum(looks_like_name(line) or " " not in line for line in lines) >= len(lines)
+    return any(_lists_in(file, options))
+
+
+def names_in(file: Member, options: ReadOptions) -> list[str]:
+    """The file's lines, if they are names and not captions."""
+    try:
+        text = read_text(file, options.encoding, _MOST_BYTES)
+    except InputError:
+        if _USUAL_NAME.fullmatch(file.path.name) and file.size <= _MOST_BYTES:
+            raise
+        return []  # Any file may lie beside the captions.
+    lines = [line.strip(',;"') for _, line in filled_lines(text)]
+    lines = lines[1:] if lines and letters(lines[0]) in IMAGES and lines[0][-1].isalpha() else lines
+    bare = sum(looks_like_name(line) or re.fullmatch(r"[!-~]+", line) is not None for line in lines)
+    is_table = 2 * sum(bool(re.search("[\t,;|]", line)) for line in lines) > len(lines)
+    return lines if 2 * bare >= len(lines) and not is_table and not is_json(text) else []
 
 
 def apply_split_lists(found: CaptionSet, files: Iterable[Member], options: ReadOptions) -> None:
@@ -32,15 +62,64 @@ def apply_split_lists(found: CaptionSet, files: Iterable[Member], options: ReadO
     images = found.images
     if options.ignores_splits or any(image.split for image in images):
         return
-    index = None
-    for file in (file for file in files if is_split_list(file, options)):
-        index = index or NameIndex(image.name for image in images)
-        split, uncaptioned = split_named_in(file.path.stem), []
-        for number, name in filled_lines(read_text(file, options.encoding)):
-            if (position := index.find(name)) is None:
-                uncaptioned.append(name)
+    lists = [listed for file in files for listed in _lists_in(file, options)]
+    usual = {listed.split for listed in lists if _USUAL_NAME.fullmatch(listed.file.path.name)}
+    if not lists:
+        return
+    readings = Readings.of((name for listed in lists for name in listed.names), images)
+    # --keyed-by may be meant for the features, so it counts only where the lists are in doubt.
+    asked = options.keyed_by if readings.conflict else None
+    keyed_by = settle(readings, asked, first_few(listed.file.label for listed in lists))
+    positions = readings.ids if keyed_by == "ids" else readings.names
+    # A list of another name may be another data set's, or be a chance word, as in latest.txt.
+    lists = [
+        listed
+        for listed in lists
+        if _USUAL_NAME.fullmatch(listed.file.path.name)
+        or (listed.split not in usual and any(name in positions for name in listed.names))
+    ]
+    if not usual and len({listed.split for listed in lists}) < 2:
+        return
+    for file, split, names in lists:
+        for name in names:
+            if name in positions:
+                assign_split(images[positions[name]], split, file.label)
             else:
-                assign_split(images[position], split, f"{file.label}, line {number}")
-        if uncaptioned:
-            how_many, names = counted(len(uncaptioned), "image"), first_few(uncaptioned)
-            log.warning("Skipped %s of %s with no captions: %s.", how_many, file.label, names)
+                found.skip("image", f"of {file.label} with no captions", name)
+    found.fields["split"] = first_few(dict.fromkeys(listed.file.name for listed in lists))
+
+
+def _lists_in(file: Member, options: ReadOptions) -> Iterator[_List]:
+    if file.suffix not in SUFFIXES:
+        return
+    stem = file.path.stem
+    # The word may run into others, as in flickr8ktrain.
+    inside = {SPLIT_WORDS[word] for word in _SPLIT_WORD.findall(stem.lower())}
+    split = split_named_in(stem) or (inside.pop() if len(inside) == 1 else None)
+    if split and file.suffix != ".json" and (names := names_in(file, options)):
+        yield _List(file, split, names)
+    elif "split" in stem.lower():
+        by_split: dict[Split, list[str]] = {}
+        with suppress(InputError):
+            for name, own in _pairs(read_text(file, options.encoding, _MOST_BYTES), file.label):
+                by_split.setdefault(own, []).append(name)
+        yield from (_List(file, own, names) for own, names in by_split.items())
+
+
+def _pairs(text: str, label: str) -> list[tuple[str, Split]]:
+    """Of one file for all splits: {split: [names]}, {name: split}, or a table of the two."""
+    if not is_json(text):
+        rows = [re.split(r'"?\s*[\t,;| ]\s*"?', line.strip('"')) for _, line in filled_lines(text)]
+    elif isinstance(content := parse_whole(text, label), dict):
+        lists = {key: own if isinstance(own, list) else [own] for key, own in content.items()}
+        rows = [[key, image_name(value)] for key, values in lists.items() for value in values]
+    else:
+        return []
+    pairs = [
+        (name, split)
+        for row in rows
+        if len(row) == 2
+        for name, word in (row, row[::-1])
+        if name and (split := SPLIT_WORDS.get(word.lower()))
+    ]
+    return pairs if 2 * len(pairs) > len(rows) else []

@@ -10,15 +10,13 @@ from itertools import islice
 from data.errors import InputError, counted, first_few
 from data.names import has_photo_extension
 from data.sources.caption_set import CaptionSet, ReadOptions
-from data.sources.records import (
-    SAMPLE_SIZE,
-    Columns,
-    choose_columns,
-    image_name,
-    is_header,
-    looks_like_name,
-)
+from data.sources.cells import is_photo, is_prose, looks_like_name
+from data.sources.fields import SAMPLE_SIZE, Fields
+from data.sources.headings import is_header, names_captions
+from data.sources.paths import every_value
+from data.sources.records import RecordReader
 from data.text import split_lines
+from data.tokens import tokenize
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +36,10 @@ class Layout:
     first_line: int
     """Where the rows begin, after any title and header."""
 
+    @property
+    def has_header(self) -> bool:
+        return self.headings[-1] != str(len(self.headings))
+
 
 def find_layout(text: str, options: ReadOptions) -> Layout | None:
     """The table's layout, or None if the text is no table."""
@@ -51,7 +53,9 @@ def find_layout(text: str, options: ReadOptions) -> Layout | None:
     return next(filter(None, layouts), None)
 
 
-def read(text: str, layout: Layout, label: str, options: ReadOptions) -> CaptionSet:
+def read(
+    text: str, layout: Layout, label: str, options: ReadOptions, form: str = "table"
+) -> CaptionSet:
     lines, headings = split_lines(text), layout.headings
 
     def rows() -> Iterator[Row]:
@@ -64,41 +68,55 @@ def read(text: str, layout: Layout, label: str, options: ReadOptions) -> Caption
         )
 
     sample = [dict(zip(headings, cells, strict=False)) for _, cells in islice(rows(), SAMPLE_SIZE)]
-    columns = choose_columns([dict.fromkeys(headings), *sample], options, label)
-    found, mended, nameless = CaptionSet("table"), [], []
+    reader, mended = RecordReader(form, [dict.fromkeys(headings), *sample], options, label), []
     for number, cells in rows():
-        where = f"{label}, line {number}"
         if len(cells) > len(headings):
-            cells = _rejoined(cells, layout, columns, where)
+            cells = _rejoined(cells, layout, reader.fields, f"{label}, line {number}")
         elif len(cells) < len(headings) and (
-            repair := _with_lost_separator(cells, layout, columns)
+            repair := _with_lost_separator(cells, layout, reader.fields)
         ):
             cells = repair
             mended.append(number)
-        record = dict(zip(headings, cells, strict=False))
-        if image_name(record.get(columns.image)):
-            columns.add(record, found, where)
-        else:
-            nameless.append(number)
-    for numbers, what in ((mended, "Mended a separator in"), (nameless, "No image is named in")):
-        if numbers:
-            how_many = counted(len(numbers), "row")
-            log.warning("%s %s of %s: line %s.", what, how_many, label, first_few(numbers))
-    return found
+        reader.add(dict(zip(headings, cells, strict=False)), f"line {number}")
+    if mended:
+        how_many = counted(len(mended), "row")
+        log.warning("Mended a separator in %s of %s: line %s.", how_many, label, first_few(mended))
+    return reader.found
 
 
 def _layout_by_content(separator: str, rows: list[Row]) -> Layout | None:
     """A table whose headings are unknown or absent is known by its column of image names."""
-    for test in (lambda cell: has_photo_extension(image_name(cell)), looks_like_name):
+    for test in (is_photo, _holds_a_photo, looks_like_name):
         named = [len(cells) > 1 and any(map(test, cells)) for _, cells in rows]
         first = named.index(True) if any(named) else len(rows)
         if first < len(rows) and sum(named) >= 0.8 * (len(rows) - first):
+            column = list(map(test, rows[first][1])).index(True)
+            while first and _is_data(rows[first - 1][1], column):
+                first -= 1
             if first and len(header := rows[first - 1][1]) > 1:
                 return Layout(separator, _headings(header), rows[first][0])
             # The narrowest row has no stray separator in its caption.
             width = min(len(cells) for (_, cells), ok in zip(rows, named, strict=True) if ok)
             return Layout(separator, _headings([""] * width), rows[first][0])
     return None
+
+
+def _holds_a_photo(cell: str) -> bool:
+    return any(map(is_photo, every_value(cell)))
+
+
+def _is_data(cells: list[str], name_column: int) -> bool:
+    """Whether a row whose name is unlike the others' is a photo's all the same, and no header.
+
+    In doubt it is: a header that is taken for a photo is reported as missing, and loses nothing.
+    """
+    if len(cells) <= name_column or any(map(names_captions, cells)):
+        return False
+    name = cells[name_column].strip()
+    texts = [cell for place, cell in enumerate(cells) if place != name_column and is_prose(cell)]
+    if " " in name or not texts:
+        return False
+    return bool(re.search(r"[\d/.]", name)) or any(len(tokenize(text)) > 3 for text in texts)
 
 
 def _headings(cells: list[str]) -> list[str]:
@@ -144,10 +162,10 @@ def _quoted_row(lines: list[str], index: int, separator: str) -> tuple[list[str]
     return None
 
 
-def _rejoined(cells: list[str], layout: Layout, columns: Columns, where: str) -> list[str]:
+def _rejoined(cells: list[str], layout: Layout, fields: Fields, where: str) -> list[str]:
     """Put back together a last-column caption that had the separator in it, unquoted."""
     last = len(layout.headings) - 1
-    if columns.captions != [layout.headings[last]]:
+    if fields.captions != [(layout.headings[last],)]:
         raise InputError(
             f"{where}: the row has {len(cells)} cells, but the table has {last + 1} columns. "
             f'Put "quotes" around the cell that holds {layout.separator!r}.'
@@ -155,10 +173,10 @@ def _rejoined(cells: list[str], layout: Layout, columns: Columns, where: str) ->
     return [*cells[:last], layout.separator.join(cells[last:])]
 
 
-def _with_lost_separator(cells: list[str], layout: Layout, columns: Columns) -> list[str] | None:
+def _with_lost_separator(cells: list[str], layout: Layout, fields: Fields) -> list[str] | None:
     """Mend 'photo.jpg| 4  A dog', where a space or another separator took the right one's place."""
     headings = layout.headings
-    if (headings[0], headings[-1:]) != (columns.image, columns.captions):
+    if (fields.image, fields.captions) != ((headings[0],), [(headings[-1],)]):
         return None
     middle = rf"([^\s|;,]+){_ANY_SEPARATOR}" * (len(headings) - 2)
     pattern = rf"\s*([^\s|;,]+){_ANY_SEPARATOR}{middle}(\S.*)"

@@ -10,7 +10,6 @@ from torch.nn.utils import clip_grad_norm_
 
 from data.errors import CaptuneError, InputError
 from data.store import Store
-from data.tokens import detokenize
 from data.vocabulary import Vocabulary
 from models.architectures import build_network
 from models.evaluation import Evaluator
@@ -95,7 +94,7 @@ class Training:
             learning_rate=learning_rate(self.parameters, number - 1),
             training_seconds=trained - started,
             validation_seconds=time.perf_counter() - trained,
-            samples={image: detokenize(caption) for image, caption in samples},
+            samples={image: self.vocabulary.text(caption) for image, caption in samples},
         )
         self.history.append(epoch)
         if kept_epoch(self.history) is epoch:

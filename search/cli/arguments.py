@@ -51,19 +51,23 @@ def _prepare_arguments(parser: argparse.ArgumentParser) -> None:
     add("--images", type=Path, metavar="DIR_OR_ZIP", help="the photos (beside the captions)")
     add("--encoder", metavar="NAME", help="of timm, torchvision or Hugging Face (resnet50.a1_in1k)")
     add("--weights", type=Path, metavar="FILE", help="local weights for the encoder")
-    add("--features", type=Path, metavar="FILE", help=".npz, .npy, .mat or a folder of .npy")
+    add("--features", type=Path, metavar="FILE", help=".npz, .npy, .h5, .mat or a folder of .npy")
     add("--feature-order", metavar="ORDER", help="of a bare matrix: captions, sorted or a FILE")
     add("--max-images", type=_whole(3), metavar="N", help="keep a seeded subset")
+    add("--all-test", action="store_true", help="make an evaluation set, with no other split")
     _source_arguments(parser)
 
 
 def _source_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("where a caption source is ambiguous").add_argument
-    add("--image-column", metavar="NAME", help="the column of image names")
-    add("--caption-column", metavar="NAME", help="the column of captions")
-    add("--split-column", metavar="NAME", help="the column of splits; `none` ignores all splits")
+    add("--image-column", metavar="PATH", help="the field of image names, such as data.image")
+    add("--caption-column", metavar="PATH", help="the field of captions, such as sentences.raw")
+    add("--split-column", metavar="PATH", help="the field of splits; `none` ignores all splits")
+    add("--id-column", metavar="PATH", help="the field of image ids; `none` keeps none")
+    numbers = "what the numbers in features, results or split lists are"
+    add("--keyed-by", type=str.lower, choices=("ids", "names"), help=numbers)
     add("--encoding", metavar="NAME", help="the text's encoding, such as cp1251")
-    add("--match", metavar="GLOB", help="which files of a folder or zip hold the captions")
+    add("--match", metavar="GLOB", help="which files of a folder or zip, or sheets, to read")
 
 
 def _info_arguments(parser: argparse.ArgumentParser) -> None:
@@ -106,7 +110,12 @@ def _space_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _score_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("results", type=Path, metavar="RESULTS.json", help="captions in COCO's results format")
+    add(
+        "results",
+        type=Path,
+        metavar="RESULTS",
+        help="a caption for each image: JSON, or name<tab>caption",
+    )
     add("--references", type=Path, required=True, metavar="FILE", help="any caption source")
     add("--tokenizer", choices=("words", "ptb"), default="words", help="ptb needs Java")
     add("--vocabulary-size", type=_whole(1), metavar="N", help="also report vocabulary_used")

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from pathlib import Path
 
 from data.catalog import PUBLIC_SETS, is_unprepared, open_data
 from data.errors import counted
@@ -9,16 +10,20 @@ from search.report.console import note, pairs, say
 from search.space import Space
 from search.space.data import named_data
 from search.space.document import to_yaml
+from search.space.loading import as_run_began, with_room_for
 from search.space.sizing import largest_model, parameter_count, training_bytes
 
 _DEFAULT_FEATURE_SIZE = 2048
 _SHAPE = ("architecture", "cell", "layers", "hidden_size", "embedding_size")
 
 
-def dry_run(space: Space, flag: str | None) -> None:
+def dry_run(space: Space, flag: str | None, out: Path | None = None) -> None:
     data = named_data(flag, space.data, space.path.parent)
     assumed = _DEFAULT_FEATURE_SIZE, PUBLIC_SETS.get(data, PUBLIC_SETS["coco2014"]).vocabulary_size
-    largest = largest_model(space, assumed if is_unprepared(data) else open_data(data))
+    store = None if is_unprepared(data) else open_data(data)
+    space = with_room_for(space, store) if store else space
+    space = as_run_began(space, out) if out else space
+    largest = largest_model(space, store or assumed)
     say(to_yaml(replace(space, data=flag or space.data).to_plain()).rstrip())
     count = space.parameters.count()
     trainings = counted(int(count), "distinct training") if count < math.inf else None

@@ -11,6 +11,7 @@ from models.scoring.metrics import METRICS
 from search.policy.budget import Budget
 from search.policy.coordinator import Coordinator
 from search.record.intervals import difference, figure
+from search.record.results_by_id import write_results_by_id
 from search.record.standings import Contender
 from search.record.summary import Best, Finalist, Fingerprint, Result, Summary, WinnerScores
 from search.report.demo_notice import demo_notice
@@ -23,6 +24,7 @@ def write_results(coordinator: Coordinator, contenders: list[Contender], budget:
     ledger, folder = coordinator.ledger, coordinator.folder.path
     data, objective = coordinator.folder.description().data, ledger.objective.name
     winner, *_ = measured = measure(coordinator, contenders, budget)
+    write_results_by_id(folder, coordinator.store)
     exported = winner.best_record
     retrained = exported.key.repeat > 0 and exported.state == "complete"
     finalists = [_finalist(coordinator, entry, winner) for entry in measured if retrained]

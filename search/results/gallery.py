@@ -4,7 +4,6 @@ import base64
 
 import numpy as np
 
-from data.tokens import detokenize
 from models.decoding import decode
 from models.evaluation import Evaluation
 from models.scoring.metrics import CIDER
@@ -18,20 +17,20 @@ _IN_A_GROUP = 3
 
 def make_gallery(training: Training, decoding: Decoding, test: Evaluation) -> Gallery:
     store, scores = training.store, test.scores.per_image[CIDER.name]
-    groups = _choose(scores)
+    groups, vocabulary = _choose(scores), training.vocabulary
     features = store.features[store.rows("test")[list(groups)]]
     written = {}
     for temperature in _TEMPERATURES:
         how = Decoding(temperature=temperature, max_length=decoding.max_length)
         captions = decode(training.network, features, how, training.seed)
-        written[f"{temperature:g}"] = [detokenize(training.vocabulary.decode(c)) for c in captions]
+        written[f"{temperature:g}"] = [vocabulary.text(vocabulary.decode(c)) for c in captions]
     references, jpegs = store.captions("test"), store.thumbnails()
     exhibits = [
         Exhibit(
             group=group,
             image=test.images[row],
             score=scores[row],
-            caption=detokenize(test.captions[row]),
+            caption=vocabulary.text(test.captions[row]),
             by_temperature={temperature: texts[place] for temperature, texts in written.items()},
             references=references[row],
             jpeg=base64.b64encode(jpegs.get(test.images[row], b"")).decode() or None,

@@ -16,6 +16,7 @@ from models.architectures import BUILT_IN, build_network, configure, find_archit
 from models.architectures.captioner import Captioner
 from models.network import ModelSpec
 from models.scoring.metrics import CIDER
+from models.settings import LONGEST_CAPTION
 from models.training.loop import require_fitting_features
 from search.space import Space
 
@@ -50,11 +51,13 @@ def _doubts_about_features(store: Store) -> list[str]:
 
 def _doubts_about_scoring(space: Space, store: Store) -> Iterator[str]:
     lengths = np.diff(store.tokens.caption_starts)
+    unit = "characters" if store.goes_by_character else "words"
     if (too_long := np.mean(lengths > space.max_length)) > 0.5:
+        enough = np.percentile(lengths, 95, method="higher")
         yield (
             f"{too_long:.0%} of the references are longer than max_length, {space.max_length} "
-            "words, so every model's captions are cut short and score near 0. Raise it, as in "
-            f"--set decoding.max_length={np.percentile(lengths, 95, method='higher')}."
+            f"{unit}, so every model's captions are cut short and score near 0. Raise it, as in "
+            f"--set decoding.max_length={min(enough, LONGEST_CAPTION)}."
         )
     if not space.objective.judges_captions and not space.has_one_vocabulary:
         yield (

@@ -8,9 +8,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from data.errors import InputError
+from data.store import Store
 from models.architectures import look_for_architectures_in
-from models.settings import Decoding, Parameters, Value
+from models.settings import LONGEST_CAPTION, Decoding, Parameters, Value
 from search.record.description import flattened
 from search.record.folder import RunFolder
 from search.space import Asha, Finalists, Plan, Space, import_folders_of
@@ -62,6 +65,17 @@ def load_space(
             decoding=_read_decoding(content.get("decoding"), defaults["decoding"]),
             defaults=defaults,
         )
+
+
+def with_room_for(space: Space, store: Store) -> Space:
+    """Where tokens are characters, the default `max_length` grows to hold whole captions."""
+    store.require_training_split()
+    if store.manifest.tokenizer == 1 or not store.goes_by_character:
+        return space
+    usual = space.defaults["decoding"]
+    enough = int(np.percentile(store.caption_lengths("train"), 99, method="higher"))
+    longer = usual | {"max_length": min(max(usual["max_length"], enough), LONGEST_CAPTION)}
+    return load_space(space.path, space.overrides, space.defaults | {"decoding": longer})
 
 
 def as_run_began(space: Space, run: Path) -> Space:

@@ -15,6 +15,7 @@ from data.errors import InputError
 from data.sources import read_captions
 from data.sources.caption_set import ReadOptions
 from data.store import SPLITS, Store
+from search.cli.arguments import command_line
 from tests.helpers import read_json
 
 CASES = sorted((Path(__file__).parent / "caption_forms").iterdir())
@@ -50,22 +51,29 @@ def test_each_published_form(case, zipped, prepare, tmp_path):
     expected = read_json(case / "expect.json")
     source = case / expected["source"]
     if zipped:
-        source = Path(shutil.make_archive(tmp_path / "download", "zip", case, source.name))
-    result = prepare(source)
+        files = shutil.copytree(case, tmp_path / "files", ignore=lambda *_: ["expect.json"])
+        source = Path(shutil.make_archive(tmp_path / "download", "zip", files))
+    flags = expected.get("args", [])
+    result = prepare(source, *flags)
     if "error" in expected:
         result.refused(expected["error"])
         return
     assert (expected["warn"] or "") in result.succeeded().err.lower()
     store = Store(tmp_path / "store")
-    stored = {
-        name: captions
-        for split in SPLITS
-        for name, captions in zip(store.image_names(split), store.captions(split), strict=True)
-    }
-    assert len(stored) == expected["images"]
-    assert sum(map(len, stored.values())) == expected["captions"]
-    assert expected["sample"]["caption"] in stored[expected["sample"]["image"]]
-    stated = Counter(image.split for image in read_captions(source).images)
+    stored, tokens = {}, {}
+    for split in SPLITS:
+        names = store.image_names(split)
+        stored.update(zip(names, store.captions(split), strict=True))
+        tokens.update(zip(names, map(store.tokens.captions_of, store.rows(split)), strict=True))
+    every = [caption for captions in stored.values() for caption in captions]
+    assert (len(stored), len(every)) == (expected["images"], expected["captions"])
+    assert not set(expected.get("absent", [])) & set(every)
+    if sample := expected["sample"]:
+        assert sample["caption"] in stored[sample["image"]]
+    if "tokens" in expected:
+        assert tokens["img03.jpg"][0] == expected["tokens"]
+    options = ReadOptions.from_flags(command_line().parse_args(["prepare", "source", *flags]))
+    stated = Counter(image.split for image in read_captions(source, options).images)
     assert {s: stated[s] for s in SPLITS} == (expected["splits"] or dict.fromkeys(SPLITS, 0))
 
 

@@ -119,3 +119,28 @@ def test_real_flickr8k(captune, real_data, tmp_path):
     store = Store(tmp_path / "s")
     assert [len(store.rows(split)) for split in SPLITS] == [6000, 1000, 1000]
     assert [len(Vocabulary.from_store(store, count)) for count in (3, 4, 5)] == [3476, 2915, 2537]
+
+
+def test_it_ends_with_what_was_understood(prepare, captune, tmp_path):
+    out = prepare([*LINES, "stray.jpg#0\tin no list"], names=NAMES[1:]).succeeded().out
+    for words in (
+        "split     Flickr_8k.devImages.txt, Flickr_8k.testImages.txt, Flickr_8k.trainImages.txt",
+        "features  f.npz: the array names, taken for the images' names",
+        "example   img14.jpg: Caption 0 of café 14 .",
+        "usually 5 and at most 5 words",
+        "left out  1 image in no split list (stray.jpg)",
+        "1 image missing from",
+    ):
+        assert words in out
+    assert "stray.jpg" in captune("info", tmp_path / "s").succeeded().out
+
+
+def test_an_evaluation_set_is_all_test_and_cannot_be_trained_on(prepare, captune, tmp_path):
+    prepare([*LINES[:4], "img19.jpg#0\tin no list"], {"train": NAMES[:2]})
+    flags = ("--features", tmp_path / "f.npz", "--out", store := tmp_path / "s", "--all-test")
+    captune("prepare", tmp_path / "text", *flags).succeeded()
+    assert [len(Store(store).rows(split)) for split in SPLITS] == [0, 0, 3]
+    captune("info", store).succeeded()
+    (space := tmp_path / "space.yaml").write_text("parameters: {}")
+    for command in (["train"], ["run", "--local"], ["run", "--dry-run"]):
+        captune(*command, space, "--data", store, "--out", tmp_path / "t").refused("--all-test")

@@ -11,11 +11,11 @@ from PIL import Image
 from data.catalog import open_data
 from data.errors import InputError
 from data.features import open_features
+from data.left_out import report_skipped
 from data.members import Member, is_container, list_members
 from data.names import has_photo_extension
 from data.photos import BrokenPhotoError, open_photo
 from data.progress import progress
-from data.selection import report_skipped
 from data.store import Encoder, Features
 from models.model import Model, model_folder
 from models.model_folder import read_description
@@ -85,6 +85,8 @@ def _features(arguments: Namespace, own: Encoder) -> tuple[list[str], Features]:
     store = open_data(arguments.data)
     store.verify()
     _require_same_encoder(own, store.manifest.encoder, arguments.data)
+    if not len(store.rows(arguments.split)):
+        raise InputError(f"{arguments.data} has only a test split. Leave out --split.")
     return store.image_names(arguments.split), store.features[store.rows(arguments.split)]
 
 

@@ -17,6 +17,7 @@ from search.record.ledger import Ledger, describe_counts
 from search.record.summary import Summary
 from search.report.console import pairs, say, split_line
 from search.report.demo_notice import demo_notice
+from search.report.store_summary import labelled
 
 _THRESHOLDS = (1, 2, 3, 4, 5, 10)
 
@@ -48,6 +49,8 @@ def _store_facts(store: Store) -> dict[str, Any]:
     return {
         **manifest.model_dump(include={"format_version", "name", "source", "demo", "encoder"}),
         "hash": store.content_hash,
+        "understood": manifest.understood,
+        "token": "character" if store.goes_by_character else "word",
         "splits": {split: counts.model_dump() for split, counts in manifest.counts.items()},
         "caption_length": {
             "min": int(lengths.min()),
@@ -62,11 +65,13 @@ def _store_facts(store: Store) -> dict[str, Any]:
 
 def _describe_store(facts: dict[str, Any]) -> list[str]:
     encoder, sizes = facts["encoder"], facts["vocabulary_size"]
+    lengths = ", ".join(f"{name} {value:g}" for name, value in facts["caption_length"].items())
     return [
         f"Store {facts['name']}, from {facts['source']}",
         f"Encoder: {encoder['name'] or 'not recorded'}, {encoder['feature_size']:,} features",
+        *labelled(facts["understood"]),
         *(split_line(split, **counts) for split, counts in facts["splits"].items()),
-        f"Words per caption: {', '.join(f'{k} {v:g}' for k, v in facts['caption_length'].items())}",
+        f"{facts['token'].capitalize()}s per caption: {lengths}",
         "min_token_count" + "".join(f"{count:>8}" for count in sizes),
         "vocabulary size" + "".join(f"{size:>8,}" for size in sizes.values()),
     ]

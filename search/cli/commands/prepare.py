@@ -10,8 +10,9 @@ from data.demo import DEMO
 from data.errors import InputError
 from data.prepare import Request, prepare
 from data.sources.caption_set import ReadOptions
-from search.report.console import say, split_line
+from search.report.console import say
 from search.report.demo_notice import demo_notice
+from search.report.store_summary import describe_contents
 
 _FLAGS = ("images", "features", "feature_order", "encoder", "weights", "max_images")
 
@@ -21,6 +22,7 @@ def main(arguments: Namespace) -> None:
     options = ReadOptions.from_flags(arguments)
     every = flags | asdict(options)
     given = [f"--{flag.replace('_', '-')}" for flag, value in every.items() if value is not None]
+    given += ["--all-test"] if arguments.all_test else []
     named = is_name(source) and not Path(source).exists()
     if named and source == DEMO and given:
         raise InputError(f"The demo set is drawn and encoded by captune. Leave out {given[0]}.")
@@ -34,10 +36,11 @@ def main(arguments: Namespace) -> None:
             f"{changes[0]} may change that. Say where this store goes, with --out STORE."
         )
     out, whole = arguments.out or cache_path(source), bool(arguments.images and not arguments.out)
-    request = Request(Path(source), out, **flags, options=options, whole=whole)
+    request = Request(
+        Path(source), out, **flags, options=options, whole=whole, all_test=arguments.all_test
+    )
     store = prepare_named(source, request) if named else prepare(request)
     say(f"Wrote {out}, with {store.manifest.encoder.feature_size:,} features per image.")
-    for split, counts in store.manifest.counts.items():
-        say(split_line(split, counts.images, counts.captions))
+    say("\n".join(describe_contents(store)))
     if store.manifest.demo:
         say(demo_notice())

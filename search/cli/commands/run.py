@@ -17,14 +17,14 @@ from search.record.folder import OtherSearchError, RunFolder
 from search.remote.discovery import choose_target
 from search.report.console import note
 from search.space import Space
-from search.space.loading import as_run_began, load_space
+from search.space.loading import load_space
 
 
 def main(arguments: Namespace) -> int:
     trials = [f"trials={arguments.trials}"] if arguments.trials else []
     space = load_space(arguments.space, [*arguments.set, *trials])
     if arguments.dry_run:
-        dry_run(as_run_began(space, arguments.out) if arguments.out else space, arguments.data)
+        dry_run(space, arguments.data, arguments.out)
         return 0
     limits = Limits(
         arguments.started, arguments.time_budget, arguments.cpus_per_trial, arguments.gpus_per_trial

@@ -2,19 +2,21 @@
 
 import json
 from argparse import Namespace
-from collections.abc import Iterable
+from collections.abc import Collection
 from itertools import islice
 from pathlib import Path
 
 from data.errors import InputError, counted, first_few
-from data.names import NameIndex
+from data.keys import Reading, Readings
 from data.sources import read_captions
 from data.sources.caption_set import CaptionedImage, ReadOptions
-from data.sources.coco import read_results
-from data.tokens import tokenize
+from data.sources.results import read_results
+from data.store import Store, is_store
+from data.tokens import VERSION, tokenize
 from models.scoring import score_captions, vocabulary_used
 from models.scoring.meteor import Meteor
 from models.scoring.ptb import require_ptb, tokenize_ptb
+from models.scoring.scores import Sentence
 from search.report.console import note, say, score_table
 
 
@@ -23,9 +25,9 @@ def main(arguments: Namespace) -> None:
         require_ptb()
     results = read_results(arguments.results, arguments.encoding)
     known = read_captions(arguments.references, ReadOptions.from_flags(arguments)).images
-    images = _images_of(results, known, arguments.results, arguments.references)
+    images = _images_of(results, known, arguments)
     texts = [*results.values(), *(caption for image in images for caption in image.captions)]
-    sentences = iter(tokenize_ptb(texts) if arguments.tokenizer == "ptb" else map(tokenize, texts))
+    sentences = iter(_tokenized(texts, arguments.tokenizer, arguments.references))
     captions = list(islice(sentences, len(results)))
     references = [list(filter(None, islice(sentences, len(image.captions)))) for image in images]
     if bare := [image.name for image, given in zip(images, references, strict=True) if not given]:
@@ -42,29 +44,46 @@ def main(arguments: Namespace) -> None:
     say(json.dumps(scores) if arguments.json else score_table({"": scores}))
 
 
+def _tokenized(texts: list[str], tokenizer: str, references: Path) -> list[Sentence]:
+    if tokenizer == "ptb":
+        return tokenize_ptb(texts)
+    # Against a store, words are cut as they were for the models that were trained on it.
+    version = Store(references).manifest.tokenizer if is_store(references) else VERSION
+    return [tokenize(text, version) for text in texts]
+
+
 def _images_of(
-    image_ids: Iterable[str], images: list[CaptionedImage], results: Path, references: Path
+    keys: Collection[str], images: list[CaptionedImage], arguments: Namespace
 ) -> list[CaptionedImage]:
-    """The reference image for each result, found by its id or else by its file name."""
-    by_id = {image.source_id: position for position, image in enumerate(images)}
-    by_name = NameIndex(image.name for image in images)
-    owners: dict[int, str] = {}
-    unknown = []
-    for image_id in image_ids:
-        position = by_id.get(image_id, by_name.find(image_id))
-        if position is None:
-            unknown.append(image_id)
-        elif owners.setdefault(position, image_id) != image_id:
-            raise InputError(
-                f"In {results}, {owners[position]} and {image_id} are the same image. "
-                "Keep one caption for each image."
-            )
-    if unknown:
+    """The reference image for each result."""
+    results, references = arguments.results, arguments.references
+    positions = _reading(Readings.of(keys, images), arguments.keyed_by, results)
+    if unknown := [key for key in keys if key not in positions]:
         raise InputError(
             f"{references} lacks {counted(len(unknown), 'image')} of {results}: "
-            f"{first_few(unknown)}. Each image_id must be an id or a file name of the references, "
-            f"such as {first_few(image.source_id or image.name for image in images[:2])}."
+            f"{first_few(unknown)}. Give each result an id of the references, or each a file "
+            f"name, such as {first_few(image.source_id or image.name for image in images[:2])}."
         )
+    owners: dict[int, str] = {}
+    for key in keys:
+        if owners.setdefault(positions[key], key) != key:
+            raise InputError(
+                f"In {results}, {owners[positions[key]]} and {key} are the same image. "
+                "Keep one caption for each image."
+            )
     if len(owners) < len(images):
         note(f"Scoring the {len(owners):,} of {len(images):,} reference images that have a result.")
     return [images[position] for position in owners]
+
+
+def _reading(readings: Readings, keyed_by: str | None, results: Path) -> Reading:
+    """Ids win, as COCO's format has it, unless more of the numbers fit as names."""
+    if keyed_by is None:
+        keyed_by = "names" if len(readings.names) > len(readings.ids) else "ids"
+        other, conflict = "ids" if keyed_by == "names" else "names", readings.conflict
+        if conflict:
+            note(
+                f"Warning: the numbers in {results} could be ids or names: {conflict}. They were "
+                f"taken for {keyed_by}. If that is wrong, pass --keyed-by {other}."
+            )
+    return readings.ids if keyed_by == "ids" else readings.names

@@ -1,0 +1,148 @@
+"""The named arrays in an .npz, a folder of .npy, an HDF5 file or a .mat, seen alike."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from data import npy
+from data.errors import InputError
+from data.members import Member, is_container, list_members, refuse_tar
+from data.text import read_text
+
+RECIPE = "Save them with numpy.savez('features.npz', names=list_of_file_names, features=matrix)."
+_HDF5_MAGIC = b"\x89HDF"
+
+
+class Array(Protocol):
+    @property
+    def label(self) -> str: ...
+
+    def describe(self) -> tuple[tuple[int, ...], np.dtype[Any]]:
+        """Its shape and type, with none of its numbers read."""
+
+    def load(self) -> NDArray[Any]: ...
+
+    def row_blocks(self, width: int, rows_at_once: int) -> Iterator[NDArray[Any]]: ...
+
+
+@dataclass(frozen=True)
+class _Npy:
+    file: Member
+
+    @property
+    def label(self) -> str:
+        return self.file.label
+
+    def describe(self) -> tuple[tuple[int, ...], np.dtype[Any]]:
+        shape, _, kind = npy.header(self.file)
+        return shape, kind
+
+    def load(self) -> NDArray[Any]:
+        return npy.load(self.file)
+
+    def row_blocks(self, width: int, rows_at_once: int) -> Iterator[NDArray[Any]]:
+        return npy.row_blocks(self.file, width, rows_at_once)
+
+
+@dataclass(frozen=True)
+class _Held:
+    """An array of an open HDF5 file, or of a dictionary."""
+
+    label: str
+    holder: Any
+    name: str
+
+    def describe(self) -> tuple[tuple[int, ...], np.dtype[Any]]:
+        array = self.holder[self.name]
+        return array.shape or (), array.dtype
+
+    def load(self) -> NDArray[Any]:
+        return self._read(())
+
+    def row_blocks(self, width: int, rows_at_once: int) -> Iterator[NDArray[Any]]:
+        shape, _ = self.describe()
+        step = rows_at_once if len(shape) > 1 else shape[0]
+        for start in range(0, shape[0], step):
+            yield self._read(slice(start, start + step)).reshape(-1, width)
+
+    def _read(self, part: Any) -> NDArray[Any]:
+        try:
+            return np.asarray(self.holder[self.name][part])
+        except OSError as error:
+            raise InputError(f"{self.label} is damaged ({error}). Write it again.") from error
+
+
+def open_arrays(path: Path, image_count: int) -> dict[str, Array]:
+    if is_container(path):
+        members = list_members(path)
+        if any(member.name.endswith("data.pkl") for member in members):
+            raise npy.PickleError(
+                f"{path} is a pickle from torch.save",
+                "torch.load({path}, 'cpu', weights_only=False)",
+            )
+        return {member.name[:-4]: _Npy(member) for member in members if member.suffix == ".npy"}
+    refuse_tar(file := Member.of_file(path))
+    opening = file.opening(32)
+    if opening.startswith(npy.MAGIC):
+        return {"features": _Npy(file)}
+    if opening.startswith((_HDF5_MAGIC, b"MATLAB 7.3")):
+        return _open_hdf5(path)
+    if opening.startswith(b"MATLAB"):
+        return _open_matlab(file, image_count)
+    if opening.startswith(b"\x80") or file.suffix in (".pkl", ".pickle", ".p"):
+        raise npy.PickleError(f"{path} is a pickle", "pickle.load(open({path}, 'rb'))")
+    if opening.startswith(b"version https://git-lfs"):
+        read_text(file)  # It raises the error that explains Git LFS.
+    raise InputError(f"{path} is not an .npz, .npy, HDF5 or .mat file of features. {RECIPE}")
+
+
+def _open_hdf5(path: Path) -> dict[str, Array]:
+    try:
+        import h5py
+    except ImportError as error:
+        raise InputError(
+            f"{path} is HDF5, which needs captune's `hdf5` extra. Add it with `pip install h5py`."
+        ) from error
+    names: list[str] = []
+    try:
+        file = h5py.File(path, "r", locking=False)  # It stays open while its arrays are in use.
+        file.visit(names.append)
+        names = [name for name in names if isinstance(file[name], h5py.Dataset)]
+    except (OSError, RuntimeError, KeyError, ValueError) as error:
+        raise InputError(f"{path} cannot be read as HDF5 ({error}). Write it again.") from error
+    # Some files have a group for each image, with its features among other things inside.
+    ends = {name.rpartition("/")[2] for name in names}
+    end = "/features" if "features" in ends else f"/{ends.pop()}" if len(ends) == 1 else None
+    if end and len(inner := [name for name in names if name.endswith(end)]) > 1:
+        return {name.removesuffix(end): _Held(f"{path}:{name}", file, name) for name in inner}
+    return {name: _Held(f"{path}:{name}", file, name) for name in names}
+
+
+def _open_matlab(file: Member, image_count: int) -> dict[str, Array]:
+    from scipy.io import loadmat  # It takes a while to import, and few need it.
+
+    try:
+        with file.open() as stream:
+            variables = loadmat(stream)
+    except Exception as error:  # SciPy raises many kinds.
+        raise InputError(f"{file.label} cannot be read ({error}). {RECIPE}") from error
+    arrays = {name: value for name, value in variables.items() if isinstance(value, np.ndarray)}
+    matrix = arrays.get("feats", max(arrays.values(), key=np.size, default=None))
+    if matrix is None or matrix.ndim != 2:
+        raise InputError(f"{file.label} holds no matrix of features. {RECIPE}")
+    # MATLAB has no vectors, only matrices of one row or column, and keeps names in cells.
+    held = {
+        name: np.array([np.ravel(cell)[:1].tolist() or [""] for cell in array.flat]).ravel()
+        if array.dtype == object
+        else array.ravel()
+        for name, array in arrays.items()
+        if array is not matrix and max(array.shape) == array.size in matrix.shape
+    }
+    count = next(map(len, held.values()), image_count)
+    # Karpathy's files have a column for each image.
+    held["features"] = matrix if matrix.shape[1] != count == len(matrix) else matrix.T
+    return {name: _Held(file.label, held, name) for name in held}

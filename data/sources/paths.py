@@ -1,0 +1,98 @@
+"""Dotted paths into a record, such as `sentences.raw`.
+
+A path goes through each item of a list, unless a number picks one. It also goes into a list or
+an object that a cell spells out as text.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from data.sources.cells import is_yes, opened
+
+Record = Mapping[str, Any]
+FieldPath = tuple[str | int, ...]
+
+_MOST_DEPTH = 8
+_ITEMS_TO_LOOK_AT = 20
+# VizWiz's marks of a stock sentence and of spam, and Label Studio's of a skipped photo.
+_FLAGS = frozenset(("is_precanned", "is_rejected", "was_cancelled"))
+_ANSWERERS = ("gpt", "assistant", "model", "bot")
+
+
+def dotted(path: FieldPath) -> str:
+    return ".".join(map(str, path))
+
+
+def paths_in(value: Any, path: FieldPath = (), depth: int = 0) -> Iterator[FieldPath]:
+    """The way to each plain value, or list of them."""
+    value = opened(value) if depth < _MOST_DEPTH else None
+    if isinstance(value, dict) and value:
+        for key, inner in value.items():
+            yield from paths_in(inner, (*path, str(key)), depth + 1)
+    elif isinstance(value, list) and _is_nested(value):
+        for item in value[:_ITEMS_TO_LOOK_AT]:
+            yield from paths_in(item, path, depth + 1)
+    else:
+        yield path
+
+
+def cells_at(value: Any, path: FieldPath, passed_over: list[str] | None = None) -> list[Any]:
+    """The plain values, or lists of them, at `path`. Reasons for leaving any out are appended.
+
+    A value that ends sooner counts too: Label Studio writes one caption as text, and several as
+    {"text": [...]}.
+    """
+    for depth, key in enumerate(path):
+        if not isinstance(value := opened(value), dict):
+            path = path[depth:]
+            break
+        value = value.get(key)
+    else:
+        value, path = opened(value), ()
+    if not isinstance(value, list):
+        return [value]
+    if path and isinstance(index := path[0], int):
+        return cells_at(value[index], path[1:], passed_over) if index < len(value) else []
+    if not _is_nested(value):
+        return [value]
+    items = _wanted(value, [] if passed_over is None else passed_over)
+    return [cell for item in items for cell in cells_at(item, path, passed_over)]
+
+
+def values_at(record: Record, path: FieldPath) -> list[Any]:
+    """As `cells_at`, with the lists' items in place of the lists."""
+    cells = cells_at(record, path)
+    return [value for cell in cells for value in (cell if isinstance(cell, list) else [cell])]
+
+
+def every_value(record: Any) -> Iterator[Any]:
+    return (value for path in paths_in(record) for value in values_at(record, path))
+
+
+def flag_on(record: Record) -> str | None:
+    """Why the source itself would not have this record's caption used."""
+    if _FLAGS.isdisjoint(record):
+        return None
+    return next((f"flagged {flag}" for flag in sorted(_FLAGS) if is_yes(record.get(flag))), None)
+
+
+def _is_nested(items: list[Any]) -> bool:
+    return any(isinstance(item, dict | list) for item in items)
+
+
+def _wanted(items: list[Any], passed_over: list[str]) -> list[Any]:
+    """Of a conversation, only its first answer: the later ones answer other questions."""
+    if _speaker(items[0]) and (answers := [i for i in items if _speaker(i) in _ANSWERERS]):
+        passed_over += ["after a conversation's first answer"] * (len(answers) - 1)
+        return answers[:1]
+    wanted = []
+    for item in items:
+        if isinstance(item, dict) and (flag := flag_on(item)):
+            passed_over.append(flag)
+        else:
+            wanted.append(item)
+    return wanted
+
+
+def _speaker(item: Any) -> str:
+    return str(item.get("from") or item.get("role") or "").lower() if isinstance(item, dict) else ""

@@ -1,0 +1,102 @@
+"""A model's captions, one for each image: COCO's results format, and the others in common use."""
+
+import re
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AliasChoices, BaseModel, BeforeValidator, Field, TypeAdapter, ValidationError
+
+from data.errors import InputError, first_few, first_problem
+from data.members import Member
+from data.sources.caption_set import ReadOptions
+from data.sources.cells import image_name
+from data.sources.headings import is_header
+from data.sources.json_text import is_json, is_json_lines, parse_lines, parse_whole
+from data.sources.markers import report_markers, without_markers
+from data.text import read_text, split_lines
+
+_FORMS = (
+    'Give a list or JSON lines of entries like {"image_id": 1, "caption": "a dog"}, an object '
+    "from names to captions, or lines of a name, a tab and a caption."
+)
+_ZIP = re.compile(r"^.*\.zip:", re.IGNORECASE)  # `captune caption` puts it before a member's name.
+
+
+def _alone(value: Any) -> Any:
+    if isinstance(value, list) and len(value) > 1:
+        raise ValueError(f"an image has {len(value)} captions, where one is scored")
+    return _alone(value[0]) if isinstance(value, list) and value else value
+
+
+class _Result(BaseModel):
+    image_id: Annotated[
+        str,
+        BeforeValidator(lambda value: image_name(value) or value),
+        Field(validation_alias=AliasChoices("image_id", "file_name", "filename", "image", "id")),
+    ]
+    caption: Annotated[str, BeforeValidator(_alone)]
+
+
+def read_results(path: Path, encoding: str | None = None) -> dict[str, str]:
+    """A results file's one caption for each image id. `encoding` counts if it is not Unicode."""
+    entries = _entries(read_text(Member.of_file(path), legacy=encoding), str(path))
+    try:
+        results = TypeAdapter(list[_Result]).validate_python(entries)
+    except ValidationError as error:
+        raise InputError(
+            f"{path} is not a file of results ({first_problem(error)}). {_FORMS}"
+        ) from error
+    if not results:
+        raise InputError(f"{path} holds no captions. Give a results file with at least one.")
+    keys = [_ZIP.sub("", result.image_id) for result in results]
+    if repeated := [key for key, count in Counter(keys).items() if count > 1]:
+        raise InputError(
+            f"{path} has more than one caption for image {first_few(repeated)}. "
+            "Keep one caption for each image."
+        )
+    given = [result.caption for result in results]
+    captions = without_markers(given)
+    report_markers(given, captions, str(path))
+    return dict(zip(keys, captions, strict=True))
+
+
+def _entries(text: str, label: str) -> Any:
+    if not is_json(text):
+        return _tab_separated(text, label)
+    if is_json_lines(text):
+        return [entry for _, entry in parse_lines(text, label)]
+    content = parse_whole(text, label, object_pairs_hook=lambda pairs: _distinct(pairs, label))
+    if not isinstance(content, dict):
+        return content
+    if "caption" in content:  # JSON lines, of which there is one
+        return [content]
+    if isinstance(content.get("annotations"), list):
+        return content["annotations"]
+    return [_entry(key, value) for key, value in content.items()]
+
+
+def _entry(key: str, value: Any) -> dict[str, Any]:
+    """pycocoevalcap's scorers take {id: ["a dog"]}, and its tokenizer {id: [{"caption": ...}]}."""
+    inner = value[0] if isinstance(value, list) and len(value) == 1 else value
+    return (inner if isinstance(inner, dict) else {"caption": inner}) | {"image_id": key}
+
+
+def _distinct(pairs: list[tuple[str, Any]], label: str) -> dict[str, Any]:
+    """Python's own reader would keep the last of two captions for an image, in silence."""
+    if len(content := dict(pairs)) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise InputError(f"{label} has {key!r} twice in one object. Keep one.")
+    return content
+
+
+def _tab_separated(text: str, label: str) -> list[dict[str, str]]:
+    entries: list[dict[str, str]] = []
+    for number, line in enumerate(split_lines(text), start=1):
+        cells = line.rstrip("\r").split("\t")
+        if not line.strip() or (not entries and is_header(cells, ReadOptions())):
+            continue
+        if len(cells) < 2 or any(map(str.strip, cells[2:])):
+            raise InputError(f"{label}, line {number} is not a result: {line[:60]!r}. {_FORMS}")
+        entries.append({"image_id": cells[0], "caption": cells[1]})
+    return entries
