@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from data.arrays import RECIPE, Array, open_arrays
 from data.errors import InputError, counted, first_few
+from data.keys import Readings
 from data.members import Member
 from data.names import base_name
 from data.npy import PickleError
@@ -73,7 +74,7 @@ def open_features(
 ) -> FeatureFile:
     """Open a features file. A bare matrix takes its names from `images`, as `order` says."""
     try:
-        file = _open(path, len(images or []), has_order=order is not None)
+        file = _open(path, images or [])
     except PickleError as error:
         raise error.with_recipe(path) from None
     if order in ("captions", "sorted") and images and are_places(file.names):
@@ -126,8 +127,8 @@ def _row_names(
     return [name for _, name in filled_lines(listed)], str(order)
 
 
-def _open(path: Path, image_count: int, has_order: bool) -> FeatureFile:
-    arrays = open_arrays(path, image_count)
+def _open(path: Path, images: Sequence[CaptionedImage]) -> FeatureFile:
+    arrays = open_arrays(path, len(images))
     if not arrays:
         raise InputError(f"{path} holds no arrays. {RECIPE}")
     if len(arrays) <= _MOST_ARRAYS_OF_A_MATRIX:
@@ -136,8 +137,7 @@ def _open(path: Path, image_count: int, has_order: bool) -> FeatureFile:
         grids = ["features"] if "features" in arrays else grids
         others = {name: arrays[name] for name in arrays if name not in grids and shapes[name]}
         if len(grids) == 1:
-            matrix = _matrix(arrays[grids[0]])
-            return _with_keys(matrix, others, has_order)
+            return _with_keys(_matrix(arrays[grids[0]]), others, images)
         if any(_is_text(array) or _KEYS.fullmatch(name) for name, array in others.items()):
             raise InputError(f"{path} has the arrays {first_few(arrays, 8)}. {RECIPE}")
 
@@ -161,16 +161,18 @@ def _matrix(array: Array) -> FeatureFile:
     return FeatureFile(array.label, [], shape[0], lambda: array.row_blocks(width, rows_at_once))
 
 
-def _with_keys(matrix: FeatureFile, others: dict[str, Array], has_order: bool) -> FeatureFile:
+def _with_keys(
+    matrix: FeatureFile, others: dict[str, Array], images: Sequence[CaptionedImage]
+) -> FeatureFile:
     """Names go before numbers, and an array that is called so before one that only looks so."""
     texts = [name for name, array in others.items() if _is_text(array)]
-    numbers = [name for name in others if name not in texts and not has_order]
+    numbers = [name for name in others if name not in texts]
     for candidates in (
         [name for name in texts if name == "names"],
         [name for name in texts if _KEYS.fullmatch(name.lower())],
         [name for name in numbers if _KEYS.fullmatch(name.lower())],
         texts,
-        [name for name in numbers if _numbers_each_row(others[name], matrix.count)],
+        [name for name in numbers if _could_be_keys(others[name], name, images)],
     ):
         if len(candidates) > 1:
             raise InputError(
@@ -187,9 +189,16 @@ def _is_text(array: Array) -> bool:
     return array.describe()[1].kind in "USO"  # HDF5's texts are objects, and no pickles.
 
 
-def _numbers_each_row(array: Array, rows: int) -> bool:
+def _could_be_keys(array: Array, name: str, images: Sequence[CaptionedImage]) -> bool:
+    """Whether most of its numbers are images', and it is no column of classes or of places."""
     shape, kind = array.describe()
-    return kind.kind in "iu" and math.prod(shape) == rows == len(np.unique(array.load()))
+    if kind.kind not in "iu" or re.search("label|class|target|^y$", name.lower()):
+        return False
+    keys = _keys_in(array)
+    if len(set(keys)) < math.prod(shape) or keys == list(map(str, range(len(keys)))):
+        return False
+    readings = Readings.of(keys, images)
+    return 2 * max(len(readings.ids), len(readings.names)) > min(len(keys), len(images))
 
 
 def _width(array: Array, shape: tuple[int, ...], kind: np.dtype[Any]) -> int:

@@ -22,19 +22,23 @@ class Readings:
     """A key that is no number and no id is a name in this reading too."""
 
     @classmethod
-    def of(cls, keys: Iterable[str], images: Sequence[CaptionedImage]) -> "Readings":
+    def of(
+        cls, keys: Iterable[str], images: Sequence[CaptionedImage], keyed_by: str | None = None
+    ) -> "Readings":
         index, names, ids = NameIndex(image.name for image in images), {}, {}
         by_id: dict[str, int | None] = {}
         for position, image in enumerate(images):
             if image.source_id is not None:  # Files that were joined may each count from 0.
                 own = _plain(image.source_id)
                 by_id[own] = None if own in by_id else position
+        written = {image.source_id for image in images}
         for key in keys:
             named, word = index.find(key), base_name(key)
             if named is not None:
                 names[key] = named
-            # No one writes an id with the very zeros that a photo's name has.
+            # No one pads an id with the very zeros that a photo's name has, unless the source does.
             is_name = named is not None and _plain(word) != word == _stem(images[named])
+            is_name = is_name and word not in written and keyed_by != "ids"
             identified = None if is_name else by_id.get(key, by_id.get(_plain(word)))
             if identified is None and (is_name or not word.isdecimal()):
                 identified = named

@@ -60,7 +60,7 @@ def prepare(request: Request) -> Store:
         request.features, found.images, request.feature_order, request.options.encoding
     )
     place, keyed_by = str(request.features), request.options.keyed_by
-    rows, how = match_features(images, file, place, keyed_by, found.left_out)
+    rows, how = match_features(images, found, file, place, keyed_by)
     if request.images:
         _attach_photos_for_thumbnails(images, request.images, found.left_out)
     keys = {name: file.names[row] for name, row in rows.items()}

@@ -1,5 +1,6 @@
 """Which of a source's images go into a store. Whatever is left out is counted and named."""
 
+import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -9,10 +10,12 @@ from data.features import FeatureFile, are_places
 from data.keys import Readings, could_be_ids, settle
 from data.left_out import LeftOut, report_skipped
 from data.names import NameIndex, base_name, has_photo_extension
-from data.sources.caption_set import CaptionedImage
+from data.sources.caption_set import CaptionedImage, CaptionSet
 from data.tokens import has_words
 
 __all__ = ["file_names", "match_features", "match_names", "report_skipped", "usable"]
+
+log = logging.getLogger(__name__)
 
 # Past this share of missing images, the folder or file is probably another data set's.
 _MOST_MISSING = 0.2
@@ -37,6 +40,9 @@ def usable(images: list[CaptionedImage], left_out: LeftOut | None = None) -> lis
         cleaned.append(replace(image, captions=captions))
     left_out.report("empty caption", "of", wordless)
     left_out.report("image", "with no caption", [i.name for i in cleaned if not i.captions])
+    texts = (caption for image in cleaned for caption in image.captions)
+    if len(cleaned) > 2 and (first := next(texts, None)) and all(text == first for text in texts):
+        log.warning("Every caption is %r. If that is a prompt, check --caption-column.", first[:80])
     return [image for image in cleaned if image.captions]
 
 
@@ -72,48 +78,49 @@ def match_names(
 
 def match_features(
     images: Sequence[CaptionedImage],
+    source: CaptionSet,
     file: FeatureFile,
     place: str,
     keyed_by: str | None,
-    left_out: LeftOut,
 ) -> tuple[dict[str, int], str]:
-    """For each image that `file` has, its row; and in words, how they were matched."""
+    """For each of `images` that `file` has, its row; and in words, how they were matched."""
+    if not file.is_in_order and keyed_by != "names" and could_be_ids(file.names):
+        readings = Readings.of(file.names, source.images, keyed_by)
+        if keyed_by is None:
+            _refuse_mere_counting(readings, file.names, place)
+        if settle(readings, keyed_by, place) == "ids":
+            rows = _rows_by_id(readings, file.names, place)
+            found = {image.name: rows[image.name] for image in images if image.name in rows}
+            flags = "--features and --id-column"
+            _report_missing(images, found, file.names, place, flags, source.left_out)
+            return found, f"{file.keys_from}, taken for the images' ids"
+    found = match_names(images, file.names, place, "--features", source.left_out)
     if file.is_in_order:
-        keyed_by, how = "names", f"rows in the order of {file.keys_from}"
-    else:
-        if keyed_by == "ids" or (keyed_by is None and could_be_ids(file.names)):
-            readings = Readings.of(file.names, images)
-            if keyed_by is None:
-                _refuse_mere_counting(readings, file.names, place)
-            keyed_by = settle(readings, keyed_by, place)
-        keyed_by = keyed_by or "names"
-        how = f"{file.keys_from}, taken for the images' {keyed_by}"
-    if keyed_by == "names":
-        return match_names(images, file.names, place, "--features", left_out), how
-    found: dict[str, int] = {}
-    for row, key in enumerate(file.names):
-        if key in readings.ids and found.setdefault(images[readings.ids[key]].name, row) != row:
-            name = images[readings.ids[key]].name
-            raise InputError(
-                f"{file.names[found[name]]} and {key} in {place} are both {name}. Keep one."
-            )
-    _report_missing(images, found, file.names, place, "--features and --id-column", left_out)
-    return found, how
+        return found, f"rows in the order of {file.keys_from}"
+    return found, f"{file.keys_from}, taken for the images' names"
+
+
+def _rows_by_id(readings: Readings, keys: Sequence[str], place: str) -> dict[str, int]:
+    rows: dict[str, int] = {}
+    for row, key in enumerate(keys):
+        if key in readings.ids:
+            name = readings.images[readings.ids[key]].name
+            if rows.setdefault(name, row) != row:
+                raise InputError(
+                    f"{keys[rows[name]]} and {key} in {place} are both {name}. Keep one."
+                )
+    return rows
 
 
 def _refuse_mere_counting(readings: Readings, keys: Sequence[str], place: str) -> None:
-    """0 to 11 for the photos 1.tif to 12.tif: nearly all match by name, and each wrongly."""
-    count = len(readings.images)
-    if (
-        len(keys) == count
-        and are_places(keys)
-        and not readings.ids
-        and 0 < len(readings.names) < count
-    ):
+    """0 to 11 for images that count from 1 to 12: nearly all match, and each wrongly."""
+    matched, kind = max((len(readings.names), "names"), (len(readings.ids), "ids"))
+    by_imgid = any(str(i.feature_index) not in ("None", i.source_id) for i in readings.images)
+    what = "imgids, pass --id-column imgid" if by_imgid else "places, pass --feature-order captions"
+    if are_places(keys) and 0 < matched < min(len(keys), len(readings.images)):
         raise InputError(
-            f"The numbers in {place} run from 0 to {count - 1}, so they could be the images' "
-            "places in the captions, or their names. Say which, with --feature-order captions "
-            "or --keyed-by names."
+            f"The numbers in {place} run from 0 to {len(keys) - 1}, and only {matched:,} are "
+            f"{kind} of images. If they are the images' {what}; or else --keyed-by {kind}."
         )
 
 

@@ -15,7 +15,7 @@ MOST_NAME_CHARACTERS = 2_000
 
 SPLIT_WORDS: dict[str, Split] = {
     **dict.fromkeys(("train", "training", "restval"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
+    **dict.fromkeys(("val", "valid", "validation", "validate", "dev"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
 

@@ -29,6 +29,8 @@ def is_photo(cell: Any) -> bool:
 
 def looks_like_name(cell: Any) -> bool:
     name = image_name(cell)
+    if name.startswith(("http://", "https://")):
+        return not any(mark in name for mark in " \t")
     return len(name) < 300 and (has_photo_extension(name) or bool(_BARE_ID.fullmatch(name)))
 
 

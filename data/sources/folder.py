@@ -63,13 +63,10 @@ def _read_files(
     unlikely = set(beside_photos)
     if len(texts) > _MANY_TEXT_FILES:
         unlikely.update(file for file in texts if file.size < _LARGE_TEXT_FILE)
-    likely = [file for file in files if file not in unlikely]
-    parts, refusals = _read_each(
-        [file for file in likely if file.suffix not in _WORKBOOKS], options
-    )
-    if not parts and not beside_photos:  # A workbook beside other captions is their draft.
-        parts, more = _read_each([file for file in likely if file.suffix in _WORKBOOKS], options)
-        refusals += more
+    # A workbook is passed over for the CSV that was saved from it.
+    saved = {stem_of(file) for file in files if file.suffix not in _WORKBOOKS}
+    unlikely.update(f for f in files if f.suffix in _WORKBOOKS and stem_of(f) in saved)
+    parts, refusals = _read_each([file for file in files if file not in unlikely], options)
     if not parts and not beside_photos and (sets := parallel.read(members, options)):
         return joined(sets, str(folder), options)
     # A sidecar that starts with a number looks like a descriptions file, so go by the majority.

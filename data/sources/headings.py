@@ -18,7 +18,7 @@ SPLITS = ("split", "subset", "set", "partition")
 
 CAPTION = re.compile("(caption|comment|sentence|description|text|alttext|raw)s?")
 ANSWER = re.compile("(response|answer|output|completion|assistant|conversation|message)s?")
-PROMPT = re.compile("(prompt|instruction)s?")
+PROMPT = re.compile("(prompt|instruction|question|user)s?")
 
 
 def letters(heading: object) -> str:
@@ -31,7 +31,7 @@ def names_captions(heading: str) -> bool:
 
 def split_flagged_by(heading: object) -> Split | None:
     """The split of a True/False column such as `train` or `is_valid`."""
-    return SPLIT_WORDS.get(re.sub("^(is|in|split)|(set|split)$", "", letters(heading)))
+    return SPLIT_WORDS.get(re.sub("^(is|in|split)|(set|split|image)$", "", letters(heading)))
 
 
 def is_header(cells: Sequence[str], options: ReadOptions) -> bool:

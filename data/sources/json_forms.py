@@ -9,10 +9,10 @@ from data.errors import InputError
 from data.sources import coco
 from data.sources.caption_set import CaptionSet, NotCaptionsError, ReadOptions, split_named_in
 from data.sources.cells import is_photo, is_prose, looks_like_name
-from data.sources.fields import SAMPLE_SIZE
 from data.sources.json_text import is_json_lines, parse_lines, parse_whole
-from data.sources.paths import Record, every_value
+from data.sources.paths import Record, every_value, paths_in, values_at
 from data.sources.records import RecordReader
+from data.sources.sample import SAMPLE_SIZE
 
 _MOST_WRAPPERS = 4
 
@@ -73,10 +73,12 @@ def _records_in(content: Any, label: str, depth: int = 0) -> list[Any]:
 def _is_keyed_by_name(content: dict[str, Any]) -> bool:
     if 2 * sum(map(is_photo, content)) > len(content):
         return True
-    is_by_split = len(content) < 10 and all(map(split_named_in, content))
+    first = next(iter(content.values()))
+    is_by_part = isinstance(first, dict) and any(map(is_photo, first))
+    is_by_part |= len(content) < 10 and all(map(split_named_in, content))
     return (
         all(map(looks_like_name, content))
-        and not is_by_split
+        and not is_by_part
         and any(
             is_prose(value)
             for entry in islice(content.values(), 20)
@@ -102,24 +104,36 @@ def _from_columns(content: dict[str, Any]) -> list[Record]:
 
 
 def _joined(parts: dict[str, list[Any]]) -> list[Any]:
-    """Of several lists of records, each is a split, or else its key begins its fields' paths."""
+    """Several lists of records are splits, classes of photos, or else texts of the same photos."""
+    if len(parts) == 1 and not any(map(split_named_in, parts)):
+        return next(iter(parts.values()))
+    photos = {key: _photos_in(part) for key, part in parts.items()}
+    leading = [key for key in parts if photos[key] or split_named_in(key)]
+    shapes = [_shape(parts[key]) for key in leading]
+    # Other lists, such as licences, have other fields.
+    parts = {k: p for k, p in parts.items() if k in leading or _shape(p) in shapes or not leading}
     if any(map(split_named_in, parts)):
-        parts = {
-            key: part for key, part in parts.items() if split_named_in(key) or _has_photos(part)
-        }
         return [
             {"split": key} | record if isinstance(record, dict) else record
             for key, part in parts.items()
             for record in part
         ]
-    parts = {key: part for key, part in parts.items() if _has_photos(part)} or parts
-    if len(parts) == 1:
-        return next(iter(parts.values()))
+    every = [photo for key in parts for photo in photos[key]]
+    if len(parts) == 1 or 0 < len(every) == len(set(every)):
+        return [record for part in parts.values() for record in part]
     return [{key: record} for key, part in parts.items() for record in part]
 
 
-def _has_photos(records: list[Any]) -> bool:
-    return any(is_photo(value) for record in records[:3] for value in every_value(record))
+def _photos_in(records: list[Any]) -> set[str]:
+    paths = [path for record in records[:3] for path in paths_in(record)]
+    for path in paths:
+        if any(is_photo(value) for record in records[:3] for value in values_at(record, path)):
+            return {str(value) for record in records for value in values_at(record, path)}
+    return set()
+
+
+def _shape(records: list[Any]) -> set[str]:
+    return set(records[0]) if isinstance(records[0], dict) else set()
 
 
 def _sample(records: list[Any]) -> list[Record]:

@@ -8,20 +8,27 @@ from data.errors import counted
 log = logging.getLogger(__name__)
 
 _NAMES = "start|end|s|sos|bos|eos|soc|eoc|cls|sep|pad|null|image|startoftext|endoftext"
+_NAMES += "|im_start|im_end|eot_id|end_of_turn"
 _MARKER = rf"(?:<[/|]?(?:{_NAMES})\|?>|\[(?:{_NAMES})\]|<?\b(?:start|end)_?(?:seq|sen|token)\b>?)"
 _OPENING = re.compile(rf"\s*(?:{_MARKER}\s*)++", re.IGNORECASE)
 _MARKERS = re.compile(_MARKER, re.IGNORECASE)
 _HINT = re.compile(r"[<\[]|seq|sen\b|token|SEQ|SEN\b|TOKEN")
-# These are words too, so they count only if they stand around nearly every caption.
-_BARE_PAIR = re.compile(r"(?:start|sos|bos)\s+(.*\S)\s+(?:end|eos)", re.IGNORECASE)
+# These are words too, so they count only if nearly every caption has them.
+_BARE_OPENING = re.compile(r"(?:start|sos|bos) +(?=\S)", re.IGNORECASE)
+_BARE_ENDINGS = (" end", " eos", " END", " EOS")
 _NEARLY_ALL = 0.9
 
 
 def without_markers(captions: list[str]) -> list[str]:
-    inner = [match[1] for caption in captions if (match := _BARE_PAIR.fullmatch(caption))]
-    if len(inner) > max(1, _NEARLY_ALL * len(captions)):
-        return [match[1] if (match := _BARE_PAIR.fullmatch(c)) else c for c in captions]
-    return [_trimmed(caption) for caption in captions]
+    captions = [_trimmed(caption) for caption in captions]
+    enough = max(2, _NEARLY_ALL * len(captions))
+    if sum(1 for caption in captions if _BARE_OPENING.match(caption)) > enough:
+        captions = [c[found.end() :] if (found := _BARE_OPENING.match(c)) else c for c in captions]
+    # "At the end" is a caption's own, and a marker follows all sorts of words.
+    marked = [caption for caption in captions if caption.endswith(_BARE_ENDINGS)]
+    if sum(not caption.endswith("the end") for caption in marked) > enough:
+        captions = [c[:-4].rstrip() if c.endswith(_BARE_ENDINGS) else c for c in captions]
+    return captions
 
 
 def report_markers(given: list[str], cleaned: list[str], label: str) -> int:

@@ -63,8 +63,12 @@ def _read(names: Member, files: list[Member], options: ReadOptions) -> CaptionSe
     kinds = {re.sub(r"\d+", "*", file.path.name): file for file in files}
     if len(kinds) > 1:
         first, *others = kinds.values()
-        by_suffix = all(first.suffix != other.suffix for other in others)
-        example = f"*{first.suffix}" if by_suffix else next(iter(kinds))
+        # It must pick this kind of file in every split.
+        is_apart = any(other.path.parent != first.path.parent for other in others)
+        endings = (f"*{first.suffix}", "*" + "".join(first.path.suffixes))
+        globs = [f"{first.path.parent}/{ending}" for ending in endings] if is_apart else endings
+        fitting = (glob for glob in globs if not any(matches(o.name, glob) for o in others))
+        example = next(fitting, next(iter(kinds)))
         raise InputError(
             f"{names.label} has more than one set of parallel captions: "
             f"{first_few(file.name for file in kinds.values())}. "

@@ -16,8 +16,8 @@ from data.errors import InputError
 from data.members import Member
 from data.sources.caption_set import CaptionSet, ReadOptions
 from data.sources.cells import image_name
-from data.sources.fields import SAMPLE_SIZE
 from data.sources.records import RecordReader
+from data.sources.sample import SAMPLE_SIZE
 
 _ONE_READER = threading.Lock()
 

@@ -1,13 +1,14 @@
 """Dotted paths into a record, such as `sentences.raw`.
 
 A path goes through each item of a list, unless a number picks one. It also goes into a list or
-an object that a cell spells out as text.
+an object that a cell spells out as text. An item such as {"lang": "en", "text": ...} has its label
+in its path: `captions.en.text`.
 """
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from data.sources.cells import is_yes, opened
+from data.sources.cells import is_photo, is_yes, opened
 
 Record = Mapping[str, Any]
 FieldPath = tuple[str | int, ...]
@@ -16,7 +17,9 @@ _MOST_DEPTH = 8
 _ITEMS_TO_LOOK_AT = 20
 # VizWiz's marks of a stock sentence and of spam, and Label Studio's of a skipped photo.
 _FLAGS = frozenset(("is_precanned", "is_rejected", "was_cancelled"))
-_ANSWERERS = ("gpt", "assistant", "model", "bot")
+_ASKERS = ("human", "user", "system")
+# Items that say what they are: a caption's language, or its text area in Label Studio.
+_LABELS = ("lang", "language", "from_name")
 
 
 def dotted(path: FieldPath) -> str:
@@ -31,7 +34,8 @@ def paths_in(value: Any, path: FieldPath = (), depth: int = 0) -> Iterator[Field
             yield from paths_in(inner, (*path, str(key)), depth + 1)
     elif isinstance(value, list) and _is_nested(value):
         for item in value[:_ITEMS_TO_LOOK_AT]:
-            yield from paths_in(item, path, depth + 1)
+            label = _label(item)
+            yield from paths_in(item, (*path, label) if label else path, depth + 1)
     else:
         yield path
 
@@ -55,8 +59,7 @@ def cells_at(value: Any, path: FieldPath, passed_over: list[str] | None = None) 
         return cells_at(value[index], path[1:], passed_over) if index < len(value) else []
     if not _is_nested(value):
         return [value]
-    items = _wanted(value, [] if passed_over is None else passed_over)
-    return [cell for item in items for cell in cells_at(item, path, passed_over)]
+    return _cells_in_items(value, path, [] if passed_over is None else passed_over)
 
 
 def values_at(record: Record, path: FieldPath) -> list[Any]:
@@ -80,18 +83,30 @@ def _is_nested(items: list[Any]) -> bool:
     return any(isinstance(item, dict | list) for item in items)
 
 
-def _wanted(items: list[Any], passed_over: list[str]) -> list[Any]:
-    """Of a conversation, only its first answer: the later ones answer other questions."""
-    if _speaker(items[0]) and (answers := [i for i in items if _speaker(i) in _ANSWERERS]):
+def _cells_in_items(items: list[Any], path: FieldPath, passed_over: list[str]) -> list[Any]:
+    if _speaker(items[0]) and (asking := [item for item in items if _speaker(item) in _ASKERS]):
+        # Of a conversation, the photo may be in a question. The caption is the first answer, since
+        # the later ones answer other questions.
+        cells = [cell for item in asking for cell in cells_at(item, path)]
+        if photos := list(filter(is_photo, cells)):
+            return photos
+        answers = [item for item in items if _speaker(item) not in _ASKERS]
         passed_over += ["after a conversation's first answer"] * (len(answers) - 1)
-        return answers[:1]
-    wanted = []
+        items = answers[:1]
+    elif path and _label(items[0]) and path[0] not in items[0]:
+        items, path = [item for item in items if _label(item) == path[0]], path[1:]
+    cells = []
     for item in items:
         if isinstance(item, dict) and (flag := flag_on(item)):
             passed_over.append(flag)
         else:
-            wanted.append(item)
-    return wanted
+            cells += cells_at(item, path, passed_over)
+    return cells
+
+
+def _label(item: Any) -> str | None:
+    labels = (item.get(key) for key in _LABELS) if isinstance(item, dict) else ()
+    return next((label for label in labels if isinstance(label, str) and label not in item), None)
 
 
 def _speaker(item: Any) -> str:

@@ -5,12 +5,20 @@ from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AliasChoices, BaseModel, BeforeValidator, Field, TypeAdapter, ValidationError
+from pydantic import (
+    AliasChoices,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
 
 from data.errors import InputError, first_few, first_problem
 from data.members import Member
 from data.sources.caption_set import ReadOptions
-from data.sources.cells import image_name
+from data.sources.cells import image_name, opened
 from data.sources.headings import is_header
 from data.sources.json_text import is_json, is_json_lines, parse_lines, parse_whole
 from data.sources.markers import report_markers, without_markers
@@ -19,6 +27,10 @@ from data.text import read_text, split_lines
 _FORMS = (
     'Give a list or JSON lines of entries like {"image_id": 1, "caption": "a dog"}, an object '
     "from names to captions, or lines of a name, a tab and a caption."
+)
+_CAPTIONS = (
+    *("caption", "prediction", "pred", "predicted_caption", "pred_caption", "generated_caption"),
+    *("generated_text", "generated", "hypothesis", "candidate"),
 )
 _ZIP = re.compile(r"^.*\.zip:", re.IGNORECASE)  # `captune caption` puts it before a member's name.
 
@@ -35,7 +47,17 @@ class _Result(BaseModel):
         BeforeValidator(lambda value: image_name(value) or value),
         Field(validation_alias=AliasChoices("image_id", "file_name", "filename", "image", "id")),
     ]
-    caption: Annotated[str, BeforeValidator(_alone)]
+    caption: Annotated[
+        str, BeforeValidator(_alone), Field(validation_alias=AliasChoices(*_CAPTIONS))
+    ]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_one_text(cls, entry: Any) -> Any:
+        texts = [key for key in _CAPTIONS if isinstance(entry, dict) and key in entry]
+        if len(texts) > 1:  # One of them is probably the reference.
+            raise ValueError(f"the model's caption could be {' or '.join(texts)}: keep only that")
+        return entry
 
 
 def read_results(path: Path, encoding: str | None = None) -> dict[str, str]:
@@ -90,13 +112,13 @@ def _distinct(pairs: list[tuple[str, Any]], label: str) -> dict[str, Any]:
     return content
 
 
-def _tab_separated(text: str, label: str) -> list[dict[str, str]]:
-    entries: list[dict[str, str]] = []
+def _tab_separated(text: str, label: str) -> list[dict[str, Any]]:
+    entries: list[dict[str, Any]] = []
     for number, line in enumerate(split_lines(text), start=1):
         cells = line.rstrip("\r").split("\t")
         if not line.strip() or (not entries and is_header(cells, ReadOptions())):
             continue
         if len(cells) < 2 or any(map(str.strip, cells[2:])):
             raise InputError(f"{label}, line {number} is not a result: {line[:60]!r}. {_FORMS}")
-        entries.append({"image_id": cells[0], "caption": cells[1]})
+        entries.append(_entry(cells[0], opened(cells[1])))
     return entries

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from data.members import Member
 from data.sources.caption_set import SPLIT_WORDS, CaptionSet, ReadOptions, assign_split
-from data.sources.fields import SAMPLE_SIZE
 from data.sources.records import RecordReader
+from data.sources.sample import SAMPLE_SIZE
 from data.store import Split
 from data.text import filled_lines, parse_json, read_text
 

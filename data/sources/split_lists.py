@@ -15,7 +15,7 @@ from data.sources.caption_set import (
     assign_split,
     split_named_in,
 )
-from data.sources.cells import image_name, looks_like_name
+from data.sources.cells import image_name, is_photo, looks_like_name
 from data.sources.headings import IMAGES, letters
 from data.sources.json_text import is_json, parse_whole
 from data.store import Split
@@ -29,6 +29,7 @@ _USUAL_NAME = re.compile(
 )
 _SPLIT_WORD = re.compile("|".join(sorted(SPLIT_WORDS, key=len, reverse=True)))
 _MOST_BYTES = 2**26
+_CLASS_NUMBER = re.compile(r"(?<=[a-zA-Z])\s+\d+$")  # as in a classifier's list: "photo.jpg 3"
 
 
 class _List(NamedTuple):
@@ -45,16 +46,29 @@ def is_split_list(file: Member, options: ReadOptions) -> bool:
 def names_in(file: Member, options: ReadOptions) -> list[str]:
     """The file's lines, if they are names and not captions."""
     try:
+        if file.suffix == ".json" and b"{" in file.opening(100):
+            return []  # It may be large.
         text = read_text(file, options.encoding, _MOST_BYTES)
     except InputError:
         if _USUAL_NAME.fullmatch(file.path.name) and file.size <= _MOST_BYTES:
             raise
         return []  # Any file may lie beside the captions.
-    lines = [line.strip(',;"') for _, line in filled_lines(text)]
+    if is_json(text) or text.startswith("["):
+        return _names_in_json(text, file.label)
+    lines = [_CLASS_NUMBER.sub("", line.strip(',;"')) for _, line in filled_lines(text)]
     lines = lines[1:] if lines and letters(lines[0]) in IMAGES and lines[0][-1].isalpha() else lines
     bare = sum(looks_like_name(line) or re.fullmatch(r"[!-~]+", line) is not None for line in lines)
     is_table = 2 * sum(bool(re.search("[\t,;|]", line)) for line in lines) > len(lines)
-    return lines if 2 * bare >= len(lines) and not is_table and not is_json(text) else []
+    return lines if 2 * bare >= len(lines) and not is_table else []
+
+
+def _names_in_json(text: str, label: str) -> list[str]:
+    if "{" in text:
+        return []
+    with suppress(InputError):
+        names = list(map(image_name, parse_whole(text, label)))
+        return names if all(names) else []
+    return []
 
 
 def apply_split_lists(found: CaptionSet, files: Iterable[Member], options: ReadOptions) -> None:
@@ -96,7 +110,7 @@ def _lists_in(file: Member, options: ReadOptions) -> Iterator[_List]:
     # The word may run into others, as in flickr8ktrain.
     inside = {SPLIT_WORDS[word] for word in _SPLIT_WORD.findall(stem.lower())}
     split = split_named_in(stem) or (inside.pop() if len(inside) == 1 else None)
-    if split and file.suffix != ".json" and (names := names_in(file, options)):
+    if split and (names := names_in(file, options)):
         yield _List(file, split, names)
     elif "split" in stem.lower():
         by_split: dict[Split, list[str]] = {}
@@ -112,7 +126,11 @@ def _pairs(text: str, label: str) -> list[tuple[str, Split]]:
         rows = [re.split(r'"?\s*[\t,;| ]\s*"?', line.strip('"')) for _, line in filled_lines(text)]
     elif isinstance(content := parse_whole(text, label), dict):
         lists = {key: own if isinstance(own, list) else [own] for key, own in content.items()}
-        rows = [[key, image_name(value)] for key, values in lists.items() for value in values]
+        # A key such as train_images names a split; a photo's name such as train_01.jpg does not.
+        words = {
+            key: len(lists) < 10 and not is_photo(key) and split_named_in(key) for key in lists
+        }
+        rows = [[words[key] or key, image_name(v)] for key, values in lists.items() for v in values]
     else:
         return []
     pairs = [

@@ -11,10 +11,11 @@ from data.errors import InputError, counted, first_few
 from data.names import has_photo_extension
 from data.sources.caption_set import CaptionSet, ReadOptions
 from data.sources.cells import is_photo, is_prose, looks_like_name
-from data.sources.fields import SAMPLE_SIZE, Fields
+from data.sources.fields import Fields
 from data.sources.headings import is_header, names_captions
 from data.sources.paths import every_value
 from data.sources.records import RecordReader
+from data.sources.sample import SAMPLE_SIZE
 from data.text import split_lines
 from data.tokens import tokenize
 
@@ -68,6 +69,7 @@ def read(
         )
 
     sample = [dict(zip(headings, cells, strict=False)) for _, cells in islice(rows(), SAMPLE_SIZE)]
+    sample += _from_all_through(lines, layout)
     reader, mended = RecordReader(form, [dict.fromkeys(headings), *sample], options, label), []
     for number, cells in rows():
         if len(cells) > len(headings):
@@ -82,6 +84,14 @@ def read(
         how_many = counted(len(mended), "row")
         log.warning("Mended a separator in %s of %s: line %s.", how_many, label, first_few(mended))
     return reader.found
+
+
+def _from_all_through(lines: list[str], layout: Layout) -> list[dict[str, str]]:
+    """More rows for the sample, since files are often sorted by photo or by split."""
+    spread = lines[layout.first_line + SAMPLE_SIZE :: 1 + len(lines) // (4 * SAMPLE_SIZE)]
+    rows = (cells for line in spread for _, cells in _rows([line], layout.separator))
+    whole = (row for row in rows if len(row) == len(layout.headings) and row != layout.headings)
+    return [dict(zip(layout.headings, row, strict=True)) for row in whole]
 
 
 def _layout_by_content(separator: str, rows: list[Row]) -> Layout | None:

@@ -3,7 +3,7 @@
 import csv
 import io
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from data.errors import InputError
@@ -50,13 +50,25 @@ def _sheets(file: Member) -> Iterator[tuple[str, str]]:
             for sheet in load_workbook(content, read_only=True, data_only=True).worksheets:
                 if sheet.sheet_state == "visible":
                     sheet.reset_dimensions()  # Some programs state them wrongly.
-                    rows = (map(_as_text, row) for row in sheet.iter_rows(values_only=True))
+                    rows = [list(map(_as_text, row)) for row in sheet.iter_rows(values_only=True)]
+                    if any(any(row) and not all(row) for row in rows):
+                        # Only the slow way of reading knows which cells are merged.
+                        _fill_merged(rows, load_workbook(content)[sheet.title].merged_cells.ranges)
                     csv.writer(text := io.StringIO(), delimiter="\t").writerows(rows)
                     yield sheet.title, text.getvalue()
     except Exception as error:  # The zip, its XML and its values each fail in their own ways.
         raise InputError(
             f"{file.label} cannot be read as a workbook ({error}). Save it again, as .xlsx or CSV."
         ) from error
+
+
+def _fill_merged(rows: list[list[str]], ranges: Iterable[Any]) -> None:
+    """A photo's name is often one cell beside all its captions."""
+    for merged in ranges:
+        column, own = merged.min_col - 1, rows[merged.min_row - 1 : merged.max_row]
+        for row in own[1:]:
+            if column < min(len(row), len(own[0])) and any(row):
+                row[column] = own[0][column]
 
 
 def _as_text(value: Any) -> str:

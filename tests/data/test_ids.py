@@ -86,11 +86,22 @@ def test_numbers_that_could_be_ids_or_names_are_asked_about(case, prepare):
     assert "12.tif" in prepare("dataset.json", "fc", "--keyed-by", "names").succeeded().err
 
 
-def test_numbers_that_may_only_count_the_images_are_asked_about(case, prepare):
+@pytest.mark.parametrize("row", ["{0}.tif,x,A dog runs", "photo{0}.jpg,{0},A dog runs"])
+def test_numbers_that_may_only_count_the_images_are_asked_about(case, prepare, row):
     case("features-by-id")
-    Path("c.csv").write_text("".join(f"{n}.tif,A dog runs\n" for n in range(1, 13)))
+    Path("c.csv").write_text("\n".join(["image,id,caption", *map(row.format, range(1, 13))]))
     prepare("c.csv", "fc").refused("--feature-order captions")
     prepare("c.csv", "fc", "--feature-order", "captions").succeeded()
+    assert_each_has_its_own("c.csv")
+
+
+def test_ids_that_the_source_pads_are_still_ids(case, prepare):
+    case("features-by-id")
+    rows = (f"{n:04},{11 - n:04}.tif,A dog runs\n" for n in range(12))
+    Path("c.csv").write_text("image_id,file_name,caption\n" + "".join(rows))
+    np.savez("f.npz", **{f"{n:04}": row for n, row in enumerate(PLACES)})
+    prepare("c.csv", "f.npz").refused("--keyed-by ids")
+    prepare("c.csv", "f.npz", "--keyed-by", "ids").succeeded()
     assert_each_has_its_own("c.csv")
 
 
@@ -255,6 +266,7 @@ def test_other_spellings_of_results(case, score, write):
         ('{"img01.jpg": ["a dog", "a cat"]}', "has 2 captions"),
         ('{"img01.jpg": "a dog", "img01.jpg": "a cat"}', "twice"),
         ("img01.jpg a dog", "a tab"),
+        ('[{"image": "img01.jpg", "caption": "a dog", "pred": "a cat"}]', "caption or pred"),
     ],
 )
 def test_results_in_doubt_are_refused(case, captune, text, words):

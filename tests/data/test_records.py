@@ -100,6 +100,14 @@ RECORDS = {
     "markers": lambda n, c: {"image": n, "caption": f"startseq {c} endseq"},
     "padded": lambda n, c: {"image": n, "caption": f"[CLS] {c} [SEP] [PAD] [PAD]"},
     "bare markers": lambda n, c: {"image": n, "caption": f"sos {c} eos"},
+    "photo in the question": lambda n, c: {
+        "source": "ours",
+        "messages": [
+            {"role": "system", "content": [{"type": "text", "text": "Be brief now."}]},
+            {"role": "user", "content": [{"image": n}, {"type": "text", "text": "Say it."}]},
+            {"role": "our-model", "content": [{"type": "text", "text": c}]},
+        ]
+    },
     "Label Studio": lambda n, c: {
         "annotations": [{"result": [{"value": {"text": [c]}, "type": "textarea"}]}],
         "file_upload": n,
@@ -148,6 +156,61 @@ def test_a_constant_caption_beside_other_text_is_asked_about(saved):
         read(saved(lambda n, c: {"image": n, "text": "Describe the photo.", "gloss": c}))
 
 
+def test_a_prompt_beside_other_text_is_asked_about(saved):
+    with pytest.raises(InputError, match=r"prompt, target.*--caption-column"):
+        read(saved(lambda n, c: {"image": n, "prompt": f"What is in {n} here?", "target": c}))
+
+
+def test_items_that_say_what_they_are_stay_apart(saved):
+    file = saved(
+        lambda n, c: {
+            "image": n,
+            "captions": [{"lang": "de", "text": f"Ein {n} wartet"}, {"lang": "en", "text": c}],
+        }
+    )
+    with pytest.raises(InputError, match=r"captions\.de\.text, captions\.en\.text"):
+        read(file)
+    assert (
+        read(file, caption_column="en") == read(file, caption_column="captions.1.text") == EXPECTED
+    )
+
+
+def test_short_captions_without_spaces_are_not_taken_for_words(saved):
+    captions = ["小狗在跑", "一只小狗", "草地上的小狗"]
+    assert read(saved(lambda n, _: {"image": n, "caption": captions}))["img0.jpg"] == captions
+
+
+@pytest.mark.parametrize("flag", [{"train": False, "bus": True}, {"valid": True}])
+def test_a_class_or_a_quality_is_no_split(saved, flag):
+    file = saved(
+        lambda n, c: (
+            {"image": n, "caption": c} | {k: v != (n == "img0.jpg") for k, v in flag.items()}
+        )
+    )
+    assert set(splits_in(file).values()) == {None}
+
+
+def test_an_id_beside_the_photos_name_is_its_own(saved):
+    file = saved(lambda n, c: {"id": 9, "image": {"id": int(n[3]), "file_name": n}, "caption": c})
+    assert [image.source_id for image in read_captions(file).images] == list("012345")
+
+
+def test_a_sorted_table_is_judged_by_all_of_it(tmp_path):
+    rows = [{"image": f"{n}.jpg", "caption": "A dog", "is_valid": n < 220} for n in range(1100)]
+    write_csv(file := tmp_path / "c.csv", rows)
+    assert list(splits_in(file).values()) == ["val"] * 220 + ["train"] * 880
+
+
+def test_a_merged_cell_names_the_photo_of_all_its_rows(tmp_path):
+    rows = [row for n, c in CAPTIONS.items() for row in ([n, c], [None, c])]
+    write_sheets(file := tmp_path / "c.xlsx", Sheet=[["image", "caption"], *rows])
+    book = openpyxl.load_workbook(file)
+    for row in range(2, len(rows) + 2, 2):
+        book.active.merge_cells(f"A{row}:A{row + 1}")
+    book.save(file)
+    assert read(file) == {name: captions * 2 for name, captions in EXPECTED.items()}
+
+
 def test_one_word_captions_and_captions_in_brackets_stay_as_they_are(saved):
     captions = ["Goat", "A goat waits", "[sic] the end", "start of a race", "An <s> on a wall"]
     assert read(saved(lambda n, c: {"image": n, "captions": captions}))["img0.jpg"] == captions
@@ -167,6 +230,7 @@ WRAPPINGS = {
     "by id": {str(n): record for n, record in enumerate(PLAIN)},
     "columns": {"image": list(CAPTIONS), "caption": list(CAPTIONS.values())},
     "data frame": {k: {str(n): r[k] for n, r in enumerate(PLAIN)} for k in ("image", "caption")},
+    "by class": {"goats": PLAIN[:2], "others": PLAIN[2:]},
     "pairs": list(CAPTIONS.items()),
     "objects by name": {n: [{"caption": c}] for n, c in CAPTIONS.items()},
     "splits by name": {
@@ -222,6 +286,9 @@ def names_of(split):
     [
         {f"my{s}set.lst": "\n".join(names_of(s)) for s in ("train", "val", "test")},
         {f"splits/{s}.csv": "\n".join(["image", *names_of(s)]) for s in ("train", "val", "test")},
+        {f"{s}_split.json": json.dumps(names_of(s)) for s in ("train", "val", "test")},
+        {f"{s}.txt": " 7\n".join([*names_of(s), ""]) for s in ("train", "val", "test")},
+        {"splits.json": json.dumps({f"{s}_ids": names_of(s) for s in ("train", "val", "test")})},
         {"splits.json": json.dumps({s: names_of(s) for s in ("train", "val", "test")})},
         {"split.csv": "\n".join(map(",".join, [("image", "split"), *SPLITS.items()]))},
     ],

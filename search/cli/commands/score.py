@@ -57,7 +57,7 @@ def _images_of(
 ) -> list[CaptionedImage]:
     """The reference image for each result."""
     results, references = arguments.results, arguments.references
-    positions = _reading(Readings.of(keys, images), arguments.keyed_by, results)
+    positions = _reading(Readings.of(keys, images, arguments.keyed_by), arguments.keyed_by, results)
     if unknown := [key for key in keys if key not in positions]:
         raise InputError(
             f"{references} lacks {counted(len(unknown), 'image')} of {results}: "
