@@ -101,7 +101,7 @@ def _layout_by_content(separator: str, rows: list[Row]) -> Layout | None:
         first = named.index(True) if any(named) else len(rows)
         if first < len(rows) and sum(named) >= 0.8 * (len(rows) - first):
             column = list(map(test, rows[first][1])).index(True)
-            while first and _is_data(rows[first - 1][1], column):
+            while first and _is_data([cells for _, cells in rows[:first]], column):
                 first -= 1
             if first and len(header := rows[first - 1][1]) > 1:
                 return Layout(separator, _headings(header), rows[first][0])
@@ -115,16 +115,18 @@ def _holds_a_photo(cell: str) -> bool:
     return any(map(is_photo, every_value(cell)))
 
 
-def _is_data(cells: list[str], name_column: int) -> bool:
-    """Whether a row whose name is unlike the others' is a photo's all the same, and no header.
+def _is_data(opening: list[list[str]], name_column: int) -> bool:
+    """Whether the last of these rows, whose name is unlike the rest, is a photo's all the same.
 
     In doubt it is: a header that is taken for a photo is reported as missing, and loses nothing.
     """
+    *above, cells = opening
     if len(cells) <= name_column or any(map(names_captions, cells)):
         return False
     name = cells[name_column].strip()
     texts = [cell for place, cell in enumerate(cells) if place != name_column and is_prose(cell)]
-    if " " in name or not texts:
+    could_have_a_header = bool(above) and len(above[-1]) == len(cells)
+    if not texts or (" " in name and not could_have_a_header):
         return False
     return bool(re.search(r"[\d/.]", name)) or any(len(tokenize(text)) > 3 for text in texts)
 

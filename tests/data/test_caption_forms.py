@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import shlex
 import shutil
 import zipfile
 from collections import Counter
@@ -147,8 +148,8 @@ def test_a_folder_with_two_sets_asks_which(prepare, tmp_path):
     (folder := tmp_path / "sets").mkdir()
     for name in ("english.csv", "german.csv"):
         (folder / name).write_text(table())
-    prepare(folder).refused("english.csv", "german.csv", "--match")
-    prepare(folder, "--match", "eng*").succeeded()
+    (refusal := prepare(folder)).refused("english.csv", "german.csv", "--match")
+    prepare(folder, *shlex.split(refusal.err.rpartition("as in ")[2].rstrip(".\n"))).succeeded()
 
 
 def test_an_image_in_two_splits_is_refused(prepare, tmp_path):

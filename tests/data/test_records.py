@@ -106,7 +106,7 @@ RECORDS = {
             {"role": "system", "content": [{"type": "text", "text": "Be brief now."}]},
             {"role": "user", "content": [{"image": n}, {"type": "text", "text": "Say it."}]},
             {"role": "our-model", "content": [{"type": "text", "text": c}]},
-        ]
+        ],
     },
     "Label Studio": lambda n, c: {
         "annotations": [{"result": [{"value": {"text": [c]}, "type": "textarea"}]}],
@@ -264,6 +264,12 @@ def test_a_first_row_with_an_unusual_name_is_no_header(name, tmp_path):
     rows = [(name, "The sun sets over hills."), *CAPTIONS.items()]
     (file := tmp_path / "c.tsv").write_text("\n".join(map("\t".join, rows)))
     assert read(file) == {name: ["The sun sets over hills."]} | EXPECTED
+
+
+def test_unusual_first_rows_under_an_unknown_header_are_kept(tmp_path):
+    rows = [("Bild", "Absatz"), ("Our old goat", "It waits by the wall."), *CAPTIONS.items()]
+    (file := tmp_path / "c.tsv").write_text("\n".join(map("\t".join, rows)))
+    assert read(file) == {"Our old goat": ["It waits by the wall."]} | EXPECTED
 
 
 def test_sheets_are_splits_or_else_one_is_asked_for(tmp_path):

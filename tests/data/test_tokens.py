@@ -2,6 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from data.store import Store
 from data.tokens import detokenize, tokenize
 from data.vocabulary import Vocabulary
 from tests.helpers import make_store
@@ -67,3 +68,11 @@ def test_apostrophes_come_back_where_the_training_captions_have_them(training, s
     others = [["a'hill, a'stop and a'heron"]]
     store = make_store(tmp_path / "s", train=[training], val=others, test=others)
     assert Vocabulary.from_store(store, 1).text(tokenize(shown)) == shown
+
+
+def test_a_store_of_the_first_tokenizer_keeps_its_captions(tmp_path):
+    captions = [["The man's dog"]]
+    store = make_store(tmp_path / "s", train=captions, val=captions, test=captions)
+    manifest = store.manifest.model_dump_json(exclude={"tokenizer"})
+    (store.path / "manifest.json").write_text(manifest)
+    assert Vocabulary.from_store(Store(store.path), 1).text(["man", "s"]) == "man s"

@@ -19,7 +19,7 @@ def hostile_run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("hostile")
     splits = ["train"] * 6 + ["val"] * 3 + ["test"] * 4
     images = [
-        CaptionedImage(f'="><img src={n}>.jpg', [HOSTILE, f"a dog {n}"], split)
+        CaptionedImage(f'="><img src={n}>.jpg', [HOSTILE, f"a dog {n}"], split, source_id=str(n))
         for n, split in enumerate(splits)
     ]
     Image.new("RGB", (30, 20), "teal").save(jpeg := io.BytesIO(), "JPEG")

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.helpers import read_json
+from tests.helpers import captions_of, read_json
 
 
 def test_every_figure_has_a_mean_an_sd_and_an_interval(runs):
@@ -66,3 +66,11 @@ def test_top_all_sets_points_that_differ_in_one_choice_against_each_other(runs):
         assert "cell: rnn minus gru" in page
         assert "CIDEr, validation" in page
     assert read_json(runs / "plain" / "summary.json")["contrasts"] == []
+
+
+def test_a_run_gives_its_captions_under_the_sources_ids_too(hostile_run, runs):
+    by_id = read_json(hostile_run / "test_captions_by_id.json")
+    assert [(e["image_id"], e["caption"]) for e in by_id] == [
+        *enumerate(captions_of(hostile_run), 9)
+    ]
+    assert not (runs / "plain" / "test_captions_by_id.json").exists()

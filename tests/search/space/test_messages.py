@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from data.errors import InputError
@@ -27,3 +29,11 @@ def test_a_message_quotes_what_was_typed_and_points_to_what_was_meant(tmp_path, 
     with pytest.raises(InputError) as refusal:
         space_from(tmp_path, text)
     assert words in str(refusal.value)
+
+
+@pytest.mark.parametrize("entry", ["cell: [gru, lstm]", "learning_rate: {low: 1e-5, high: 1e-2}"])
+def test_the_flag_that_fixes_a_choice_works(tmp_path, entry):
+    with pytest.raises(InputError) as refusal:
+        space_from(tmp_path, text := f"parameters:\n  {entry}").only_configuration()
+    remedy = re.search(r"--set (\S+),", str(refusal.value))[1]
+    assert space_from(tmp_path, text, remedy).parameters.count() == 1
