@@ -1,12 +1,12 @@
 """The folder in which captune keeps downloads, named stores and unfinished extractions."""
 
-import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from data.errors import InputError
+from data.locks import locking
 
 COPIES = "copies"
 """The cache's folder of stores that came from another machine, each under its hash."""
@@ -26,14 +26,14 @@ def cache_path(name: str) -> Path:
 @contextmanager
 def taking_turns(name: str) -> Iterator[None]:
     """Of two commands that need the same thing, the second waits and then finds it made."""
+    lock = cache_folder() / f".{name}.lock"
     try:
         cache_folder().mkdir(parents=True, exist_ok=True)
-        lock = (cache_folder() / f".{name}.lock").open("w")
+        lock.open("a").close()
     except OSError as error:
         raise InputError(
             f"The cache {cache_folder()} cannot be written to: {error.strerror}. "
             "Set CAPTUNE_CACHE to a folder that can."
         ) from error
-    with lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with locking(lock, wait=True):
         yield

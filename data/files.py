@@ -1,6 +1,5 @@
 """captune's own files: versioned JSON, and writing so that a crash leaves no half file."""
 
-import fcntl
 import glob
 import hashlib
 import json
@@ -15,6 +14,7 @@ from typing import TypeVar
 from pydantic import BaseModel, ValidationError
 
 from data.errors import InputError, first_problem
+from data.locks import locking
 
 FORMAT_VERSION = 2
 """Of stores, runs and models alike. docs/formats.md says what each version holds."""
@@ -79,7 +79,7 @@ def new_folder(path: Path) -> Iterator[Path]:
     draft, old = _hidden_beside(path, "draft"), _hidden_beside(path, "old")
     _clear_abandoned_drafts(path.parent)
     draft.mkdir(parents=True)
-    with _claiming(draft):
+    with locking(draft):
         try:
             yield draft
             for written in draft.iterdir():
@@ -118,22 +118,9 @@ def _clear_abandoned_drafts(folder: Path) -> None:
     for draft in folder.glob(f".*.draft-{_TAG}"):
         with suppress(OSError):
             if any(draft.iterdir()):  # An empty one may be about to be claimed.
-                with _claiming(draft) as is_abandoned:
+                with locking(draft) as is_abandoned:
                     if is_abandoned:
                         shutil.rmtree(draft)
-
-
-@contextmanager
-def _claiming(folder: Path) -> Iterator[bool]:
-    """Yield whether we hold its lock, which the system drops when a process is killed."""
-    descriptor, is_ours = os.open(folder, os.O_RDONLY), False
-    with suppress(OSError):
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        is_ours = True
-    try:
-        yield is_ours
-    finally:
-        os.close(descriptor)
 
 
 def _hidden_beside(path: Path, role: str) -> Path:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+from uv import find_uv_bin
 
 from data.sources.caption_set import CaptionedImage
 from data.store import Encoder
@@ -22,6 +23,14 @@ from search.space.loading import load_space
 
 ROOT = Path(__file__).parent.parent
 PATIENCE_SECONDS = 240
+UV_RUN = [find_uv_bin(), "run", "--offline", "--no-cache", "--no-project", "-p", sys.executable]
+# Put before a program, this gives it the flock of a Lustre that is mounted without one.
+NO_FLOCK = """
+import errno, fcntl, os
+def flock(*_):
+    raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
+fcntl.flock = flock
+"""
 BUILT_IN_NAMES = list(load_space(ROOT / "spaces" / "demo.yaml").parameters.names)
 
 

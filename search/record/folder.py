@@ -1,6 +1,5 @@
 """A run's folder: its description, its lock, and the checkpoints in it."""
 
-import fcntl
 import logging
 import os
 import secrets
@@ -9,10 +8,11 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, Protocol
+from typing import Any, Protocol
 
 from data.errors import InputError, first_few
 from data.files import FORMAT_VERSION, contents, read_versioned, require_plain, write_json
+from data.locks import lease_of, locking
 from search.record.description import DataRecord, RunDescription
 from search.record.journal import Key, read_journal
 from search.record.versions import changed_versions, installed_versions
@@ -20,6 +20,7 @@ from search.record.versions import changed_versions, installed_versions
 log = logging.getLogger(__name__)
 
 DESCRIPTION, LOCK = "run.json", ".lock"
+LEASE = lease_of(Path(LOCK)).name
 REMEDY = "Restore the file, or start a new run with another --out."
 
 
@@ -83,13 +84,14 @@ class RunFolder:
 
     def holder(self) -> tuple[str, int] | None:
         """The host and the id of the process that has the run open, if any has."""
-        require_plain([self.path / LOCK])
-        with (self.path / LOCK).open("a+") as lock:
-            if _take(lock):
+        require_plain([lock := self.path / LOCK])
+        if not lock.exists():
+            return None
+        with locking(lock) as is_free:
+            if is_free:
                 return None
-            lock.seek(0)
-            host, process, *_ = [*lock.read().split(), "", "0"]
-            return host, int(process or 0)
+        host, process, *_ = [*lock.read_text().split(), "", "0"]
+        return host, int(process or 0)
 
     def require_no_links(self) -> None:
         """Other files are replaced whole, which does no harm to a link's target."""
@@ -105,7 +107,7 @@ class RunFolder:
 @contextmanager
 def open_run(path: Path, space: ResolvedSpace, data: DataRecord, seed: int) -> Iterator[RunFolder]:
     """Lock a new run, or an earlier one of the same search."""
-    present = contents(path) - {LOCK}
+    present = {name for name in contents(path) if name != LOCK and not name.startswith(LEASE)}
     if present and DESCRIPTION not in present:
         raise InputError(
             f"{path} is not a run, and holds other files ({first_few(sorted(present))}), "
@@ -122,8 +124,8 @@ def open_run(path: Path, space: ResolvedSpace, data: DataRecord, seed: int) -> I
     )
     RunFolder(path).require_no_links()
     path.mkdir(parents=True, exist_ok=True)
-    with (path / LOCK).open("a") as lock:
-        if not _take(lock):
+    with (path / LOCK).open("a") as lock, locking(path / LOCK) as is_ours:
+        if not is_ours:
             raise InputError(
                 f"Another process is running {path}. Wait for it, end it with `captune stop "
                 f"{path}`, or choose another --out."
@@ -139,15 +141,6 @@ def open_run(path: Path, space: ResolvedSpace, data: DataRecord, seed: int) -> I
         folder.checkpoints.mkdir(exist_ok=True)
         folder.remove_drafts()
         yield folder
-
-
-def _take(lock: IO[str]) -> bool:
-    """The system drops this lock when its holder dies, so it never goes stale."""
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
 
 
 def _continued(folder: RunFolder, now: RunDescription) -> RunDescription:

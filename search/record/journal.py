@@ -9,7 +9,7 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
-from data.errors import InputError, first_problem
+from data.errors import InputError, MachineError, first_problem
 from models.settings import Value
 from models.training.history import DecodingScore, Epoch
 
@@ -146,11 +146,18 @@ class JournalWriter:
     def __init__(self, path: Path) -> None:
         self._path = path
         with path.open("ab") as file:
-            file.truncate(len(_whole_lines(path)))
+            self._size = file.truncate(len(_whole_lines(path)))
 
     def append(self, *events: Event) -> None:
         with self._path.open("ab") as file:
-            file.write(b"".join(_with_check(_EVENT.dump_json(event)) + b"\n" for event in events))
+            # A lock can fail: some hold on one node only, and a suspended process loses its lease.
+            if file.tell() != self._size:
+                raise MachineError(
+                    f"Another process has written to {self._path}, so this one stops. "
+                    "Once that has ended, the same command continues the run."
+                )
+            lines = (_with_check(_EVENT.dump_json(event)) + b"\n" for event in events)
+            self._size += file.write(b"".join(lines))
             file.flush()
             os.fsync(file.fileno())
 

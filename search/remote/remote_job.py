@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from data.cache import COPIES
 from data.files import write_json, write_text
 from data.store import MANIFEST, Store
-from search.record.folder import LOCK, RunFolder
+from search.record.folder import LEASE, LOCK, RunFolder
 from search.record.versions import installed_versions
 from search.remote import job_record
 from search.remote.job_record import JobRecord
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 # Each side writes its own TensorBoard events from the journal.
-_KEPT_APART = [f"--exclude=/{name}" for name in (LOCK, job_record.FILE, "tensorboard")]
+_KEPT_APART = [f"--exclude=/{name}" for name in (LOCK, LEASE, job_record.FILE, "tensorboard")]
 _KEPT_APART.append("--exclude=.*.draft-*")
 # Ray allows 3 seconds between SIGTERM and SIGKILL, too few to write the trials' table.
 _JOB_ENVIRONMENT = {"env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": "30"}}

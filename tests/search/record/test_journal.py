@@ -1,6 +1,6 @@
 import pytest
 
-from data.errors import InputError
+from data.errors import InputError, MachineError
 from models.scoring.metrics import CIDER, LOSS
 from search.record.journal import JournalWriter, read_journal
 from search.record.ledger import Ledger
@@ -25,6 +25,15 @@ def test_a_journal_cut_at_any_byte_keeps_its_whole_lines_and_takes_more(journal)
         assert read_journal(journal) == whole
         JournalWriter(journal).append(more := started(2 if whole else 1))
         assert read_journal(journal) == [*whole, more]
+
+
+def test_of_two_writers_that_no_lock_kept_apart_the_overtaken_one_stops(journal):
+    first, second = JournalWriter(journal), JournalWriter(journal)
+    second.append(started(2))
+    with pytest.raises(MachineError, match="Another process has written"):
+        first.append(started(2))
+    second.append(started(3))
+    assert [event.trial for event in read_journal(journal)] == [1, 1, 1, 2, 3]
 
 
 def test_a_damaged_line_is_named(journal):
