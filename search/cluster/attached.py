@@ -1,7 +1,6 @@
 """Joining a cluster of which this machine is a node."""
 
 import logging
-import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,20 +8,22 @@ from pathlib import Path
 
 from data.errors import CaptuneError
 from search.cluster.bundle import write_bundle
+from search.cluster.switches import FOR_WORKERS, set_switches
 from search.space import Space
 
 
 @contextmanager
 def joined_ray(address: str, space: Space) -> Iterator[Path]:
     """Connect, with the code that workers need, and yield a scratch folder."""
-    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    # Under `ray job submit`, our code replaces the job's --working-dir, and the rest is merged.
+    set_switches(RAY_OVERRIDE_JOB_RUNTIME_ENV="1")
     import ray
 
     with tempfile.TemporaryDirectory(prefix="captune-", ignore_cleanup_errors=True) as scratch:
         environment = {
             "working_dir": str(write_bundle(space, Path(scratch, "code"))),
-            # Hide the GPUs from a trial that was given none.
-            "env_vars": {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1"},
+            "excludes": [],  # A job that leaves out its `data` folder does not mean our package.
+            "env_vars": dict(FOR_WORKERS),
         }
         try:
             ray.init(

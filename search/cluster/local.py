@@ -12,6 +12,7 @@ from unittest import mock
 
 import search
 from search.cluster.signals import children_spared_hangups
+from search.cluster.switches import FOR_WORKERS, set_switches
 
 # Trials send Ray only small messages; features and checkpoints go through files.
 _OBJECT_STORE_BYTES = 100 * 2**20
@@ -26,18 +27,18 @@ def local_ray(cores: int, gpu_count: int) -> Iterator[Path]:
 
     Nothing may import Ray before this, since Ray reads some of these switches on import.
     """
-    os.environ.update(
+    # Within a Ray job, these point at the job's cluster and at the files that were uploaded to it.
+    for name in ("RAY_ADDRESS", "RAY_JOB_CONFIG_JSON_ENV_VAR"):
+        os.environ.pop(name, None)
+    set_switches(
         # Despite its name, this keeps Ray to loopback on Linux too.
         RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
-        RAY_USAGE_STATS_ENABLED="0",
         # A token of its own keeps the machine's other users out, and ~/.ray untouched.
         RAY_AUTH_MODE="token",
         RAY_AUTH_TOKEN=_TOKEN,
-        # Hide the GPUs from a trial that was given none.
-        RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO="1",
         PYTHONPATH=_path_for_workers(),
+        **FOR_WORKERS,
     )
-    os.environ.pop("RAY_ADDRESS", None)
     import ray
 
     parent = None if len(tempfile.gettempdir()) <= _LONGEST_TEMP_PATH else "/tmp"

@@ -11,6 +11,7 @@ from search.cli.closing_words import print_winner
 from search.cli.data_choice import choose_data
 from search.cli.dry_run import dry_run
 from search.cluster.resources import Limits
+from search.cluster.submitted import run_folder
 from search.policy.reuse import reusable_configurations
 from search.record.description import RunDescription
 from search.record.folder import OtherSearchError, RunFolder
@@ -30,7 +31,7 @@ def main(arguments: Namespace) -> int:
         arguments.started, arguments.time_budget, arguments.cpus_per_trial, arguments.gpus_per_trial
     )
     data = choose_data(arguments.data, space.data, space.path.parent)
-    out = arguments.out or Path("runs") / f"{space.path.stem}-{data.name}"
+    out = run_folder(arguments.out, Path("runs") / f"{space.path.stem}-{data.name}")
     target = choose_target(arguments.local, arguments.cluster, arguments.address, out)
     note(f"Running on {target}, with {'DEMO DATA' if data.demo else data.name}.")
     try:
