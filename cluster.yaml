@@ -3,7 +3,7 @@
 #     ray up cluster.yaml
 #     python -m search.run spaces/lstm_concat.yaml
 #
-# Each machine needs Linux, NVIDIA's driver, rsync, and Python 3.11 or later with venv. You must
+# Each machine needs Linux, NVIDIA's driver, rsync, and any Python from 3.8 on, with venv. You must
 # reach all of them with one SSH key. docs/clusters.md has the rest.
 cluster_name: captune
 
@@ -26,8 +26,14 @@ file_mounts:
   ~/captune/constraints.txt: constraints.txt
 
 setup_commands:
+  # Ray needs the same Python on every node, to the patch. uv finds this one, or downloads it. A
+  # venv that was made with any other is replaced.
   - >-
-    cd ~/captune && python3 -m venv venv &&
+    cd ~/captune && version=3.11.7 &&
+    if ! { test -e venv/pinned && venv/bin/python --version | grep -Fqx "Python $version"; }; then
+    python3 -m venv --clear uv && uv/bin/pip install --quiet uv --constraint constraints.txt &&
+    uv/bin/uv run --no-project --python $version python -m venv --clear venv && touch venv/pinned;
+    fi &&
     venv/bin/python -c 'import tomllib;
     print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"], sep="\n")'
     > requirements.txt &&

@@ -21,7 +21,7 @@ available_node_types:
     max_workers: 0
     node_config: &machine
       InstanceType: m6i.xlarge
-      # An image with NVIDIA's driver and Python 3.11 or later, such as a Deep Learning Base AMI
+      # An image with NVIDIA's driver and Python's venv, such as a Deep Learning Base AMI
       # on Ubuntu 24.04. Ray's default is too old.
       ImageId: YOUR_IMAGE # <--
       # A group that lets in SSH from your address, and anything from its own members. The group
@@ -45,8 +45,14 @@ file_mounts:
   ~/captune/constraints.txt: constraints.txt
 
 setup_commands:
+  # Ray needs the same Python on every node, to the patch. uv finds this one, or downloads it. A
+  # venv that was made with any other is replaced.
   - >-
-    cd ~/captune && python3 -m venv venv &&
+    cd ~/captune && version=3.11.7 &&
+    if ! { test -e venv/pinned && venv/bin/python --version | grep -Fqx "Python $version"; }; then
+    python3 -m venv --clear uv && uv/bin/pip install --quiet uv --constraint constraints.txt &&
+    uv/bin/uv run --no-project --python $version python -m venv --clear venv && touch venv/pinned;
+    fi &&
     venv/bin/python -c 'import tomllib;
     print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"], sep="\n")'
     > requirements.txt &&
