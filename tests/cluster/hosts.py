@@ -1,7 +1,8 @@
 """Several hosts on one machine, joined by a bridge from which no route leads out.
 
 Each has network, process, mount, host name and IPC namespaces of its own. So `ray stop`, which
-kills by process name, reaches nothing else, and no two hosts share a folder that can be written.
+kills by process name, reaches nothing else, and no two hosts share a folder that can be written,
+except for ~/shared on those that ask for it.
 """
 
 import os
@@ -59,7 +60,8 @@ def start_namespaces(flags, script):
 
 class Network:
     def __init__(self, folder):
-        self.folder, self.hosts = folder, []
+        self.folder, self.hosts, self.shared = folder, [], folder / "shared"
+        self.shared.mkdir()
         script = "ip link add switch type bridge; ip link set switch up"
         self._process, self.pid = start_namespaces(["--net"], script)
         system("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / "key")
@@ -75,20 +77,21 @@ class Network:
     def ip(self, *arguments):
         system("nsenter", "--net", "--target", self.pid, "ip", *arguments)
 
-    def add(self, name, resources=None):
+    def add(self, name, resources=None, *, shares=False):
         """Only the laptop has captune's code. `resources` is what a node declares to Ray."""
-        self.hosts.append(host := Host(self, name, resources))
+        self.hosts.append(host := Host(self, name, resources, shares))
         return host
 
 
 class Host:
-    def __init__(self, network, name, resources):
+    def __init__(self, network, name, resources, shares):
         self.network, self.name, self.address = network, name, ADDRESSES[name]
         self.folder = network.folder / name
         self.home = self.folder / "home" / "user"
         self.environment = QUIET | ({"RAY_OVERRIDE_RESOURCES": resources} if resources else {})
         self._write_files()
         kept = ROOT if name == "laptop" else Path(sys.prefix)
+        share = "mkdir home/user/shared; mount --bind ../shared home/user/shared" if shares else ""
         self._process, self.pid = start_namespaces(
             ["--net", "--mount", "--mount-proc", "--uts", "--ipc"],
             f"""
@@ -98,8 +101,9 @@ class Host:
             mount --bind {kept} /run/kept; mount --bind {sys.prefix} /run/venv
             mount -t tmpfs tmpfs /dev/shm
             for file in hosts passwd shadow resolv.conf; do mount --bind $file /etc/$file; done
+            {share}
             mount -t tmpfs tmpfs {ROOT}
-            mount --no-canonicalize --bind home /home; mount --no-canonicalize --bind tmp /tmp
+            mount --no-canonicalize --rbind home /home; mount --no-canonicalize --bind tmp /tmp
             mkdir -p {kept}; mount --bind /run/kept {kept}
             mkdir -p {sys.prefix}; mount --bind /run/venv {sys.prefix}
             ip link set lo up
