@@ -27,8 +27,8 @@ def local_ray(cores: int, gpu_count: int) -> Iterator[Path]:
 
     Nothing may import Ray before this, since Ray reads some of these switches on import.
     """
-    # Within a Ray job, these point at the job's cluster and at the files that were uploaded to it.
-    for name in ("RAY_ADDRESS", "RAY_JOB_CONFIG_JSON_ENV_VAR"):
+    # Within a Ray job, these describe the job's cluster, its uploaded files and its node.
+    for name in ("RAY_ADDRESS", "RAY_JOB_CONFIG_JSON_ENV_VAR", "RAY_OVERRIDE_RESOURCES"):
         os.environ.pop(name, None)
     set_switches(
         # Despite its name, this keeps Ray to loopback on Linux too.

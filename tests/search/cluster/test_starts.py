@@ -18,6 +18,7 @@ os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
 import ray  # as a user's own module may, before captune has set anything
 from search.cluster.local import local_ray
 with local_ray(1, 0):
+    assert ray.cluster_resources()["CPU"] == 1
     print(ray.get_runtime_context().runtime_env, ray.get(ray.remote(lambda: sys.prefix).remote()))
 """
 
@@ -25,7 +26,8 @@ with local_ray(1, 0):
 def test_workers_use_the_drivers_python_and_nothing_is_uploaded(tmp_path):
     job = {"runtime_env": {"working_dir": "gcs://_ray_pkg_of_another_cluster.zip"}, "metadata": {}}
     arguments = ["-c", THROUGH_UV, *UV_RUN, "python", "-c", TASK]
-    with Command(*arguments, cwd=tmp_path, RAY_JOB_CONFIG_JSON_ENV_VAR=json.dumps(job)) as command:
+    of_job = {"RAY_JOB_CONFIG_JSON_ENV_VAR": json.dumps(job), "RAY_OVERRIDE_RESOURCES": '{"CPU":7}'}
+    with Command(*arguments, cwd=tmp_path, **of_job) as command:
         assert command.finish().succeeded().out.split() == ["{}", sys.prefix]
 
 
