@@ -88,6 +88,7 @@ def _beam_search(network: Network, state: State, images: int, how: Decoding) -> 
 
     The tensors below have a row per image and a column per beam. Only the `live` beams, those
     that can still change an image's result, have a row in `state` and go through the network.
+    `places` lists them, since indexing by a mask would make the host wait for a GPU each time.
     """
     device, width = network.device, how.beam_width
     choices = min(width, network.spec.vocabulary_size)
@@ -97,6 +98,7 @@ def _beam_search(network: Network, state: State, images: int, how: Decoding) -> 
     scores, live = totals.clone(), totals.isfinite()
     latest = torch.full((images,), EDGE, device=device)
     image = torch.arange(images, device=device).unsqueeze(1)
+    places = image.flatten() * width
     for step in range(how.max_length):
         logits, state = network.logits(Words.one_each(latest), state)
         log_probabilities = torch.log_softmax(logits, dim=1, out=logits)
@@ -105,9 +107,9 @@ def _beam_search(network: Network, state: State, images: int, how: Decoding) -> 
 
         # A live beam offers its best continuations; any other offers itself, unchanged.
         offered_words = torch.full((images, width, choices), EDGE, device=device)
-        offered_words[live] = best.indices
+        offered_words.view(-1, choices)[places] = best.indices
         offered_totals = torch.full((images, width, choices), -math.inf, device=device)
-        offered_totals[live] = totals[live].unsqueeze(1) + best.values
+        offered_totals.view(-1, choices)[places] = totals.view(-1, 1)[places] + best.values
         offered_scores = offered_totals / (step + 1) ** how.length_penalty
         offered_scores[:, :, 0] = torch.where(live, offered_scores[:, :, 0], scores)
 
@@ -124,9 +126,11 @@ def _beam_search(network: Network, state: State, images: int, how: Decoding) -> 
         ceilings = (totals / how.max_length**how.length_penalty).masked_fill(~live, -math.inf)
         settled = ~live[:, 0] & (scores[:, 0] >= ceilings.amax(dim=1))
         live &= ~settled.unsqueeze(1)
-        if not live.any():
+        places = live.flatten().nonzero().squeeze(1)  # The step's one wait.
+        if len(places) == 0:
             break
-        latest, state = words[live], network.reorder_state(state, parent_rows[live])
+        latest = words.flatten()[places]
+        state = network.reorder_state(state, parent_rows.flatten()[places])
     return tokens[:, 0]
 
 
