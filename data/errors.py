@@ -26,6 +26,12 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError) or any(word in str(error) for word in words)
 
 
+def is_cuda_error(error: BaseException) -> bool:
+    """Of CUDA, cuBLAS or cuDNN. After one, all that the process does on the GPU may fail."""
+    words = ("CUDA error", "CUDA driver error", "CUBLAS_STATUS_", "CUDNN_STATUS_")
+    return isinstance(error, RuntimeError) and any(word in str(error) for word in words)
+
+
 def first_few(names: Iterable[object], limit: int = 3) -> str:
     """List the first names and count the rest: 'a, b, c and 2 more'."""
     texts = [str(name) for name in names]

@@ -8,9 +8,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from data.errors import InputError, first_few
 from data.files import contents, require_plain, write_json
 from data.store import Store
+from models.gpu.card import ON_THE_CPU, GpuError
+from models.gpu.step import try_gpu
 from models.hardware import usable_cores, use_threads
 from models.network import ModelSpec
 from models.scoring.meteor import Meteor
@@ -91,6 +95,8 @@ def train(space: Space, store: Store, out: Path, seed: int, threads: int | None)
     parameters, objective = space.only_configuration(), space.objective
     code = space.code
     _require_memory(largest_model(space, store))
+    if torch.cuda.is_available() and (card := try_gpu()).fault:
+        raise GpuError(f"{card.complaint} {ON_THE_CPU}")
     use_threads(threads := threads or _default_threads())
     training = Training(
         store, parameters, seed=seed, objective=objective, max_length=space.max_length

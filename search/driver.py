@@ -1,35 +1,43 @@
 """Driving a run on this machine, from its journal so far to its results."""
 
+import socket
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import torch
 
 from data.errors import CaptuneError, counted
 from data.store import Store
 from models.hardware import usable_cores
-from search.cluster.attached import joined_ray
-from search.cluster.local import local_ray
-from search.cluster.resources import Demand, Limits, Resources, share_out, this_node
-from search.cluster.signals import Interrupted, handling
+from search.cluster.resources import Demand, Limits, Node, share_out
+from search.cluster.session import session
+from search.cluster.signals import Interrupted, handling, interrupting
 from search.cluster.target import Joined, Private
 from search.policy.budget import Budget
 from search.policy.coordinator import Coordinator
 from search.record.folder import RunFolder
 from search.record.ledger import Ledger, describe_counts
-from search.record.standings import standings
+from search.record.standings import Contender, standings
 from search.record.trials_csv import write_csv_files
 from search.report.console import note
 from search.report.pages import write_report
 from search.report.progress import Progress
 from search.report.tensorboard_log import TensorBoardLog
 from search.results.answer import write_results
+from search.results.scorer import InThisProcess, Scorer
 from search.space import Space
 from search.space.sizing import largest_model, training_bytes
 from search.trial.worker import Storage
+
+if TYPE_CHECKING:  # Ray may be imported only once its switches are set.
+    from search.cluster.capacity import Capacity
+
+_WORKER_START_SECONDS = 10.0
 
 
 def drive(
@@ -54,9 +62,18 @@ def drive(
     progress.names_silent_trials = show_progress
     if show_progress:
         coordinator.listeners.append(progress.observe)
+    # With one machine and no GPU, a worker would score as this process does, only later.
+    needs_a_scorer = isinstance(target, Joined) or torch.cuda.device_count() > 0
+    budget.scorer_start_seconds = _WORKER_START_SECONDS if needs_a_scorer else 0
+    trains = not coordinator.finals_are_over and time.monotonic() < budget.end_of_training
     try:
-        if not coordinator.finals_are_over and time.monotonic() < budget.end_of_training:
-            _train(target, coordinator, _demand(space, store, limits), budget, progress)
+        if trains or (needs_a_scorer and _contenders(coordinator)):
+            with _workers(target, coordinator, _demand(space, store, limits)) as workers:
+                if trains:
+                    _train(workers, coordinator, budget, progress)
+                if needs_a_scorer:
+                    _finish_on(workers, coordinator, budget)
+                    return
     finally:
         folder.remove_drafts()
         with suppress(OSError):  # On a full disk, this must not hide the error that says so.
@@ -66,7 +83,8 @@ def drive(
 
 def require_room_here(space: Space, store: Store, limits: Limits) -> None:
     """Refuse limits that this machine cannot meet, before a run's folder is made for them."""
-    _local_resources(_demand(space, store, limits))
+    here = Node(socket.gethostname(), usable_cores(), torch.cuda.device_count())
+    share_out(_demand(space, store, limits), [here])
 
 
 def _demand(space: Space, store: Store, limits: Limits) -> Demand:
@@ -77,72 +95,75 @@ def _demand(space: Space, store: Store, limits: Limits) -> Demand:
     return Demand(trials, model_bytes, limits.cpus, limits.gpus, blind)
 
 
-def _local_resources(demand: Demand) -> Resources:
-    return share_out(demand, [this_node(usable_cores(), torch.cuda.device_count())])
+@dataclass(frozen=True)
+class _Workers:
+    scratch: Path
+    capacity: "Capacity"
+    storage: Storage
+    signals: list[int]
+    """Those that have come since Ray began to start."""
 
 
-def _train(
-    target: Private | Joined,
-    coordinator: Coordinator,
-    demand: Demand,
-    budget: Budget,
-    progress: Progress,
-) -> None:
+@contextmanager
+def _workers(
+    target: Private | Joined, coordinator: Coordinator, demand: Demand
+) -> Iterator[_Workers]:
     signals: list[int] = []
+    # Signals are only noted, so that Ray is never left half started and no event half handled.
+    with handling(signals.append), ExitStack() as stack:
+        scratch, capacity = stack.enter_context(session(target, demand, coordinator.space))
+        # Again, since Ray's start replaces our SIGTERM handler.
+        stack.enter_context(handling(signals.append))
+        storage = Storage()
+        if isinstance(target, Joined):
+            from search.cluster.transport import serving
+
+            storage = stack.enter_context(serving(coordinator.store, coordinator.folder))
+        yield _Workers(scratch, capacity, storage, signals)
+    if signals:
+        raise Interrupted(signals[0], "Interrupted. The same command continues the run.")
+
+
+def _train(workers: _Workers, coordinator: Coordinator, budget: Budget, progress: Progress) -> None:
+    from search.cluster.tune import Tuning
 
     def has_time() -> bool:
-        return not signals and time.monotonic() < budget.end_of_training
+        return not workers.signals and time.monotonic() < budget.end_of_training
 
     def keep_going() -> bool:
         progress.redraw()
         return has_time()
 
-    # Signals are only noted, so that Ray is never left half started and no event half handled.
-    with handling(signals.append), ExitStack() as stack:
-        scratch = stack.enter_context(_ray(target, coordinator.space))
-        # Again, since Ray's start replaces our SIGTERM handler.
-        stack.enter_context(handling(signals.append))
-        storage, resources = stack.enter_context(_nodes(target, coordinator, demand, has_time))
-        coordinator.timetable = lambda: budget.timetable(resources().slots)
-        # Ray may be imported only once its switches are set.
-        from search.cluster.tune import Tuning
-
-        if has_time():
-            with progress.shown():
-                Tuning(coordinator, storage, resources, keep_going).run(scratch)
-    if signals:
-        raise Interrupted(signals[0], "Interrupted. The same command continues the run.")
+    capacity = workers.capacity
+    capacity.await_nodes(has_time)
+    if has_time():
+        capacity.resources()
+        coordinator.timetable = lambda: budget.timetable(capacity.resources().slots)
+        tuning = Tuning(
+            coordinator, workers.storage, capacity.resources, keep_going, capacity.leave_out
+        )
+        with progress.shown():
+            tuning.run(workers.scratch)
 
 
-def _ray(target: Private | Joined, space: Space) -> AbstractContextManager[Path]:
-    if isinstance(target, Joined):
-        return joined_ray(target.address, space)
-    return local_ray(usable_cores(), torch.cuda.device_count())
+def _finish_on(workers: _Workers, coordinator: Coordinator, budget: Budget) -> None:
+    from search.cluster.scoring import OnAWorker
+
+    if not workers.signals:
+        with interrupting():
+            if not workers.capacity.roster.sound:
+                workers.capacity.await_inspections(lambda: time.monotonic() < budget.end_of_extras)
+            finish(coordinator, budget, OnAWorker(workers.capacity, workers.storage))
 
 
-@contextmanager
-def _nodes(
-    target: Private | Joined, coordinator: Coordinator, demand: Demand, has_time: Callable[[], bool]
-) -> Iterator[tuple[Storage, Callable[[], Resources]]]:
-    """How workers reach the run's files, and how to ask what room there is for them."""
-    if isinstance(target, Private):
-        resources = _local_resources(demand)
-        note(f"This machine: {resources}.")
-        yield Storage(), lambda: resources
-        return
-    from search.cluster.capacity import Capacity
-    from search.cluster.transport import serving
-
-    capacity = Capacity(demand)
-    with serving(coordinator.store, coordinator.folder) as storage:
-        capacity.await_nodes(has_time)
-        yield storage, capacity.resources
+def _contenders(coordinator: Coordinator) -> list[Contender]:
+    return standings(coordinator.ledger, coordinator.seeds, coordinator.finals_are_over)
 
 
-def finish(coordinator: Coordinator, budget: Budget) -> None:
+def finish(coordinator: Coordinator, budget: Budget, scorer: Scorer | None = None) -> None:
     """Choose the winner, and write the results and the report."""
     ledger, space = coordinator.ledger, coordinator.space
-    contenders = standings(ledger, coordinator.seeds, coordinator.finals_are_over)
+    contenders = _contenders(coordinator)
     if not contenders:
         write_report(coordinator.folder)
         raise CaptuneError(_why_no_winner(ledger))
@@ -151,7 +172,7 @@ def finish(coordinator: Coordinator, budget: Budget) -> None:
     elif len(ledger) < space.plan.trials and not space.trains_whole_grid:
         note(f"The grid is used up: it has only {counted(len(ledger), 'distinct training')}.")
     note(f"Exporting and scoring trial {contenders[0].trial}.")
-    write_results(coordinator, contenders, budget)
+    write_results(coordinator, contenders, budget, scorer or InThisProcess(coordinator.store))
     write_report(coordinator.folder)
 
 

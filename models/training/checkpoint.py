@@ -17,7 +17,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from data.errors import MachineError, is_out_of_memory
+from data.errors import MachineError, is_cuda_error, is_out_of_memory
 from data.files import new_file
 from models.training.history import Epoch, kept_epoch
 from models.training.loop import Training, copy_weights
@@ -79,7 +79,7 @@ def restore_checkpoint(training: Training, path: Path, owner: str = "") -> None:
         moments = {int(index): tensors for index, tensors in groups.items()}
         training.optimizer.load_state_dict(training.optimizer.state_dict() | {"state": moments})
     except (RuntimeError, ValueError, KeyError) as error:
-        if is_out_of_memory(error):
+        if is_out_of_memory(error) or is_cuda_error(error):
             raise
         raise _misfit(training, path, " ".join(str(error).split())) from error
 

@@ -24,6 +24,7 @@ def command_line() -> argparse.ArgumentParser:
         ("prepare", "turn captions, and photos or features, into a store", _prepare_arguments),
         ("info", "describe a store or a run", _info_arguments),
         ("run", "search a space for the best captioner", _run_arguments),
+        ("check", "try whether this machine, or a cluster, can train", _machine_arguments),
         ("train", "train and score one configuration", _train_arguments),
         ("score", "score captions against references", _score_arguments),
         ("caption", "caption photos with a trained model", _caption_arguments),
@@ -86,10 +87,15 @@ def _run_arguments(parser: argparse.ArgumentParser) -> None:
     add("--reuse", type=Path, action="append", default=[], metavar="RUN", help=earlier)
     add("--dry-run", action="store_true", help="print the resolved space, and train nothing")
     add("--cpus-per-trial", type=_whole(1), metavar="N", help="cores, and threads, for a trial")
+    _machine_arguments(parser)
+
+
+def _machine_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
     add("--gpus-per-trial", type=_gpu_share, metavar="X", help="0, 1 or a share such as 0.25")
     where = parser.add_mutually_exclusive_group().add_argument
-    where("--local", action="store_true", help="run on a private Ray on this machine")
-    where("--cluster", type=Path, metavar="FILE", help="send the run to this `ray up` cluster")
+    where("--local", action="store_true", help="use a private Ray on this machine")
+    where("--cluster", type=Path, metavar="FILE", help="use this `ray up` cluster")
     where("--address", metavar="HOST:PORT", help="join a cluster of which this machine is a node")
 
 

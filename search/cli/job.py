@@ -19,7 +19,16 @@ def main(ticket_file: Path) -> int:
         return 2
     from search.cli.main import exit_status
 
+    if "check" in ticket:
+        return exit_status(lambda: _check(ticket["gpus"]))
     return exit_status(lambda: _drive(ticket, ticket_file.resolve().parent / "run", started))
+
+
+def _check(gpus: float | None) -> None:
+    from search.cluster.checkup import check
+    from search.cluster.target import Joined
+
+    check(Joined(os.environ["RAY_ADDRESS"]), gpus)
 
 
 def _drive(ticket: dict[str, Any], out: Path, started: float) -> None:

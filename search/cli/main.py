@@ -12,7 +12,7 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 
-from data.errors import CaptuneError, InputError, is_out_of_memory
+from data.errors import CaptuneError, InputError, is_cuda_error, is_out_of_memory
 from search.cli.arguments import command_line
 from search.cluster.signals import Interrupted, interrupting
 from search.report.console import note, show_package_logs
@@ -45,6 +45,12 @@ def exit_status(command: Callable[[], int | None]) -> int:
         note(f"error: {error}. Check the path, its permissions and the free space on its disk.")
         return 1
     except (MemoryError, RuntimeError) as error:
+        if is_cuda_error(error):
+            from models.gpu.card import ON_THE_CPU
+            from models.gpu.faults import failed_card
+
+            note(f"error: {failed_card(error).complaint} {ON_THE_CPU}")
+            return 1
         if not is_out_of_memory(error):
             raise
         note("error: Out of memory. Try a smaller input, or smaller sizes, batches or beams.")

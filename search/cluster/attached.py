@@ -13,7 +13,7 @@ from search.space import Space
 
 
 @contextmanager
-def joined_ray(address: str, space: Space) -> Iterator[Path]:
+def joined_ray(address: str, space: Space | None) -> Iterator[Path]:
     """Connect, with the code that workers need, and yield a scratch folder."""
     # Under `ray job submit`, our code replaces the job's --working-dir, and the rest is merged.
     set_switches(RAY_OVERRIDE_JOB_RUNTIME_ENV="1")

@@ -8,10 +8,12 @@ from models.own_code import CAPTUNES_MODULES, code_files
 from search.space import Space
 
 
-def write_bundle(space: Space, folder: Path) -> Path:
+def write_bundle(space: Space | None, folder: Path) -> Path:
     root = Path(search.__file__).parent.parent
     folder.mkdir(parents=True)
-    files = code_files(root / name for name in CAPTUNES_MODULES) | space.own_files
+    files = code_files(root / name for name in CAPTUNES_MODULES) | (
+        space.own_files if space else {}
+    )
     for name, file in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file, folder / name)

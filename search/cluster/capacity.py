@@ -1,126 +1,128 @@
-"""A cluster's nodes as they come and go: their versions, and the room that they have for trials."""
+"""The room that a cluster's sound nodes have for trials, as it changes."""
 
-import json
 import logging
-import socket
+import math
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
 
-import ray
-from ray.exceptions import RayError
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-
-from data.errors import InputError, counted
-from search.cluster.resources import Demand, Node, Resources, share_out, this_node
-from search.record.versions import installed_versions, mismatch
+from data.errors import CaptuneError, InputError, MachineError, counted
+from search.cluster.resources import Demand, Node, Resources, share_out
+from search.cluster.roster import Roster
+from search.cluster.supply import Supply, ask_for_a_worker
 
 log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_LOOKS = 2
-_PROBE_SECONDS = 120
 # `ray up` returns before the workers have joined, and its first run installs torch on each.
 _WAIT_FOR_A_NEEDED_NODE = 15 * 60
 _WAIT_FOR_A_GPU = 60
-# `ray up` leaves this on the head, as JSON.
-_LAUNCH_FILE = Path("~/ray_bootstrap_config.yaml")
+_ON_CPUS = "Or pass --gpus-per-trial 0 to train on CPUs."
 
 
 class Capacity:
-    def __init__(self, demand: Demand) -> None:
-        self._demand = demand
-        self._nodes: dict[str, Node] = {}
-        self._launch: dict[str, Any] = {}
-        with suppress(OSError, ValueError):
-            self._launch = json.loads(_LAUNCH_FILE.expanduser().read_bytes())
-        self._looked = 0.0
+    def __init__(self, demand: Demand, roster: Roster, supply: Supply, name: str = "") -> None:
+        self.roster, self._demand, self._supply, self._name = roster, demand, supply, name
+        self._looked = -math.inf
         self._resources: Resources | None = None
+        self._keeps_to_gpus = False
+        """If the GPUs are lost, trials wait for them, and do not move to CPUs."""
+        self._told_of: set[str] = set()
+
+    def await_inspections(self, keep_going: Callable[[], bool]) -> None:
+        self.roster.look()
+        while self.roster.is_inspecting and keep_going():
+            time.sleep(0.1)
+            self.roster.look()
 
     def await_nodes(self, keep_going: Callable[[], bool]) -> None:
-        """Wait for listed workers that the trials need, and refuse what no node can meet."""
+        """Wait for the nodes that the trials need, or that the GPUs' share depends on."""
         began, told = time.monotonic(), False
-        while keep_going():
-            self._look()
-            absent, waited = self._absent_workers(), time.monotonic() - began
-            try:
-                chosen = self._share_out()
-            except InputError:
-                if not absent or waited > _WAIT_FOR_A_NEEDED_NODE:
-                    raise
-            else:
-                on_cpus_by_default = self._demand.gpus is None and not chosen.gpus
-                if not (absent and on_cpus_by_default and waited < _WAIT_FOR_A_GPU):
-                    return
-            if not told:
-                log.info("Waiting for %s to join.", counted(absent, "worker"))
-                told = True
+        while True:
+            self.await_inspections(keep_going)
+            if not (keep_going() and self._is_worth_waiting(time.monotonic() - began)):
+                return
+            if not told and self._absent:
+                log.info("Waiting for %s to join.", counted(self._absent, "worker"))
+            elif not told:
+                log.info("Asking the cluster for a worker, and waiting for it to join.")
+                ask_for_a_worker(self._demand)
+            told = True
             time.sleep(1)
 
     def resources(self) -> Resources:
+        """Raises an error if no trial can run, unless lost nodes may come back."""
         before = self._resources
         if before is not None and time.monotonic() - self._looked < _SECONDS_BETWEEN_LOOKS:
             return before
-        self._look()
+        self.roster.look()
+        self.roster.require_same_versions()
+        self._looked = time.monotonic()
         try:
             now = self._share_out()
-        except InputError:
-            if before is None:
+        except CaptuneError:
+            is_hopeless = self.roster.left_out and not (self._absent or self.roster.is_inspecting)
+            if before is None or is_hopeless:
                 raise
-            now = replace(before, slots=0)  # Its nodes were lost, and may come back.
-        if now.gpus and self._demand.gpus is None:
-            # Keep the GPU share fixed once trials run, since mixed shares leave gaps on a GPU. If
-            # the GPUs are lost, trials then wait for them and do not move to CPUs.
-            self._demand = replace(self._demand, gpus=now.gpus, cpus=now.cpus)
+            now = replace(before, slots=0)
+        now = replace(now, left_out=tuple(sorted(self.roster.left_out)))
+        self._keeps_to_gpus |= now.gpus > 0
+        self._tell_of_bad_nodes()
         if now != before:
-            log.info("%s: %s.", counted(len(self._nodes), "node"), now)
+            log.info("%s: %s.", self._name or counted(len(self.roster.sound), "node"), now)
         self._resources = now
         return now
 
-    def _share_out(self) -> Resources:
-        return share_out(self._demand, list(self._nodes.values()), self._startable())
+    def leave_out(self, node_id: str, why: str) -> None:
+        self.roster.leave_out(node_id, why)
+        self._looked = -math.inf
 
-    def _look(self) -> None:
-        alive = {node["NodeID"]: node for node in ray.nodes() if node["Alive"]}
-        self._nodes = {key: node for key, node in self._nodes.items() if key in alive}
-        probes = {key: _probe(node) for key, node in alive.items() if key not in self._nodes}
-        for key, probe in probes.items():
-            with suppress(RayError):  # If the node is still alive, the next look asks it again.
-                node, versions = ray.get(probe, timeout=_PROBE_SECONDS)
-                if problem := mismatch(node.name, versions, installed_versions()):
-                    raise InputError(problem)
-                self._nodes[key] = node
-        self._looked = time.monotonic()
+    @property
+    def _absent(self) -> int:
+        return self._supply.absent(len(self.roster))
 
-    def _absent_workers(self) -> int:
-        provider = self._launch.get("provider", {})
-        with suppress(OSError):
-            # The file outlives its cluster, so it counts only if it names a node of this one.
-            head = socket.gethostbyname(provider["head_ip"]) if "head_ip" in provider else None
-            if any(node["NodeManagerAddress"] == head for node in ray.nodes()):
-                return max(0, 1 + len(provider["worker_ips"]) - len(self._nodes))
-        return 0
+    @property
+    def _has_bad_gpus(self) -> bool:
+        return any(found.cards for found in self.roster.left_out.values())
 
+    @property
     def _startable(self) -> list[Node]:
-        if len(self._nodes) > self._launch.get("max_workers", 0):
-            return []
-        return [
-            _node(name, kind["resources"])
-            for name, kind in self._launch.get("available_node_types", {}).items()
-            if kind.get("resources") and kind.get("max_workers")
-        ]
+        """After a bad GPU and no sound one, the next node of its kind would be no better."""
+        has_only_bad = self._has_bad_gpus and not any(node.gpu_count for node in self.roster.sound)
+        return [] if has_only_bad else self._supply.startable(len(self.roster))
 
+    def _is_worth_waiting(self, waited: float) -> bool:
+        self.roster.require_same_versions()
+        may_grow = bool(self._absent) or (self._supply.is_open_ended and not self.roster.left_out)
+        try:
+            chosen = self._share_out()
+        except CaptuneError:
+            self._tell_of_bad_nodes(may_grow)
+            return may_grow and waited < _WAIT_FOR_A_NEEDED_NODE
+        if not chosen.slots:  # Only a node that is yet to start can run a trial.
+            return waited < _WAIT_FOR_A_NEEDED_NODE
+        share_may_change = self._demand.gpus is None and (self._absent > 0 or not chosen.gpus)
+        return may_grow and share_may_change and waited < _WAIT_FOR_A_GPU
 
-def _node(name: str, resources: dict[str, float]) -> Node:
-    return Node(name, int(resources.get("CPU", 0)), int(resources.get("GPU", 0)))
+    def _share_out(self) -> Resources:
+        bad = self.roster.left_out.values()
+        # A search that begins beside bad GPUs goes to CPUs only when it is told to.
+        begins_on_gpus = self._resources is None and self._has_bad_gpus
+        try:
+            chosen = share_out(self._demand, self.roster.sound, self._startable)
+            if not chosen.gpus and (self._keeps_to_gpus or begins_on_gpus):
+                raise InputError("No node has a GPU.")
+        except InputError:
+            if not bad:
+                raise
+            faults = "\n".join(f"On {found.node.name}, {found.fault}" for found in bad)
+            remedy = f" {_ON_CPUS}" if self._has_bad_gpus else ""
+            raise MachineError(f"{faults}{remedy}") from None
+        return replace(chosen, coming=1) if self._supply.is_open_ended else chosen
 
-
-def _probe(listed: dict[str, Any]) -> Any:
-    declared = _node("", listed["Resources"])
-    pinned: Any = NodeAffinitySchedulingStrategy(listed["NodeID"], soft=False)
-    task = ray.remote(num_cpus=0, max_retries=0, scheduling_strategy=pinned)(
-        lambda: (this_node(declared.cores, declared.gpu_count), installed_versions())
-    )
-    return task.remote()
+    def _tell_of_bad_nodes(self, run_goes_on: bool = True) -> None:
+        for key, found in self.roster.left_out.items():
+            if run_goes_on and key not in self._told_of:
+                remedy = f" {_ON_CPUS}" if found.cards else ""
+                log.warning("%s is left out: %s%s", found.node.name, found.fault, remedy)
+                self._told_of.add(key)

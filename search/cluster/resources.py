@@ -1,17 +1,15 @@
 """Sharing the nodes' cores and GPUs among trials."""
 
 import math
-import socket
-import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from data.errors import InputError, counted
+from models.gpu.card import CONTEXT_BYTES
 
 # More trials than this on a GPU just take turns.
 _MOST_ON_A_GPU = 4
-# Each process has a CUDA context, and torch's allocator holds more than is in use.
-_CONTEXT_BYTES = 2**30
+# torch's allocator holds more than is in use.
 _ALLOCATOR_SLACK = 1.5
 
 
@@ -21,7 +19,12 @@ class Node:
     cores: int
     gpu_count: int
     gpu_bytes: int | None = None
-    """The memory of its smallest GPU, where that is known."""
+    """The free memory of its fullest GPU. It is unknown for a node that has yet to start."""
+
+    @classmethod
+    def declared(cls, name: str, resources: Mapping[str, float]) -> "Node":
+        """From Ray's list of what it has."""
+        return cls(name, int(resources.get("CPU", 0)), int(resources.get("GPU", 0)))
 
     def slots(self, cpus: int, gpus: float) -> int:
         by_cores = self.cores // cpus
@@ -62,6 +65,8 @@ class Resources:
     slots: int
     coming: int = 0
     """Extra trials to leave pending, so that an autoscaler starts a node."""
+    left_out: tuple[str, ...] = ()
+    """Ray's ids of the nodes that must get no trial."""
 
     def __str__(self) -> str:
         gpus = f" and {self.gpus:g} GPU" if self.gpus else ""
@@ -95,14 +100,15 @@ def _default_gpu_share(demand: Demand, nodes: Sequence[Node]) -> float:
     with_gpus = [node for node in nodes if node.gpu_count]
     if not with_gpus:
         return 0
-    needed = _CONTEXT_BYTES + _ALLOCATOR_SLACK * demand.model_bytes
+    needed = CONTEXT_BYTES + _ALLOCATOR_SLACK * demand.model_bytes
     gpu_count = sum(node.gpu_count for node in with_gpus)
+    free = [node.gpu_bytes for node in with_gpus if node.gpu_bytes is not None]
     sharers = min(
         _MOST_ON_A_GPU,
         demand.most_blind // gpu_count if demand.most_blind else _MOST_ON_A_GPU,
         # Ray fills one GPU before the next, so sharing among few trials would leave GPUs idle.
         math.ceil(demand.trials / gpu_count),
-        *(int((node.gpu_bytes or 0) / needed) for node in with_gpus),
+        int(min(free, default=0) / needed),
         *(node.cores // (demand.cpus or 1) // node.gpu_count for node in with_gpus),
     )
     return math.floor(100 / max(1, sharers)) / 100
@@ -113,19 +119,3 @@ def _default_cores(trials: int, gpus: float, nodes: Sequence[Node]) -> int:
     wanted = min(trials, sum(node.slots(1, gpus) for node in nodes))
     choices = range(1, min(node.cores for node in nodes) + 1)
     return max(cpus for cpus in choices if sum(n.slots(cpus, gpus) for n in nodes) >= wanted)
-
-
-def this_node(cores: int, gpu_count: int) -> Node:
-    return Node(
-        socket.gethostname(), cores, gpu_count, _smallest_gpu_bytes() if gpu_count else None
-    )
-
-
-def _smallest_gpu_bytes() -> int | None:
-    # Asking torch would set up CUDA, and take memory from the trials.
-    query = ["nvidia-smi", "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
-    try:
-        answer = subprocess.run(query, capture_output=True, text=True, check=True, timeout=20)
-        return min(map(int, answer.stdout.split())) * 2**20
-    except (OSError, ValueError, subprocess.SubprocessError):
-        return None

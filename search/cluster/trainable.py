@@ -1,25 +1,55 @@
 """The Tune trainable: a step is one epoch, and one more step scores the decoding options."""
 
 import gc
+import os
 import socket
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
+import ray
 import torch
 from ray import tune
 
 from data.errors import MachineError
+from models.gpu.card import GpuError
+from models.gpu.step import require_working_gpu
+from search.cluster.placement import sound_nodes
+from search.cluster.resources import Resources
 from search.trial.worker import run_trial
+
+
+class Place(NamedTuple):
+    node: str
+    card: str
+
+
+@dataclass
+class CardFailedError(Exception):
+    """Raised and not returned, since Tune ends a worker that raises, and reuses any other."""
+
+    place: Place
+    host: str
+    complaint: str
+    is_at_start: bool
+    """Whether the worker had yet to report anything."""
+
+    def __str__(self) -> str:
+        return f"On {self.host}, {self.complaint}"
 
 
 class CaptionTrial(tune.Trainable):
     """A class, not a function, so that no epoch starts before the policy has seen the last one."""
 
+    _is_at_start = True
+
     @classmethod
     def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
-        return tune.PlacementGroupFactory([{"CPU": config["cpus"], "GPU": config["gpus"]}])
+        resources: Resources = config["resources"]
+        bundle = {"CPU": resources.cpus, "GPU": resources.gpus}
+        return tune.PlacementGroupFactory([bundle], bundle_label_selector=[sound_nodes(resources)])
 
     def setup(self, config: dict[str, Any]) -> None:
-        self._events = run_trial(config["order"], config["storage"])
+        self._events = run_trial(config["order"], config["storage"], config["resources"].gpus)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         """Take on the next trial, which spares the seconds that a new worker needs to start."""
@@ -30,7 +60,16 @@ class CaptionTrial(tune.Trainable):
         return True
 
     def step(self) -> dict[str, Any]:
+        node = ray.get_runtime_context().get_node_id()
+        place, host = Place(node, os.environ.get("CUDA_VISIBLE_DEVICES", "")), socket.gethostname()
         try:
-            return {"event": next(self._events)}
+            # A trial that was left pending can reach a new node before the driver has tried it.
+            if self.config["resources"].gpus:
+                require_working_gpu()
+            event = next(self._events)
+        except GpuError as error:
+            raise CardFailedError(place, host, str(error), self._is_at_start) from None
         except MachineError as error:
-            return {"fault": f"On {socket.gethostname()}, {error}"}
+            return {"fault": f"On {host}, {error}"}
+        self._is_at_start = False
+        return {"event": event, "place": place}

@@ -12,7 +12,6 @@ from typing import Any
 
 import ray
 from ray.exceptions import RayError
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from data.cache import COPIES, cache_folder, taking_turns
 from data.errors import InputError, MachineError
@@ -20,6 +19,7 @@ from data.files import new_folder
 from data.store import MANIFEST, Manifest, Store
 from models.training.loop import Training
 from search.cluster.depot import CHUNK_BYTES, Depot
+from search.cluster.placement import on_node
 from search.record.folder import LOCK, RunFolder
 from search.trial.worker import Order, Storage
 
@@ -28,10 +28,9 @@ from search.trial.worker import Order, Storage
 def serving(store: Store, folder: RunFolder) -> Iterator["ClusterStorage"]:
     """Run a depot beside this driver, and yield the workers' way to it."""
     name = f"depot-{secrets.token_hex(8)}"
-    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    here = on_node(ray.get_runtime_context().get_node_id())
     actor: Any = ray.remote(Depot)
-    options = {"num_cpus": 0, "max_restarts": -1, "max_task_retries": 0}
-    depot = actor.options(name=name, scheduling_strategy=here, **options).remote(
+    depot = actor.options(name=name, max_restarts=-1, max_task_retries=0, **here).remote(
         store.path, folder.checkpoints
     )
     try:

@@ -2,27 +2,35 @@
 
 import logging
 import os
+import pickle
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import ray
 from ray import tune
 from ray.exceptions import OutOfMemoryError
 from ray.tune.schedulers import FIFOScheduler, TrialScheduler
 from ray.tune.search import Searcher
+from ray.util.placement_group import PlacementGroup
 
 from data.errors import CaptuneError, MachineError
+from models.gpu.faults import KernelError
 from search.cluster.resources import Resources
-from search.cluster.trainable import CaptionTrial
+from search.cluster.trainable import CaptionTrial, CardFailedError, Place
 from search.policy.coordinator import Coordinator
+from search.record.journal import Key
 from search.trial.worker import Storage
 
 log = logging.getLogger(__name__)
 
 _AFTER_A_FAULT = "No trial is to blame; the same command then continues the run."
 _NODE_WENT = re.compile(r"NODE_DIED|node (has died|was terminated|was preempted)")
+# A card that fails this many new workers in a row is taken to be broken.
+_MOST_FAILED_STARTS = 3
 _TUNE_SWITCHES = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # Tables and TensorBoard come from the journal,
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",  # and so does a continued run.
@@ -43,11 +51,12 @@ class _LeaveTune(BaseException):
 class Tuning:
     """One call of Tune's `fit`.
 
-    Ray must be up. Trials that are cut short run on until the driver leaves it.
+    Ray must be up.
 
     Args:
         resources: What a trial gets now, and how many fit at once.
         keep_going: Asked ten times a second.
+        leave_out: Told the id of a node whose GPU has broken, and how.
     """
 
     def __init__(
@@ -56,9 +65,12 @@ class Tuning:
         storage: Storage,
         resources: Callable[[], Resources],
         keep_going: Callable[[], bool],
+        leave_out: Callable[[str, str], None] = lambda node, why: None,
     ) -> None:
         self._coordinator, self._storage = coordinator, storage
         self._resources, self._keep_going = resources, keep_going
+        self._leave_out = leave_out
+        self._failed_starts: Counter[Place] = Counter()
         self._error: CaptuneError | None = None
 
     def run(self, scratch: Path, trainable: type[CaptionTrial] = CaptionTrial) -> None:
@@ -82,6 +94,7 @@ class Tuning:
         )
         with suppress(_LeaveTune):
             tuner.fit()
+        _end_workers()
         if self._error:
             raise self._error
 
@@ -97,22 +110,25 @@ class Tuning:
             self.leave_if_done()
             return None
         order = coordinator.order(assignment.key, resources.cpus)
-        shares = {"cpus": resources.cpus, "gpus": resources.gpus}
-        return {"order": order, "storage": self._storage, **shares}
+        return {"order": order, "storage": self._storage, "resources": resources}
 
     def take_result(self, result: dict[str, Any]) -> bool:
         """Record what a trial reports, and say whether it goes on."""
         with self._leaving_on_errors():
             if "fault" in result:
                 raise MachineError(f"{result['fault']} {_AFTER_A_FAULT}")
+            del self._failed_starts[result["place"]]
             return self._coordinator.take(result["event"])
 
     def take_error(self, trial: Any) -> None:
         key = trial.config["order"].key
         with self._leaving_on_errors():
             if key in self._coordinator.running and self._keep_going():
+                error = _error_of(trial)
+                if isinstance(failure := getattr(error, "cause", None), CardFailedError):
+                    self._take_card_failure(key, failure)
+                    return
                 log.warning("%s lost its worker, and goes back to its last checkpoint.", key)
-                error = trial.get_pickled_error()
                 if _NODE_WENT.search(str(error)):
                     self._coordinator.node_lost(key)
                 else:
@@ -123,6 +139,13 @@ class Tuning:
         with self._leaving_on_errors():
             if not self._keep_going() or coordinator.hopeless or coordinator.finals_are_over:
                 raise _LeaveTune
+
+    def _take_card_failure(self, key: Key, failure: CardFailedError) -> None:
+        log.warning("%s goes back to its last checkpoint. %s", key, failure)
+        self._coordinator.put_back(key)
+        self._failed_starts[failure.place] += failure.is_at_start
+        if self._failed_starts[failure.place] >= _MOST_FAILED_STARTS:
+            self._leave_out(failure.place.node, failure.complaint)
 
     @contextmanager
     def _leaving_on_errors(self) -> Iterator[None]:
@@ -139,10 +162,26 @@ class Tuning:
             raise _LeaveTune from error
 
 
+def _end_workers() -> None:
+    """Trials that were cut short would run on, and keep their cores and GPUs from the scoring."""
+    job = ray.get_runtime_context().get_job_id()
+    for group, about in ray.util.placement_group_table().items():
+        if group.endswith(job) and about["state"] != "REMOVED":  # An id ends in its job's.
+            ray.util.remove_placement_group(PlacementGroup(ray.PlacementGroupID.from_hex(group)))
+
+
+def _error_of(trial: Any) -> Exception | None:
+    """Tune has just written it. Its own `get_pickled_error` looks for a copy that comes later."""
+    file = trial.pickled_error_file
+    return pickle.loads(Path(file).read_bytes()) if file else None
+
+
 def _cause_of_death(error: Exception | None) -> str:
     """Ray knows when its own monitor has killed a worker. Any other death it cannot explain."""
     if isinstance(error, OutOfMemoryError):
         return "it ran out of memory"
+    if isinstance(cause := getattr(error, "cause", None), KernelError):
+        return str(cause)
     return "it crashed, as on a segmentation fault, or was killed. `captune train` shows which"
 
 

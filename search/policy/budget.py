@@ -18,6 +18,7 @@ class Budget:
     """Times are those of `time.monotonic()`. With no budget, nothing ever runs out."""
 
     def __init__(self, started: float, seconds: float | None, space: Space, ledger: Ledger) -> None:
+        self.scorer_start_seconds = 0.0
         self._seconds = seconds or math.inf
         self.end = started + self._seconds
         self._space, self._ledger = space, ledger
@@ -50,7 +51,7 @@ class Budget:
         # The extras can be cut short: METEOR, and the decoding options of an incomplete winner.
         options = 0 if self._has_complete_trial else sum(self._widths) * self._slowest_validation
         extras = min(_METEOR_SECONDS + options, _SHARE_FOR_EXTRAS * self._seconds)
-        return self.end_of_extras - extras - _CLOSING_SECONDS
+        return self.end_of_extras - extras - _CLOSING_SECONDS - self.scorer_start_seconds
 
     def timetable(self, slots: int) -> Timetable | None:
         """The plan for the time that is left now, or None with no budget."""

@@ -17,13 +17,16 @@ from search.record.summary import Best, Finalist, Fingerprint, Result, Summary, 
 from search.report.demo_notice import demo_notice
 from search.results.contrasts import contrasts
 from search.results.measurement import Measured, measure
+from search.results.scorer import Scorer
 from search.space.document import to_yaml
 
 
-def write_results(coordinator: Coordinator, contenders: list[Contender], budget: Budget) -> None:
+def write_results(
+    coordinator: Coordinator, contenders: list[Contender], budget: Budget, scorer: Scorer
+) -> None:
     ledger, folder = coordinator.ledger, coordinator.folder.path
     data, objective = coordinator.folder.description().data, ledger.objective.name
-    winner, *_ = measured = measure(coordinator, contenders, budget)
+    winner, *_ = measured = measure(coordinator, contenders, budget, scorer)
     write_results_by_id(folder, coordinator.store)
     exported = winner.best_record
     retrained = exported.key.repeat > 0 and exported.state == "complete"

@@ -1,29 +1,25 @@
 """Measuring the winner and its rivals from their weights. The journal has already chosen."""
 
 import logging
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+import time
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 
 from data.errors import CaptuneError
 from models.scoring.meteor import Meteor
 from models.scoring.scores import Scores
 from models.settings import Decoding
-from models.training.checkpoint import (
-    LostCheckpointError,
-    require_same_computation,
-    restore_checkpoint,
-)
+from models.training.checkpoint import LostCheckpointError
 from models.training.history import DecodingScore, kept_epoch
-from models.training.loop import Training
 from search.policy.budget import Budget
 from search.policy.coordinator import Coordinator
 from search.record.intervals import Sample
 from search.record.ledger import TrialRecord
 from search.record.standings import Contender
 from search.record.summary import SeedResult
-from search.results.gallery import make_gallery
-from search.trial.delivery import deliver, score_both_splits
-from search.trial.worker import new_training
+from search.results.jobs import Scored, export_and_score, rank_decodings, score
+from search.results.scorer import Answer, Job, Scorer
+from search.trial.delivery import Delivery
 
 log = logging.getLogger(__name__)
 
@@ -70,71 +66,72 @@ def _samples(seeds: list[Scores]) -> dict[str, Sample]:
 
 
 def measure(
-    coordinator: Coordinator, contenders: list[Contender], budget: Budget
+    coordinator: Coordinator, contenders: list[Contender], budget: Budget, scorer: Scorer
 ) -> list[Measured]:
     """Also writes the winner's model, its captions and the gallery."""
-    results = [Measured(c, c.decodings or _rank_now(coordinator, c, budget)) for c in contenders]
-    folder, code = coordinator.folder.path, coordinator.space.code
+    results = [
+        Measured(c, c.decodings or _rank_now(coordinator, c, budget, scorer)) for c in contenders
+    ]
+    folder, space = coordinator.folder.path, coordinator.space
     with Meteor(budget.end_of_scoring) as meteor:
         for result in results:
             won = result is results[0]
             for record in result.contender.records:
-                training, test = _load(coordinator, record), None
                 if won and record is result.best_record:
-                    delivery = deliver(training, result.decoding, meteor, folder, code)
-                    make_gallery(training, result.decoding, delivery.test).write(folder)
-                    val, test = delivery.val.scores, delivery.test.scores
-                elif won or coordinator.space.trains_whole_grid:
-                    delivery = score_both_splits(training, result.decoding, meteor)
-                    val, test = delivery.val.scores, delivery.test.scores
+                    job = partial(export_and_score, decoding=result.decoding, code=space.code)
                 else:
-                    val = training.validation.evaluate(result.decoding).scores
-                _add_seed(result, record, training, val, test)
+                    on_test = won or space.trains_whole_grid
+                    job = partial(score, decoding=result.decoding, on_test=on_test)
+                scored = _ask(scorer, job, coordinator, record)
+                val, test = scored.val.scores, None
+                if scored.test:
+                    delivery = Delivery(scored.val, scored.test).with_meteor(meteor)
+                    val, test = delivery.val.scores, delivery.test.scores
+                    if scored.export:
+                        scored.export.write(folder)
+                        delivery.write_captions(folder)
+                _add_seed(result, record, scored, val, test)
     return results
 
 
 def _add_seed(
-    result: Measured, record: TrialRecord, training: Training, val: Scores, test: Scores | None
+    result: Measured, record: TrialRecord, scored: Scored, val: Scores, test: Scores | None
 ) -> None:
-    result.parameter_count = training.network.parameter_count
-    result.vocabulary_size = len(training.vocabulary)
+    result.parameter_count = scored.parameter_count
+    result.vocabulary_size = scored.vocabulary_size
     result.val.append(val)
     result.test += [test] if test else []
     seed = SeedResult(
         seed=record.start.seed,
         threads=record.reports[-1].threads,
-        epochs=len(training.history),
-        kept_epoch=kept_epoch(training.history).epoch,
+        epochs=len(scored.history),
+        kept_epoch=kept_epoch(scored.history).epoch,
         val=val.corpus,
         test=test.corpus if test else {},
     )
     result.seeds.append(seed)
 
 
-def _rank_now(coordinator: Coordinator, winner: Contender, budget: Budget) -> list[DecodingScore]:
+def _rank_now(
+    coordinator: Coordinator, winner: Contender, budget: Budget, scorer: Scorer
+) -> list[DecodingScore]:
     """A winner that did not complete has yet to try its decoding options."""
     [record], options = winner.records, coordinator.space.decodings
-    validation = _load(coordinator, record).validation
-    ranked = validation.rank_decodings(options, record.objective, budget.end_of_extras)
+    deadline = time.time() + budget.end_of_extras - time.monotonic()
+    job = partial(rank_decodings, options=options, deadline=deadline)
+    ranked = _ask(scorer, job, coordinator, record)
     if len(ranked) < len(options):
         log.warning("Time allowed %d of %d decoding options.", len(ranked), len(options))
     return ranked
 
 
-def _load(coordinator: Coordinator, record: TrialRecord) -> Training:
-    coordinator.store.require_unchanged()
+def _ask(scorer: Scorer, job: Job[Answer], coordinator: Coordinator, record: TrialRecord) -> Answer:
     # The trial's thread count gives the same rounding, and so exactly the same captions.
     order = coordinator.order(record.key, record.reports[-1].threads)
-    # This process has the code that the run began with, whatever the files hold by now.
-    training = new_training(replace(order, code={}), coordinator.store)
     try:
-        restore_checkpoint(training, order.checkpoint, order.owner)
+        return scorer(job, order)
     except LostCheckpointError as error:
         order.checkpoint.unlink(missing_ok=True)
         raise CaptuneError(
             f"The weights of {record.key} are lost: {error} The same command trains it again."
         ) from error
-    training.return_to_kept_epoch()
-    if ":" in training.parameters.architecture:
-        require_same_computation(training, order.checkpoint)
-    return training

@@ -25,20 +25,25 @@ class Delivery:
     def scores(self) -> dict[str, dict[str, float]]:
         return {"val": self.val.scores.corpus, "test": self.test.scores.corpus}
 
+    def with_meteor(self, meteor: Meteor) -> "Delivery":
+        return Delivery(self.val.with_meteor(meteor), self.test.with_meteor(meteor))
 
-def score_both_splits(training: Training, decoding: Decoding, meteor: Meteor) -> Delivery:
+    def write_captions(self, folder: Path) -> None:
+        _, val_file, test_file = (folder / name for name in DELIVERED_FILES)
+        write_json(val_file, self.val.as_coco_results())
+        write_json(test_file, self.test.as_coco_results())
+
+
+def score_both_splits(training: Training, decoding: Decoding) -> Delivery:
     test = Evaluator(training.network, training.vocabulary, training.store, "test", training.seed)
-    evaluations = [training.validation.evaluate(decoding), test.evaluate(decoding)]
-    return Delivery(*(evaluation.with_meteor(meteor) for evaluation in evaluations))
+    return Delivery(training.validation.evaluate(decoding), test.evaluate(decoding))
 
 
 def deliver(
     training: Training, decoding: Decoding, meteor: Meteor, folder: Path, code: dict[str, str]
 ) -> Delivery:
     """Export the network as it stands, and score it."""
-    model, val_file, test_file = (folder / name for name in DELIVERED_FILES)
-    export_model(training, decoding, model, code)
-    delivery = score_both_splits(training, decoding, meteor)
-    write_json(val_file, delivery.val.as_coco_results())
-    write_json(test_file, delivery.test.as_coco_results())
+    export_model(training, decoding, folder / "model", code)
+    delivery = score_both_splits(training, decoding).with_meteor(meteor)
+    delivery.write_captions(folder)
     return delivery

@@ -13,6 +13,7 @@ import torch
 from data.errors import CaptuneError, MachineError, is_out_of_memory
 from data.store import Store
 from models.architectures import configure
+from models.gpu.faults import raise_if_gpu_fault
 from models.hardware import device_name, use_threads
 from models.scoring.metrics import Metric
 from models.settings import Decoding, Value
@@ -69,17 +70,21 @@ def checkpoint_owner(start: TrialStarted, store_hash: str, objective: Metric) ->
     return f"seed {start.seed}, data {store_hash}, objective {objective.name}, {parameters}"
 
 
-def run_trial(order: Order, storage: Storage) -> Iterator[EpochEnded | TrialEnded]:
+def run_trial(
+    order: Order, storage: Storage, gpu_share: float = 1
+) -> Iterator[EpochEnded | TrialEnded]:
     """An event for each epoch, then one for the end. Each is computed only when asked for.
 
     Raises:
         MachineError: The configuration is not at fault, so the trial must stay open.
+        KernelError: It may be, but this process can train no other.
     """
     try:
         yield from _train(order, storage)
     except MachineError:
         raise
     except Exception as error:  # One configuration's failure must not end the search.
+        raise_if_gpu_fault(error, gpu_share)
         if isinstance(error, OSError | ImportError):  # of what the user's own code needs, say
             raise MachineError(f"{order.key} could not go on: {_reason(error)}.") from error
         yield TrialEnded(**order.key._asdict(), state="failed", reason=_reason(error))

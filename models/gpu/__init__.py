@@ -1,0 +1,1 @@
+"""Whether a GPU can train, and whose fault it is when one fails."""

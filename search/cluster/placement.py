@@ -1,0 +1,18 @@
+"""Telling Ray where work may run."""
+
+from typing import Any
+
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from search.cluster.resources import Resources
+
+
+def on_node(node_id: str) -> dict[str, Any]:
+    """The options of a task or an actor that runs there, even while trials hold every core."""
+    pinned = NodeAffinitySchedulingStrategy(node_id, soft=False)
+    return {"num_cpus": 0, "scheduling_strategy": pinned}
+
+
+def sound_nodes(resources: Resources) -> dict[str, str]:
+    """A label selector. It names the bad nodes, since one that is yet to start has no id."""
+    return {"ray.io/node-id": f"!in({','.join(resources.left_out)})"} if resources.left_out else {}

@@ -1,0 +1,75 @@
+"""The final scoring, on a worker that gets what a trial gets. The driver uses no GPU."""
+
+import logging
+from contextlib import suppress
+from typing import Any
+
+import ray
+from ray.exceptions import RayError, RayTaskError
+
+from data.errors import CaptuneError, MachineError
+from models.gpu.card import GpuError
+from models.gpu.step import require_working_gpu
+from search.cluster.capacity import Capacity
+from search.cluster.placement import on_node, sound_nodes
+from search.results.scorer import Answer, Job, kept_training
+from search.trial.worker import Order, Storage
+
+log = logging.getLogger(__name__)
+
+_SECONDS_TO_FIND_ROOM = 60
+
+
+class _Worker:
+    def prepare(self, gpus: float) -> None:
+        if gpus:
+            require_working_gpu()
+
+    def run(self, job: Job[Answer], order: Order, storage: Storage) -> Answer:
+        return job(kept_training(order, storage.store(order), storage))
+
+
+class OnAWorker:
+    """A `Scorer`. If no node has room, or the worker fails, one on the driver's CPUs takes over."""
+
+    def __init__(self, capacity: Capacity, storage: Storage) -> None:
+        self._capacity, self._storage = capacity, storage
+        self._worker: Any = None
+        self._is_last_resort = False
+
+    def __call__(self, job: Job[Answer], order: Order) -> Answer:
+        try:
+            self._worker = self._worker or self._start()
+            answer: Answer = ray.get(self._worker.run.remote(job, order, self._storage))
+            return answer
+        except RayError as error:
+            cause = error.cause if isinstance(error, RayTaskError) else error
+            if isinstance(cause, CaptuneError) and not isinstance(cause, GpuError):
+                raise cause from None
+            why = f"{type(cause).__name__}: {cause}".partition("\n")[0]
+            if self._is_last_resort:
+                raise MachineError(
+                    f"{order.key} could not be scored ({why}). The same command tries again."
+                ) from error
+        self._worker = self._last_resort(f"its worker failed ({why})")
+        return self(job, order)
+
+    def _start(self) -> Any:
+        with suppress(CaptuneError):
+            if (room := self._capacity.resources()).slots:
+                share = {"num_cpus": room.cpus, "num_gpus": room.gpus}
+                worker = _new_worker(label_selector=sound_nodes(room), **share)
+                ray.get(worker.prepare.remote(room.gpus), timeout=_SECONDS_TO_FIND_ROOM)
+                return worker
+        return self._last_resort("no node can take a trial now")
+
+    def _last_resort(self, why: str) -> Any:
+        log.warning("The scoring goes to the driver's CPUs, since %s.", why)
+        self._is_last_resort = True
+        return _new_worker(**on_node(ray.get_runtime_context().get_node_id()))
+
+
+def _new_worker(**options: Any) -> Any:
+    """It ends when the last reference to it goes."""
+    actor: Any = ray.remote(_Worker)
+    return actor.options(**options).remote()

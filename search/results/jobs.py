@@ -1,0 +1,73 @@
+"""What the results need from a trained network. Each job may run on a worker."""
+
+import tempfile
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from data.files import new_folder, require_plain
+from models.evaluation import Evaluation
+from models.model_folder import (
+    DESCRIPTION,
+    VOCABULARY,
+    WEIGHTS,
+    export_model,
+    include_encoder_weights,
+)
+from models.settings import Decoding
+from models.training.history import DecodingScore, Epoch
+from models.training.loop import Training
+from search.record.summary import Gallery
+from search.results.gallery import make_gallery
+from search.trial.delivery import score_both_splits
+
+
+@dataclass(frozen=True)
+class Export:
+    """The winner's files, on their way to the run's folder, which a worker may not see."""
+
+    model_files: dict[str, bytes]
+    gallery: Gallery
+
+    def write(self, folder: Path) -> None:
+        require_plain([folder / "model"])
+        with new_folder(folder / "model") as draft:
+            for name, content in self.model_files.items():
+                (draft / name).write_bytes(content)
+            include_encoder_weights(draft)
+        self.gallery.write(folder)
+
+
+@dataclass(frozen=True)
+class Scored:
+    parameter_count: int
+    vocabulary_size: int
+    history: list[Epoch]
+    val: Evaluation
+    test: Evaluation | None = None
+    export: Export | None = None
+
+
+def score(training: Training, decoding: Decoding, on_test: bool) -> Scored:
+    about = training.network.parameter_count, len(training.vocabulary), training.history
+    if not on_test:
+        return Scored(*about, training.validation.evaluate(decoding))
+    both = score_both_splits(training, decoding)
+    return Scored(*about, both.val, both.test)
+
+
+def export_and_score(training: Training, decoding: Decoding, code: dict[str, str]) -> Scored:
+    with tempfile.TemporaryDirectory() as scratch:
+        export_model(training, decoding, model := Path(scratch, "model"), code)
+        files = {name: (model / name).read_bytes() for name in (DESCRIPTION, VOCABULARY, WEIGHTS)}
+    scored = score(training, decoding, on_test=True)
+    assert scored.test
+    return replace(scored, export=Export(files, make_gallery(training, decoding, scored.test)))
+
+
+def rank_decodings(
+    training: Training, options: list[Decoding], deadline: float
+) -> list[DecodingScore]:
+    """`deadline` is a `time.time()`, since no two machines share a monotonic clock."""
+    until = time.monotonic() + deadline - time.time()
+    return training.validation.rank_decodings(options, training.objective, until)
