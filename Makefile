@@ -3,15 +3,15 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: demo test test-docs test-faults test-browser test-cluster lint format lock
+.PHONY: demo test test-docs test-faults test-gpu test-browser test-cluster lint format lock
 
 demo: $(READY)
 	$(BIN)/python -m search.run spaces/demo.yaml
 
 test: $(READY)
-	$(BIN)/pytest $(addprefix --ignore=tests/,docs faults browser cluster)
+	$(BIN)/pytest $(addprefix --ignore=tests/,docs faults gpu browser cluster)
 
-test-docs test-faults test-browser test-cluster: test-%: $(READY)
+test-docs test-faults test-gpu test-browser test-cluster: test-%: $(READY)
 	$(BIN)/pytest tests/$*
 
 lint: $(READY)

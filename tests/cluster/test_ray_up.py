@@ -10,7 +10,8 @@ from ruamel.yaml import YAML
 
 import captune
 from data.store import Store
-from tests.cluster.hosts import ADDRESSES
+from tests.cluster.hosts import ADDRESSES, HOME
+from tests.gpu.stand_in import SOUND, install
 from tests.helpers import ROOT, read_events, read_json, read_trials
 
 # While a worker's home has a file called `slow`, an epoch there takes seconds.
@@ -23,6 +24,9 @@ from pace import PAUSE
 class Paced(Captioner):
     def __init__(self, spec):
         super().__init__(spec, input_context=spec.parameters.image_embedding_size)
+
+    def to(self, device):  # Hundreds of epochs would take too long on the GPUs' stand-in.
+        return self
 
     def start(self, image):
         time.sleep(PAUSE * Path("~/slow").expanduser().exists())
@@ -47,6 +51,10 @@ SEARCH = (
 def site(network):
     laptop, head = network.add("laptop"), network.add("head", '{"CPU": 1}')
     workers = [network.add(name, '{"CPU": 2, "GPU": 1}') for name in ("worker1", "worker2")]
+    for worker in workers:
+        machine = install(worker.home / "gpus", SOUND, seen_at=f"{HOME}/gpus")
+        with (worker.home / ".bashrc").open("a") as shell:
+            shell.writelines(f"export {name}={value}\n" for name, value in machine.items())
     text = (ROOT / "cluster.yaml").read_text().replace("YOUR_SSH_USER", "root")
     text = text.replace("YOUR_HEAD_ADDRESS", head.address)
     text = text.replace("YOUR_WORKER_ADDRESSES", ", ".join(worker.address for worker in workers))
@@ -139,6 +147,13 @@ def test_a_job_that_fails_gives_its_status_and_its_reason(site):
     result = site.laptop.run(f"{broken} --gpus-per-trial 0.5")
     assert result.status == 1
     assert "ZeroDivisionError" in result.err.split("error: ")[-1]
+
+
+def test_check_describes_the_clusters_nodes(site):
+    report = site.laptop.run("captune check --gpus-per-trial 1").succeeded().out
+    assert "head (1 core, 0 GPUs)" in report
+    assert "NVIDIA A100, driver 580.65.06" in report.partition("worker1 (2 cores, 1 GPU)")[2]
+    assert not list((site.head.home / "captune").glob("check-*"))
 
 
 def test_a_version_mismatch_is_named_before_any_trial(site):

@@ -1,0 +1,143 @@
+"""Tests that need the stand-in in their own process. test_cuda_path.py starts it."""
+
+import ctypes
+from contextlib import contextmanager
+from itertools import pairwise
+
+import pytest
+import torch
+
+from models.architectures import BUILT_IN
+from models.decoding import decode
+from models.gpu.card import GpuError
+from models.gpu.faults import KernelError, raise_if_gpu_fault
+from models.settings import Decoding
+from models.training import loop
+from models.training.checkpoint import restore_checkpoint, save_checkpoint
+from tests.gpu.stand_in import DEVICE_SIDE_ASSERT, ECC_ERROR
+from tests.helpers import make_store, small
+
+LIBRARY = ctypes.CDLL("libcuda.so.1")
+LAUNCHES, WAITS = (ctypes.c_long.in_dll(LIBRARY, f"stand_in_{n}") for n in ("launches", "waits"))
+ERROR = ctypes.c_int.in_dll(LIBRARY, "stand_in_error")
+CAPTIONS = [["a dog runs"], ["a cat naps on a mat"], ["two birds"], ["a dog naps by two cats"]]
+GB = 2**30
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stores") / "store"
+    return make_store(folder, train=CAPTIONS * 3, val=CAPTIONS, test=CAPTIONS)
+
+
+def training_on(device, store, **changes):
+    parameters = small(**{"batch_size": 6, "min_token_count": 1} | changes)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(loop, "default_device", lambda: torch.device(device))
+        return loop.Training(store, parameters, max_length=6)
+
+
+@contextmanager
+def counting(counter):
+    counts, before = [], counter.value
+    yield counts
+    counts.append(counter.value - before)
+
+
+@contextmanager
+def failing_with(code):
+    ERROR.value = code
+    try:
+        yield
+    finally:
+        ERROR.value = 0
+
+
+def waits_in_an_epoch(training):
+    with counting(WAITS) as waits:
+        training.learn(1)
+    return waits[0]
+
+
+@pytest.mark.parametrize("cell", ["lstm", "gru", "rnn"])
+@pytest.mark.parametrize("architecture", BUILT_IN)
+def test_each_architecture_learns_as_on_the_cpu(store, architecture, cell):
+    choices = {"architecture": architecture, "cell": cell, "layers": 2}
+    cpu, gpu = (training_on(device, store, **choices) for device in ("cpu", "cuda"))
+    with counting(LAUNCHES) as launches:
+        assert gpu.learn(1) == pytest.approx(cpu.learn(1), rel=1e-4)
+    assert launches[0] > 20
+    assert gpu.validation.loss() == pytest.approx(cpu.validation.loss(), rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    "choices",
+    [
+        *({"architecture": architecture} for architecture in BUILT_IN),
+        {"optimizer": "sgd", "gradient_clip": 1, "embeddings": "tied", "cell": "gru"},
+        {"embedding_dropout": 0.1, "label_smoothing": 0.1, "feature_norm": "centred_l2"},
+    ],
+    ids=str,
+)
+def test_a_training_step_never_waits(store, choices):
+    one_step, three_steps = (training_on("cuda", store, batch_size=n, **choices) for n in (12, 4))
+    one_step.learn(1)  # This takes the features to the GPU.
+    assert waits_in_an_epoch(three_steps) == waits_in_an_epoch(one_step) > 0
+
+
+@pytest.mark.parametrize(
+    "choices", [{}, {"temperature": 0.7}, {"beam_width": 3, "length_penalty": 1}], ids=str
+)
+def test_decoding_gives_the_cpus_captions_and_waits_once_a_step(store, choices):
+    cpu, gpu = (training_on(device, store) for device in ("cpu", "cuda"))
+    for number in range(8):
+        cpu.learn(number)
+    gpu.network.load_state_dict(cpu.network.state_dict())
+    steps, logits = [], gpu.network.logits
+    gpu.network.logits = lambda *arguments: steps.append(WAITS.value) or logits(*arguments)
+    how = Decoding(max_length=8, **choices)
+    assert decode(gpu.network, store.features, how) == decode(cpu.network, store.features, how)
+    waits = [after - before for before, after in pairwise(steps)]
+    assert len(waits) > 2
+    assert set(waits) == {1}
+
+
+def test_a_checkpoint_moves_between_the_gpu_and_the_cpu(store, tmp_path):
+    unbroken, file = training_on("cpu", store), tmp_path / "checkpoint"
+    for device in ("cuda", "cpu", "cuda"):
+        training = training_on(device, store)
+        if file.exists():
+            restore_checkpoint(training, file)
+        moved, expected = training.run_epoch(), unbroken.run_epoch()
+        assert moved.epoch == expected.epoch
+        assert moved.val_loss == pytest.approx(expected.val_loss, rel=1e-4)
+        save_checkpoint(training, file)
+
+
+def test_a_cuda_error_is_not_taken_for_a_damaged_checkpoint(store, tmp_path):
+    training = training_on("cuda", store)
+    training.run_epoch()
+    save_checkpoint(training, tmp_path / "checkpoint")
+    with failing_with(ECC_ERROR), pytest.raises(RuntimeError, match="ECC error"):
+        restore_checkpoint(training, tmp_path / "checkpoint")
+
+
+@pytest.mark.parametrize(
+    ("code", "kind", "words"),
+    [(ECC_ERROR, GpuError, "NVIDIA A100.*ECC"), (DEVICE_SIDE_ASSERT, KernelError, "assert")],
+)
+def test_only_an_error_that_code_can_cause_counts_against_a_trial(store, code, kind, words):
+    training = training_on("cuda", store)
+    with failing_with(code), pytest.raises(RuntimeError) as raised:
+        training.learn(1)
+    with pytest.raises(kind, match=words):
+        raise_if_gpu_fault(raised.value, share=1)
+
+
+def test_running_out_of_memory_is_a_trials_fault_only_beyond_its_share():
+    """Others hold all but 2 of the card's 40 GB."""
+    with pytest.raises(torch.OutOfMemoryError) as raised:
+        torch.empty(12 * GB, dtype=torch.uint8, device="cuda")
+    with pytest.raises(GpuError, match="Other processes have taken its memory"):
+        raise_if_gpu_fault(raised.value, share=0.5)
+    raise_if_gpu_fault(raised.value, share=0.25)

@@ -1,0 +1,33 @@
+"""Switches the stand-in's arithmetic on in each process, as soon as it has imported torch."""
+
+import os
+import sys
+from importlib.machinery import PathFinder
+from pathlib import Path
+
+
+def is_a_card_that_miscounts():
+    cards = Path(os.environ["STAND_IN_CARDS"]).read_text().splitlines()
+    own = os.environ.get("CUDA_VISIBLE_DEVICES", "").partition(",")[0] or 0
+    return cards[int(own)].endswith("that miscounts")
+
+
+class AfterTorch:
+    def find_spec(self, name, path=None, target=None):
+        if name != "torch":
+            return None
+        spec = PathFinder.find_spec(name)
+        execute = spec.loader.exec_module
+
+        def execute_and_switch_on(module):
+            execute(module)
+            from arithmetic import Arithmetic
+
+            if not is_a_card_that_miscounts():
+                Arithmetic().__enter__()
+
+        spec.loader.exec_module = execute_and_switch_on
+        return spec
+
+
+sys.meta_path.insert(0, AfterTorch())
