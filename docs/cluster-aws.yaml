@@ -30,7 +30,7 @@ available_node_types:
       BlockDeviceMappings:
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 150, VolumeType: gp3}}
   gpu_worker:
-    resources: {CPU: 4, GPU: 1}
+    resources: {CPU: 4, GPU: 1} # Up to four trials share the card, with a core each.
     min_workers: 0
     max_workers: 4
     node_config:
