@@ -18,6 +18,7 @@ from tests.helpers import ROOT, read_events, read_json, read_trials
 OWN_ARCHITECTURE = """
 import time
 from pathlib import Path
+from torch.utils import _python_dispatch
 from captune import Captioner
 from pace import PAUSE
 
@@ -25,7 +26,10 @@ class Paced(Captioner):
     def __init__(self, spec):
         super().__init__(spec, input_context=spec.parameters.image_embedding_size)
 
-    def to(self, device):  # Hundreds of epochs would take too long on the GPUs' stand-in.
+    def to(self, device):
+        # Hundreds of epochs would take too long on the GPUs' stand-in, or under its arithmetic.
+        if _python_dispatch._get_current_dispatch_mode():
+            _python_dispatch._pop_mode()
         return self
 
     def start(self, image):
@@ -51,15 +55,16 @@ SEARCH = (
 def site(network):
     laptop, head = network.add("laptop"), network.add("head", '{"CPU": 1}')
     workers = [network.add(name, '{"CPU": 2, "GPU": 1}') for name in ("worker1", "worker2")]
-    for worker in workers:
-        machine = install(worker.home / "gpus", SOUND, seen_at=f"{HOME}/gpus")
-        with (worker.home / ".bashrc").open("a") as shell:
-            shell.writelines(f"export {name}={value}\n" for name, value in machine.items())
     text = (ROOT / "cluster.yaml").read_text().replace("YOUR_SSH_USER", "root")
     text = text.replace("YOUR_HEAD_ADDRESS", head.address)
     text = text.replace("YOUR_WORKER_ADDRESSES", ", ".join(worker.address for worker in workers))
     config = YAML(typ="safe").load(text)
     config["setup_commands"][0] = f"ln -sfn {sys.prefix} ~/captune/venv"
+    for worker in workers:
+        machine = install(worker.home / "gpus", SOUND, seen_at=f"{HOME}/gpus")
+    settings = " ".join(f"{name}={value}" for name, value in machine.items())
+    starting = config["worker_start_ray_commands"]
+    starting[-1] = f"export {settings}; {starting[-1]}"
     YAML().dump(config, laptop.home / "cluster.yaml")
     for name in ("pyproject.toml", "constraints.txt"):
         shutil.copy(ROOT / name, laptop.home)
