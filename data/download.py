@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from http import HTTPStatus
 from pathlib import Path
 
+from data.busy_server import BusyServerError, retrying_while_busy
 from data.errors import CaptuneError
 from data.files import digest_of
 from data.progress import progress
@@ -69,7 +70,9 @@ def _transfer(url: str, part: Path) -> str | None:
     furthest, tries = part.stat().st_size, 0
     while True:
         try:
-            _continue(url, part)
+            retrying_while_busy(lambda: _continue(url, part))
+        except BusyServerError as error:
+            return str(error)
         except urllib.error.HTTPError as error:
             if error.code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
                 return None  # The file is complete. Its checksum is checked next.

@@ -7,6 +7,7 @@ import timm
 from timm.data.config import resolve_model_data_config
 from timm.data.transforms_factory import create_transform
 
+from data.busy_server import retrying_while_busy
 from data.encoders.backbone import Backbone, Preprocessing, not_fetched, unknown
 
 
@@ -16,7 +17,9 @@ def from_timm(name: str, weights: Path | None, recorded: Preprocessing) -> Backb
     if not timm.is_model(model) or ("." in model and model not in known):
         raise unknown(name, [*known, *timm.list_models()])
     try:
-        network: Any = timm.create_model(model, pretrained=weights is None, num_classes=0)
+        network: Any = retrying_while_busy(
+            lambda: timm.create_model(model, pretrained=weights is None, num_classes=0)
+        )
     except Exception as error:  # Each HTTP client has errors of its own.
         raise not_fetched(name, error) from error
     settings = resolve_model_data_config(network) | recorded

@@ -5,6 +5,7 @@ from pathlib import Path
 from torch import nn
 from torchvision import models as torchvision_models
 
+from data.busy_server import retrying_while_busy
 from data.encoders.backbone import Backbone, Preprocessing, not_fetched, unknown
 from data.errors import InputError
 
@@ -22,7 +23,9 @@ def from_torchvision(name: str, weights: Path | None, recorded: Preprocessing) -
     if (tag := tag.upper() or recorded.get("recipe") or next(named, "DEFAULT")) not in published:
         raise unknown(name, [f"{PREFIX}{model}.{tag}" for tag in published])
     try:
-        network = torchvision_models.get_model(model, weights=None if weights else published[tag])
+        network = retrying_while_busy(
+            lambda: torchvision_models.get_model(model, weights=None if weights else published[tag])
+        )
     except Exception as error:
         raise not_fetched(name, error) from error
     if hasattr(network, "transform_input"):  # Inception's weights need it, local ones too.
