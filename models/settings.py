@@ -5,6 +5,8 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from data.precision import Precision
+
 Count = Annotated[int, Field(ge=1)]
 # The upper limits lie far above real use, and keep products of two values within a float32.
 Size = Annotated[int, Field(ge=1, le=1_000_000)]
@@ -63,6 +65,7 @@ class Parameters(Settings):
     min_token_count: Count = 3
     max_epochs: LargeCount = 10
     patience: Count | Literal["none"] = 3
+    precision: Precision = "float32"
 
 
 class Decoding(Settings):

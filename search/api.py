@@ -32,7 +32,7 @@ from search.remote.job_record import JobRecord
 from search.report.console import note, tensorboard_command
 from search.report.progress import describe_epoch
 from search.space import Space
-from search.space.fit import check_fit
+from search.space.fit import check_fit, warn_of_slow_precision
 from search.space.loading import as_run_began, with_room_for
 from search.space.sizing import largest_model, parameter_count
 from search.trial.delivery import DELIVERED_FILES, deliver
@@ -101,6 +101,7 @@ def train(space: Space, store: Store, out: Path, seed: int, threads: int | None)
     training = Training(
         store, parameters, seed=seed, objective=objective, max_length=space.max_length
     )
+    warn_of_slow_precision(space, training.network.device.type)
     out.mkdir(parents=True, exist_ok=True)
     note(
         f"Training {parameters.architecture} on {store.manifest.name}: "

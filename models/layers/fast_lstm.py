@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from models.layers.products import add_product, write_product
+
 
 class PackedLSTM(torch.autograd.Function):
     """Takes the input's share of the gates; returns hidden and cell states at every position.
@@ -32,7 +34,7 @@ class PackedLSTM(torch.autograd.Function):
             now, enter, forget, candidate, output, new_hidden, new_cell, new_squashed = views
             if step >= first_used:
                 earlier_hiddens.append(hidden[: len(now)])
-                now.addmm_(earlier_hiddens[-1], across)
+                add_product(now, earlier_hiddens[-1], across)
             earlier_cells.append(cell[: len(now)])
             candidate.add_(candidate)
             now.sigmoid_()
@@ -69,7 +71,8 @@ class PackedLSTM(torch.autograd.Function):
             of_output.mul_(from_hidden)
             from_cell.mul_(kept)
             if step > 0 or ctx.needs_input_grad[2]:
-                torch.mm(now, weight, out=from_hidden)
-        grad_weight = grad_gates[len(gates) - len(earlier_hiddens) :].T @ earlier_hiddens
+                write_product(from_hidden, now, weight)
+        used, factor = slice(len(gates) - len(earlier_hiddens), None), weight.dtype
+        grad_weight = grad_gates[used].to(factor).T @ earlier_hiddens.to(factor)
         grad_first = grad_hidden if ctx.needs_input_grad[2] else None
         return grad_gates, grad_weight, grad_first, grad_cell, None

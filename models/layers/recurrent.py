@@ -4,10 +4,12 @@ from typing import Literal
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear
+from torch.nn.functional import linear, pad
 from torch.nn.utils.rnn import PackedSequence
 
+from models.layers.fast_gru import PackedGRU
 from models.layers.fast_lstm import PackedLSTM
+from models.layers.products import as_factor
 from models.packing import Packing, State
 
 Cell = Literal["lstm", "gru", "rnn"]
@@ -25,6 +27,8 @@ class Recurrent(nn.Module):
     A context stays the same along a caption, so on a CPU its product with the first layer's
     weights is taken once per caption. On a GPU the whole stack goes to cuDNN, which is faster
     there than any loop of ours.
+
+    Under autocast only products are lowered: gates and memories keep the weights' own type.
     """
 
     def __init__(
@@ -55,7 +59,8 @@ class Recurrent(nn.Module):
             return state
         if self.uses_torch_module:
             return state | {"input_context": context}
-        return state | {"context_gates": linear(context, weight[:, self.input_size :])}
+        context_gates = linear(context, weight[:, self.input_size :])
+        return state | {"context_gates": context_gates.to(weight.dtype)}
 
     def feed(self, inputs: Tensor, state: State) -> State:
         """The state after one more input for each caption."""
@@ -99,22 +104,25 @@ class Recurrent(nn.Module):
             weight = weight[:, : self.input_size]
         if self.cell == "lstm":
             bias = bias + self._weight("bias_hh", layer)
-        return linear(inputs, weight, bias)
+        elif self.cell == "gru":
+            of_gates = self._weight("bias_hh", layer)[: 2 * self.stack.hidden_size]
+            bias = bias + pad(of_gates, (0, self.stack.hidden_size))
+        return linear(inputs, weight, bias).to(weight.dtype)
 
     def _unroll(self, layer: int, gates: Tensor, packing: Packing, state: State) -> Tensor:
         """Run one layer's recurrence, and leave its final memories in `state`."""
-        weight, hidden = self._weight("weight_hh", layer), state[f"hidden{layer}"]
+        weight, bias = as_factor(self._weight("weight_hh", layer)), self._weight("bias_hh", layer)
+        hidden, sizes = state[f"hidden{layer}"].to(gates.dtype), packing.step_sizes
         outputs: Tensor
         if self.cell == "lstm":
-            cell = state[f"cell{layer}"]
-            outputs, cells = PackedLSTM.apply(gates, weight, hidden, cell, packing.step_sizes)
+            outputs, cells = PackedLSTM.apply(gates, weight, hidden, state[f"cell{layer}"], sizes)
             state[f"cell{layer}"] = packing.last(cells)
+        elif self.cell == "gru":
+            outputs = PackedGRU.apply(gates, weight, bias.chunk(3)[2], hidden, sizes)
         else:
-            step = _gru_step if self.cell == "gru" else _rnn_step
-            bias, steps = self._weight("bias_hh", layer), []
-            for from_input in gates.split(packing.step_sizes):
-                hidden = hidden[: len(from_input)]
-                hidden = step(from_input, linear(hidden, weight, bias), hidden)
+            steps = []
+            for from_input in gates.split(sizes):
+                hidden = (from_input + linear(hidden[: len(from_input)], weight, bias)).tanh_()
                 steps.append(hidden)
             outputs = torch.cat(steps)
         state[f"hidden{layer}"] = packing.last(outputs)
@@ -126,23 +134,13 @@ class Recurrent(nn.Module):
         if "input_context" in state:
             inputs = torch.cat([inputs, packing.spread(state["input_context"])], dim=1)
         names = [[f"{m}{layer}" for layer in range(self.stack.num_layers)] for m in self._memories]
-        before = tuple(torch.stack([state[name] for name in memory]) for memory in names)
-        packed = PackedSequence(inputs, torch.tensor(packing.step_sizes))
-        outputs, after = self.stack(packed, before if self.cell == "lstm" else before[0])
+        own_type = self._weight("weight_ih", 0).dtype
+        before = tuple(torch.stack([state[n] for n in memory]).to(own_type) for memory in names)
+        packed = PackedSequence(inputs.to(own_type), torch.tensor(packing.step_sizes))
+        # Autocast may give cuDNN's recurrence float16, in which unscaled gradients underflow.
+        with torch.autocast(inputs.device.type, enabled=False):
+            outputs, after = self.stack(packed, before if self.cell == "lstm" else before[0])
         state = dict(state)
         for memory, layers in zip(names, after if self.cell == "lstm" else [after], strict=True):
             state.update(zip(memory, layers, strict=True))
         return outputs.data, state
-
-
-def _gru_step(from_input: Tensor, from_hidden: Tensor, hidden: Tensor) -> Tensor:
-    sizes = [2 * hidden.shape[1], hidden.shape[1]]
-    input_gates, input_candidate = from_input.split(sizes, dim=1)
-    hidden_gates, hidden_candidate = from_hidden.split(sizes, dim=1)
-    reset, update = (input_gates + hidden_gates).sigmoid_().chunk(2, dim=1)
-    candidate = torch.addcmul(input_candidate, reset, hidden_candidate).tanh_()
-    return torch.lerp(candidate, hidden, update)
-
-
-def _rnn_step(from_input: Tensor, from_hidden: Tensor, _hidden: Tensor) -> Tensor:
-    return (from_input + from_hidden).tanh_()

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from models.layers.products import add_product, as_factor, write_product
 from models.packing import Packing, State
 
 # The loss holds at most this many logits at once, however large the batch and the vocabulary.
@@ -44,7 +45,7 @@ class SoftmaxLayer(nn.Module):
         offsets = state.get("context_logits", self.from_output.bias)
         weight, learning = self.from_output.weight, torch.is_grad_enabled()
         loss: Tensor = _FusedLoss.apply(
-            outputs, weight, offsets, packing.rows, targets, smoothing, learning
+            outputs.to(weight.dtype), weight, offsets, packing.rows, targets, smoothing, learning
         )
         return loss
 
@@ -53,7 +54,8 @@ class _FusedLoss(torch.autograd.Function):
     """Linear layer, softmax and loss in one, a block of rows at a time.
 
     The gradients are taken while a block's logits are at hand, so no logits are kept.
-    `offsets` is either one bias for all, or a row for each caption.
+    `offsets` is either one bias for all, or a row for each caption. Under autocast the three
+    products are lowered, while the softmax and the loss stay in float32.
     """
 
     @staticmethod
@@ -72,14 +74,16 @@ class _FusedLoss(torch.autograd.Function):
             grad_outputs, grad_weight = torch.empty_like(outputs), torch.empty_like(weight)
             grad_offsets = torch.zeros_like(offsets)
             ctx.gradients = grad_outputs, grad_weight, grad_offsets
+        factor = as_factor(weight)
+        outputs = outputs.to(factor.dtype)
         block_size = max(1, _MOST_LOGITS // len(weight))
         for start in range(0, len(outputs), block_size):
             block = slice(start, start + block_size)
             wanted = targets[block].unsqueeze(1)
             if offsets.dim() == 1:
-                logits = torch.addmm(offsets, outputs[block], weight.T)
+                logits = torch.addmm(offsets, outputs[block], factor.T).to(weight.dtype)
             else:
-                logits = offsets.index_select(0, rows[block]).addmm_(outputs[block], weight.T)
+                logits = add_product(offsets.index_select(0, rows[block]), outputs[block], factor.T)
             if not learning:
                 loss -= torch.log_softmax(logits, dim=1, out=logits).gather(1, wanted).sum()
                 continue
@@ -90,8 +94,9 @@ class _FusedLoss(torch.autograd.Function):
             grad_logits.scatter_(1, wanted, probabilities - (1 - smoothing))
             if smoothing:
                 grad_logits -= smoothing / len(weight)
-            torch.mm(grad_logits, weight, out=grad_outputs[block])
-            grad_weight.addmm_(grad_logits.T, outputs[block], beta=1 if start else 0)
+            lowered = grad_logits.to(factor.dtype)
+            write_product(grad_outputs[block], lowered, factor)
+            (add_product if start else write_product)(grad_weight, lowered.T, outputs[block])
             if offsets.dim() == 1:
                 grad_offsets += grad_logits.sum(dim=0)
             else:

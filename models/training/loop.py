@@ -17,7 +17,7 @@ from models.hardware import default_device
 from models.network import ModelSpec, Network
 from models.scoring.metrics import CIDER, Metric
 from models.settings import Decoding, Parameters
-from models.training.batches import CaptionBatches
+from models.training.batches import Batch, CaptionBatches
 from models.training.history import Epoch, is_finished, kept_epoch
 from models.training.optimization import build_optimizer, learning_rate
 
@@ -115,7 +115,7 @@ class Training:
         for step, batch in enumerate(self.captions.batches(batch_size, shuffle=rng)):
             for group in self.optimizer.param_groups:
                 group["lr"] = learning_rate(self.parameters, number - 1 + step / steps)
-            loss = self.network.loss(batch.features, batch.words, batch.targets)
+            loss = self.loss(batch)
             (loss / len(batch.targets)).backward()
             if self.parameters.gradient_clip:
                 clip_grad_norm_(self.network.parameters(), self.parameters.gradient_clip)
@@ -130,6 +130,12 @@ class Training:
         if not total.isfinite():
             raise DivergedError(number, "training", total.item())
         return total.item() / words
+
+    def loss(self, batch: Batch) -> Tensor:
+        """A batch's summed loss, with products in the chosen precision. Weights stay in float32."""
+        is_lowered = self.parameters.precision == "bfloat16"
+        with torch.autocast(self.network.device.type, torch.bfloat16, enabled=is_lowered):
+            return self.network.loss(batch.features, batch.words, batch.targets)
 
 
 def require_fitting_features(architecture: type[Network], store: Store) -> None:

@@ -25,6 +25,8 @@ class Fields:
     by_architecture: dict[str, type[Parameters]]
     focus: frozenset[Value] = frozenset()
     """The architectures for which the entry being read holds, if it does not hold for all."""
+    left_out: frozenset[str] = frozenset()
+    """The trainer's parameters that are newer than the run being continued."""
 
     @classmethod
     def named_in(cls, parameters: Any, default_architecture: str) -> "Fields":
@@ -38,9 +40,8 @@ class Fields:
 
     @cached_property
     def names(self) -> list[str]:
-        return in_column_order(
-            n for kind in self.by_architecture.values() for n in kind.model_fields
-        )
+        every = (name for kind in self.by_architecture.values() for name in kind.model_fields)
+        return in_column_order(name for name in every if name not in self.left_out)
 
     @cached_property
     def in_use(self) -> dict[str, dict[str, Needs | None]]:
@@ -57,6 +58,11 @@ class Fields:
 
     def under(self, architectures: Iterable[Value]) -> "Fields":
         return replace(self, focus=frozenset(architectures))
+
+    def without(self, names: Iterable[str], parameters: Any) -> "Fields":
+        """Less `names`, except those that a space's `parameters` section sets."""
+        given = parameters if isinstance(parameters, dict) else {}
+        return replace(self, left_out=frozenset(names).difference(given))
 
     def defaults(self) -> dict[str, Any]:
         """Each parameter's default, as an entry of a space."""

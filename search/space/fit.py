@@ -10,6 +10,7 @@ import torch
 
 from data.doubts import doubts_about
 from data.errors import first_few
+from data.precision import warn_if_bfloat16_is_slow
 from data.store import SPLITS, Store
 from data.vocabulary import Vocabulary
 from models.architectures import BUILT_IN, build_network, configure, find_architecture
@@ -35,6 +36,12 @@ def check_fit(space: Space, store: Store) -> list[str]:
     for doubt in doubts:
         log.warning("%s", doubt)
     return doubts
+
+
+def warn_of_slow_precision(space: Space, device_type: str) -> None:
+    parameters = space.parameters
+    if "precision" in parameters.names and "bfloat16" in parameters.landmarks("precision"):
+        warn_if_bfloat16_is_slow(device_type, "For speed, use --set parameters.precision=float32.")
 
 
 def _doubts_about_features(store: Store) -> list[str]:

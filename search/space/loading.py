@@ -3,7 +3,7 @@
 import logging
 import math
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -35,9 +35,16 @@ _KEYS = ("data", *Plan.model_fields, "asha", "finalists", "start_with", "paramet
 
 
 def load_space(
-    path: Path, overrides: Sequence[str] = (), kept_defaults: Mapping[str, Any] | None = None
+    path: Path,
+    overrides: Sequence[str] = (),
+    kept_defaults: Mapping[str, Any] | None = None,
+    newer_parameters: Iterable[str] = (),
 ) -> Space:
-    """`kept_defaults` are those that a run began with. They outrank today's."""
+    """`kept_defaults` are those that a run began with. They outrank today's.
+
+    `newer_parameters` came after that run began. They are left out unless the space sets them, so
+    that the run's files keep their columns.
+    """
     document, kept = Document(_find(path), overrides), kept_defaults or {}
     for folder in import_folders_of(document.path):
         look_for_architectures_in(folder)
@@ -45,6 +52,7 @@ def load_space(
         content = document.content
         architecture = kept.get("parameters", {}).get("architecture", Parameters().architecture)
         fields = Fields.named_in(content.get("parameters"), architecture)
+        fields = fields.without(newer_parameters, content.get("parameters"))
         _check_top_level(content, fields)
         defaults = _defaults(fields, kept)
         parameters = ParameterSpace(content["parameters"], fields, defaults["parameters"])
@@ -82,9 +90,10 @@ def as_run_began(space: Space, run: Path) -> Space:
     """The space read again under the defaults that `run` began with, if there is such a run."""
     if not (folder := RunFolder(run)).is_run:
         return space
-    kept_defaults = folder.description().defaults
+    about = folder.description()
+    newer = Parameters.model_fields.keys() - about.parameter_names
     try:
-        kept = load_space(space.path, space.overrides, kept_defaults)
+        kept = load_space(space.path, space.overrides, about.defaults, newer)
     except InputError:  # The run is another search, which `open_run` then explains.
         return space
     today, began = flattened(space.to_plain()), flattened(kept.to_plain())

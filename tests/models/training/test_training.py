@@ -62,6 +62,7 @@ CHANGES = [
     ({}, "batch_size", 300),
     ({}, "min_token_count", 401),
     ({}, "max_epochs", 1),
+    ({}, "precision", "bfloat16"),
 ]
 
 
@@ -147,11 +148,12 @@ def test_divergence_is_an_error_that_names_the_remedy(demo_store):
 
 
 @pytest.mark.parametrize(
-    "optimizer", [{}, {"optimizer": "sgd"}, {"optimizer": "sgd", "momentum": 0}]
+    "changes",
+    [{}, {"optimizer": "sgd"}, {"optimizer": "sgd", "momentum": 0}, {"precision": "bfloat16"}],
 )
-def test_a_restored_training_goes_on_exactly_as_before(overfitting_store, tmp_path, optimizer):
+def test_a_restored_training_goes_on_exactly_as_before(overfitting_store, tmp_path, changes):
     parameters = small(
-        **optimizer, min_token_count=1, batch_size=8, max_epochs=16, patience="none",
+        **changes, min_token_count=1, batch_size=8, max_epochs=16, patience="none",
         output_dropout=0.1, lr_scheduler="cosine",
     )  # fmt: skip
     whole = train(overfitting_store, parameters)

@@ -113,6 +113,17 @@ def test_an_option_may_be_added_to_a_class_but_not_taken_from_it(start, monkeypa
         start()
 
 
+def test_a_run_from_before_precision_goes_on_in_float32_with_the_columns_it_had(start, tmp_path):
+    start()
+    written = read_json(path := tmp_path / "run" / "run.json")
+    del written["space"]["parameters"]["precision"], written["defaults"]["parameters"]["precision"]
+    path.write_text(json.dumps(written))
+    assert start().to_plain() == start().to_plain() == written["space"]
+    with pytest.raises(InputError, match="precision was float32, and is now bfloat16"):
+        start("parameters.precision=bfloat16")
+    assert start("parameters.precision=float32").parameters.landmarks("precision") == ["float32"]
+
+
 def test_each_start_keeps_its_own_library_versions(start, tmp_path, monkeypatch, captune, caplog):
     def start_with(torch):
         monkeypatch.setattr(folder, "installed_versions", lambda: {"torch": torch, "ray": "2"})

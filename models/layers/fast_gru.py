@@ -1,0 +1,75 @@
+"""One GRU layer over packed captions, with its backward pass written out as the LSTM's is."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from models.layers.products import add_product
+
+
+class PackedGRU(torch.autograd.Function):
+    """Takes the input's share of the gates; returns the hidden state at every position.
+
+    It overwrites `gates`, which must hold every bias but `recall_bias`. The *recall* is the hidden
+    state's share of the candidate, which the reset gate scales together with that bias.
+    """
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        gates: Tensor,
+        weight: Tensor,
+        recall_bias: Tensor,
+        hidden: Tensor,
+        sizes: list[int],
+    ) -> Tensor:
+        gates, across, width = gates.data, weight.T, hidden.shape[1]
+        resets, updates, recalls = gates.chunk(3, 1)
+        # With the input's share of the candidate moved out, one product adds to all three gates.
+        candidates, hiddens = recalls.clone(), gates.new_empty(len(gates), width)
+        recalls.copy_(recall_bias)
+        # Most architectures start from a zero state, so the first step's product can be skipped.
+        first_used = 0 if hidden.any() else 1
+        earlier_hiddens = []
+        wholes = gates, gates[:, : 2 * width], resets, updates, recalls, candidates, hiddens
+        for step, views in enumerate(zip(*(whole.split(sizes) for whole in wholes), strict=True)):
+            now, reset_and_update, reset, update, recall, candidate, new_hidden = views
+            earlier_hiddens.append(hidden := hidden[: len(now)])
+            if step >= first_used:
+                add_product(now, hidden, across)
+            reset_and_update.sigmoid_()
+            candidate.addcmul_(reset, recall)
+            candidate.add_(candidate).sigmoid_().add_(candidate).sub_(1)  # tanh, but faster
+            hidden = torch.lerp(candidate, hidden, update, out=new_hidden)
+        if any(ctx.needs_input_grad):
+            ctx.sizes, ctx.skipped = sizes, first_used * sizes[0]
+            ctx.save_for_backward(gates, weight, candidates, torch.cat(earlier_hiddens))
+        return hiddens
+
+    @staticmethod
+    def backward(ctx: Any, grad_hiddens: Tensor) -> tuple[Tensor | None, ...]:
+        gates, weight, candidates, earlier_hiddens = ctx.saved_tensors
+        resets, updates, recalls = gates.chunk(3, dim=1)
+        # Each gate's local slope. The loop scales these, in place, into the gates' gradients.
+        grad_gates = torch.empty_like(gates)
+        slopes, aten = grad_gates.unflatten(1, (3, -1)), torch.ops.aten
+        by_candidate = aten.tanh_backward(1 - updates, candidates)
+        aten.sigmoid_backward(by_candidate * recalls, resets, grad_input=slopes[:, 0])
+        aten.sigmoid_backward(earlier_hiddens - candidates, updates, grad_input=slopes[:, 1])
+        torch.mul(by_candidate, resets, out=slopes[:, 2])
+        # Each step adds what it passes back to the gradient of the step before.
+        totals = grad_hiddens.clone(memory_format=torch.contiguous_format)
+        own = totals.split(ctx.sizes)
+        grad_first = torch.zeros_like(own[0]) if ctx.needs_input_grad[3] else None
+        parts = (whole.split(ctx.sizes) for whole in (grad_gates, slopes, updates))
+        steps = zip(*parts, own, (grad_first, *own[:-1]), strict=True)
+        for now, of_gates, update, total, before in reversed(list(steps)):
+            of_gates.mul_(total.unsqueeze(1))
+            if before is not None:
+                add_product(before[: len(now)].addcmul_(total, update), now, weight)
+        used, factor = slice(ctx.skipped, None), weight.dtype
+        grad_weight = grad_gates[used].to(factor).T @ earlier_hiddens[used].to(factor)
+        grad_recall_bias = slopes[:, 2].sum(dim=0)
+        torch.mul(by_candidate, totals, out=slopes[:, 2])  # No reset gate scales the input's share.
+        return grad_gates, grad_weight, grad_recall_bias, grad_first, None
