@@ -91,7 +91,7 @@ class Extraction:
             return None
 
     def _key(self, photo: Member) -> str:
-        """Differs for another photo, a changed photo or another encoder."""
+        """Differs for another photo, a changed photo, another encoder or another precision."""
         identity = "\0".join([self._encoder_id, photo.name, photo.version])
         return hashlib.sha256(identity.encode(errors="replace")).hexdigest()[:32]
 

@@ -13,6 +13,7 @@ from data.left_out import LeftOut
 from data.members import Member, is_container, list_members
 from data.names import NameIndex, has_photo_extension
 from data.photos import BrokenPhotoError, thumbnail
+from data.precision import Precision
 from data.selection import file_names, match_features, match_names, usable
 from data.sources import read_captions
 from data.sources.caption_set import CaptionedImage, CaptionSet, ReadOptions
@@ -41,6 +42,7 @@ class Request:
     whole: bool = False
     """Refuse `images` that lack a photo, where otherwise its captions would be left out."""
     all_test: bool = False
+    precision: Precision | None = None
 
 
 def prepare(request: Request) -> Store:
@@ -82,7 +84,8 @@ def _from_photos(request: Request, found: CaptionSet, images: list[CaptionedImag
     from data.encoders import PhotoEncoder
     from data.extraction import Extraction
 
-    encoder = PhotoEncoder(request.encoder or DEFAULT_ENCODER, request.weights)
+    name, precision = request.encoder or DEFAULT_ENCODER, request.precision or "float32"
+    encoder = PhotoEncoder(name, request.weights, precision=precision)
     job = hashlib.sha256(bytes(request.out.resolve())).hexdigest()[:16]
     extraction = Extraction(encoder, cache_folder() / "extractions" / job)
     names = sorted(image.name for image in chosen)

@@ -15,6 +15,7 @@ from pydantic import BaseModel, Field
 from data.apostrophes import usual_apostrophes
 from data.errors import InputError
 from data.files import read_versioned
+from data.precision import Precision
 from data.tokens import is_character
 
 MANIFEST = "manifest.json"
@@ -39,6 +40,8 @@ class Encoder(BaseModel):
     weights: Annotated[dict[Literal["path", "sha256"], str], Field(min_length=2)] | None = None
     """The `path` and `sha256` of a local weights file, if one stood in for the published ones."""
     feature_size: int
+    precision: Precision = "float32"
+    """Of the encoder's arithmetic, where captune ran it."""
 
 
 class SplitCounts(BaseModel):

@@ -20,6 +20,7 @@ from data import demo
 from data.errors import InputError, first_few, first_problem
 from data.members import Member
 from data.photos import BrokenPhotoError, open_photo, tidied
+from data.precision import has_bfloat16
 from data.store import Features
 from models.architectures import build_network, configure
 from models.decoding import decode
@@ -136,8 +137,10 @@ class Model:
             )
         from data.encoders import PhotoEncoder  # timm takes seconds to import.
 
+        # Both precisions give much the same features, so emulating bfloat16 is not worth the wait.
+        precision = recorded.precision if has_bfloat16(self._network.device.type) else "float32"
         try:
-            encoder = PhotoEncoder(recorded.name, weights, recorded.preprocessing)
+            encoder = PhotoEncoder(recorded.name, weights, recorded.preprocessing, precision)
         except (InputError, TypeError, KeyError, ValueError, RuntimeError) as error:
             raise InputError(
                 f"The model's encoder cannot be used: {error} {_GIVE_FEATURES}"

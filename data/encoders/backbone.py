@@ -36,9 +36,8 @@ def load_weights(backbone: Backbone, name: str, path: Path) -> None:
         tensors = {key.removeprefix("module."): tensor for key, tensor in tensors.items()}
         missing, extra = backbone.network.load_state_dict(tensors, strict=False)
     except Exception as error:  # Loading a wrong file raises many kinds of error.
-        cause = " ".join(str(error).split())[:160]
         raise InputError(
-            f"{path} does not hold weights for {name} ({cause}). "
+            f"{path} does not hold weights for {name} ({cause_of(error)}). "
             "Give a state dict of that model, as .safetensors or .pth."
         ) from error
     # Left unchecked, a file for another model would leave random layers, and give useless features.
@@ -58,8 +57,12 @@ def unknown(name: str, known: list[str]) -> InputError:
 
 
 def not_fetched(name: str, error: Exception) -> InputError:
-    cause = " ".join(str(error).split())[:160]
     return InputError(
-        f"The weights of {name} could not be fetched ({cause}). "
+        f"The weights of {name} could not be fetched ({cause_of(error)}). "
         "Check the network, or give a local copy with --weights FILE."
     )
+
+
+def cause_of(error: Exception) -> str:
+    """The start of a library's message, on one line."""
+    return " ".join(str(error).split())[:160]

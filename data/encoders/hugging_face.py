@@ -1,28 +1,28 @@
 """Vision models from Hugging Face, through the optional `transformers`. None may run own code."""
 
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor, nn
+import torch
+from PIL import Image
+from torch import Tensor
 
-from data.encoders.backbone import Backbone, Preprocessing
-from data.errors import InputError
+from data.busy_server import retrying_while_busy
+from data.encoders.backbone import Backbone, Preprocessing, cause_of
+from data.encoders.pooling import Pooled, choose_pooling
+from data.encoders.probe import made_up_photos
+from data.errors import InputError, is_out_of_memory
 
-
-class _Pooled(nn.Module):
-    def __init__(self, model: nn.Module, has_pooler: bool) -> None:
-        super().__init__()
-        self.model, self._has_pooler = model, has_pooler
-
-    def forward(self, pixels: Tensor) -> Any:
-        outputs = self.model(pixel_values=pixels)
-        pooled = outputs.get("pooler_output") if self._has_pooler else None
-        return outputs.last_hidden_state[:, 0] if pooled is None else pooled
+_KERNELS_SWITCH = "USE_HUB_KERNELS"
 
 
+@torch.inference_mode(
+    False
+)  # A user's program may have it on, and `choose_pooling` needs autograd.
 def from_hugging_face(name: str, weights: Path | None, recorded: Preprocessing) -> Backbone:
     if weights is not None:
         raise InputError("For local Hugging Face weights, give their folder as --encoder ./FOLDER.")
@@ -32,27 +32,86 @@ def from_hugging_face(name: str, weights: Path | None, recorded: Preprocessing) 
         raise InputError(
             f"{name} needs captune's `hf` extra. Add it with `pip install transformers`."
         ) from error
-    library: Any = transformers
-    try:
-        with _quietly(library.logging):
-            processor = library.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
-            model, loading = library.AutoModel.from_pretrained(
-                name, trust_remote_code=False, output_loading_info=True
-            )
-    except Exception as error:  # The hub, the disk and transformers raise different kinds.
-        raise InputError(
-            f"{name} cannot be loaded as a Hugging Face vision model "
-            f"({' '.join(str(error).split())[:160]}). Check the name and the network."
-        ) from error
-    processor = type(processor).from_dict(recorded) if recorded else processor
-    # A classifier's checkpoint has no pooler weights, so transformers would use random ones.
-    has_pooler = not any("pooler" in key for key in loading["missing_keys"])
-    return Backbone(
-        _Pooled(getattr(model, "vision_model", model).float(), has_pooler),
-        lambda picture: processor(picture, return_tensors="pt")["pixel_values"][0],
-        json.loads(processor.to_json_string()),
-        classifier=(),
+    with (
+        _refusing(f"{name} cannot be loaded", "Check the name and the network."),
+        _quietly(transformers.logging),
+        _without_hub_kernels(),
+    ):
+        processor, model, missing = retrying_while_busy(lambda: _load(transformers, name))
+    if settings := {key: value for key, value in recorded.items() if key != "pooling"}:
+        processor = type(processor).from_dict(settings)
+
+    def transform(picture: Image.Image) -> Tensor:
+        pixels: Tensor = processor(picture, return_tensors="pt")["pixel_values"][0]
+        return pixels
+
+    with _refusing(f"{name} cannot be run", "Choose another --encoder."):
+        pixels = transform(made_up_photos()[0])
+        _require_whole_photo(name, pixels)
+        # A model that was trained before pooling was recorded must go on seeing the same features.
+        may_average = not recorded or "pooling" in recorded
+        best = choose_pooling(name, model, pixels[None], missing, may_average=may_average)
+    pooling = recorded.get("pooling", best)
+    preprocessing = json.loads(processor.to_json_string()) | {"pooling": pooling}
+    return Backbone(Pooled(model, pooling), transform, preprocessing, classifier=())
+
+
+def _load(transformers: Any, name: str) -> tuple[Any, Any, dict[str, Tensor]]:
+    """The processor, the vision model, and those of its tensors that the checkpoint lacks."""
+    processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
+    # A config.json may name kernels on the hub for these two, and None picks torch's own.
+    config = transformers.AutoConfig.from_pretrained(
+        name, trust_remote_code=False, attn_implementation=None, experts_implementation=None
     )
+    if getattr(config, "quantization_config", None):
+        raise InputError(
+            f"{name} is quantized, which may need kernels from the hub, and captune fetches none. "
+            "Give --encoder the model that it was made from."
+        )
+    if config.is_encoder_decoder and not hasattr(config, "vision_config"):
+        raise InputError(
+            f"{name} is an encoder-decoder, as detectors are, and gives no features of a whole "
+            "photo. Give --encoder its backbone."
+        )
+    whole, loading = transformers.AutoModel.from_pretrained(
+        name, config=config, trust_remote_code=False, output_loading_info=True
+    )
+    tensors = whole.float().state_dict(keep_vars=True)
+    missing = {key: tensors[key] for key in sorted(loading["missing_keys"]) if key in tensors}
+    return processor, getattr(whole, "vision_model", whole), missing
+
+
+def _require_whole_photo(name: str, pixels: Tensor) -> None:
+    if pixels.dim() != 3:
+        raise InputError(
+            f"{name} takes a photo as a list of patches or tiles, as SigLIP 2's NaFlex models do, "
+            "which captune does not support. Give --encoder a model of one fixed resolution, such "
+            "as google/siglip2-base-patch16-224."
+        )
+
+
+@contextmanager
+def _refusing(what: str, remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # The hub, the disk and transformers raise different kinds.
+        if isinstance(error, InputError) or is_out_of_memory(error):
+            raise
+        raise InputError(
+            f"{what} as a Hugging Face vision model ({cause_of(error)}). {remedy}"
+        ) from error
+
+
+@contextmanager
+def _without_hub_kernels() -> Iterator[None]:
+    """Some layers fetch compiled code as they are built, whatever `trust_remote_code` says."""
+    before, os.environ[_KERNELS_SWITCH] = os.environ.get(_KERNELS_SWITCH), "NO"
+    try:
+        yield
+    finally:
+        del os.environ[_KERNELS_SWITCH]
+        if before is not None:
+            os.environ[_KERNELS_SWITCH] = before
 
 
 @contextmanager

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
+from data.precision import PRECISIONS
 from search.record.versions import installed_versions
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -53,6 +54,7 @@ def _prepare_arguments(parser: argparse.ArgumentParser) -> None:
     add("--encoder", metavar="NAME", help="of timm, torchvision or Hugging Face (resnet50.a1_in1k)")
     add("--weights", type=Path, metavar="FILE", help="local weights for the encoder")
     add("--features", type=Path, metavar="FILE", help=".npz, .npy, .h5, .mat or a folder of .npy")
+    add("--precision", choices=PRECISIONS, help="of the encoder's arithmetic (float32)")
     add("--feature-order", metavar="ORDER", help="of a bare matrix: captions, sorted or a FILE")
     add("--max-images", type=_whole(3), metavar="N", help="keep a seeded subset")
     add("--all-test", action="store_true", help="make an evaluation set, with no other split")

@@ -4,13 +4,18 @@ import hashlib
 import io
 import json
 import threading
+import time
 import zipfile
 from dataclasses import replace
+from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
+import torch
+import torchvision
 
-from data import catalog, download
+from data import busy_server, catalog, download
+from data.encoders import PhotoEncoder
 from data.store import SPLITS, Store
 from tests.data.photos import encoded, picture
 from tests.helpers import write_space
@@ -60,6 +65,12 @@ class Handler(BaseHTTPRequestHandler):
         server, asked = self.server, self.headers.get("Range")
         start = int(asked[6:-1]) if asked and server.resumes else 0
         server.requests.append((self.path[1:], start))
+        if server.refusals:
+            status, retry_after = server.refusals.pop(0)
+            self.send_response(status)
+            if retry_after is not None:
+                self.send_header("Retry-After", retry_after)
+            return self.end_headers()
         if (content := server.files.get(self.path[1:])) is None:
             return self.send_error(404)
         self.send_response(206 if start else 200)
@@ -85,6 +96,8 @@ def server(monkeypatch, tmp_path):
     monkeypatch.setattr(download, "_PAUSE_SECONDS", 0)
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.files, server.requests, server.cuts, server.resumes = dict(FILES), [], [], True
+        server.refusals, server.waits = [], []
+        monkeypatch.setattr(busy_server, "sleep", server.waits.append)
         monkeypatch.setenv("CAPTUNE_MIRROR", f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setenv("CAPTUNE_CACHE", str(tmp_path / "cache"))
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
@@ -124,6 +137,35 @@ def test_the_next_command_continues_a_download_that_gave_up(prepare, server):
     assert server.requests[0] == ("Flickr8k_text.zip", 100)
 
 
+@pytest.mark.parametrize("status", [429, 503])
+def test_a_busy_server_is_asked_again_when_it_says_so(prepare, server, status):
+    in_a_minute = formatdate(time.time() + 60, usegmt=True)
+    server.refusals = [(status, said) for said in (in_a_minute, "7", None, "soon", "-3")]
+    assert "Trying again in 7 seconds" in prepare("flickr8k").succeeded().err
+    assert server.waits == [pytest.approx(45, abs=15), 7, 4, 8, 16]
+
+
+@pytest.mark.parametrize(
+    ("retry_after", "requests", "cause"), [("1", 6, "after 6 tries"), ("3600", 1, "60 minutes")]
+)
+def test_a_server_that_stays_busy_is_left_alone(prepare, server, retry_after, requests, cause):
+    server.refusals = [(503, retry_after)] * 20
+    result = prepare("flickr8k")
+    assert (result.status, len(server.requests)) == (1, requests)
+    assert cause in result.err
+    assert "The same command continues" in result.err
+
+
+def test_an_encoders_weights_wait_for_a_busy_server_too(server, tmp_path, monkeypatch):
+    torch.save(torchvision.models.resnet18().state_dict(), content := io.BytesIO())
+    server.files["weights.pth"], server.refusals = content.getvalue(), [(429, "9")]
+    address = f"http://127.0.0.1:{server.server_port}/weights.pth"
+    monkeypatch.setattr(torchvision.models.ResNet18_Weights.DEFAULT.value, "url", address)
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+    assert PhotoEncoder("torchvision:resnet18").record.feature_size == 512
+    assert server.waits == [9]
+
+
 def test_a_wrong_checksum_is_refused_and_not_kept(prepare, server, tmp_path):
     server.files["Flickr8k_Dataset.zip"] += b"!"
     result = prepare("flickr8k")
@@ -143,7 +185,7 @@ def test_only_the_data_flag_starts_a_download(captune, server, tiny_encoder, tmp
     from data import encoders
 
     local = encoders.PhotoEncoder(tiny_encoder[1], tiny_encoder[3])
-    monkeypatch.setattr(encoders, "PhotoEncoder", lambda *_: local)
+    monkeypatch.setattr(encoders, "PhotoEncoder", lambda *_, **__: local)
     config = write_space(tmp_path, "data: flickr8k\nparameters: {hidden_size: 8, max_epochs: 1}")
     train = ("train", config, "--out", tmp_path / "out")
     assert captune(*train).succeeded().err.startswith("DEMO DATA")
@@ -157,7 +199,7 @@ def test_only_the_data_flag_starts_a_download(captune, server, tiny_encoder, tmp
     "flag",
     [
         "--split-column=none", "--caption-column=2", "--image-column=1", "--encoding=cp1251",
-        "--match=*.lemma.*", "--max-images=9", "--encoder=resnet18",
+        "--match=*.lemma.*", "--max-images=9", "--encoder=resnet18", "--precision=bfloat16",
     ],
 )  # fmt: skip
 def test_no_flag_that_changes_a_named_set_writes_into_the_cache(captune, server, flag):

@@ -19,6 +19,7 @@ import torchvision
 from PIL import Image
 
 from data.encoders import PhotoEncoder
+from data.extraction import Extraction
 from data.members import Member
 from data.photos import BrokenPhotoError, open_photo
 from data.store import Store
@@ -197,20 +198,49 @@ def test_a_wrong_encoder_or_weights_file_is_refused(prepare, tmp_path, flags, wo
     prepare(tmp_path / "photos", *flags).refused(*words)
 
 
-@pytest.mark.parametrize("kind", ["Dinov2Model", "ViTForImageClassification"])
-def test_a_hugging_face_model_gives_its_class_token(kind, tmp_path):
-    transformers = pytest.importorskip("transformers")
-    sizes = {"hidden_size": 12, "num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 32}
-    network = (model := getattr(transformers, kind))(model.config_class(**sizes)).eval()
-    processor = transformers.ViTImageProcessor(size={"height": 32, "width": 32})
-    for part in (network, processor):
-        part.save_pretrained(tmp_path)
-    transformers.logging.set_verbosity_warning()
-    encoder = PhotoEncoder(str(tmp_path))
-    assert transformers.logging.get_verbosity() == transformers.logging.WARNING
-    again = PhotoEncoder(
-        str(tmp_path), None, encoder.record.model_dump(mode="json")["preprocessing"]
-    )
-    own = network.base_model(**processor(picture(0), return_tensors="pt")).last_hidden_state[:, 0]
-    for one in (encoder, again):
-        assert np.allclose(one.encode([one.transform(picture(0))]), own.detach(), atol=1e-5)
+@pytest.mark.parametrize(
+    ("spoil", "words"),
+    [
+        (lambda features: features + torch.rand_like(features), "different features each time"),
+        (torch.ones_like, "different photos the same features"),
+        (torch.zeros_like, "different photos the same features"),
+        (lambda features: features / 0, "NaN"),
+    ],
+)
+def test_a_useless_encoder_is_refused(prepare, tmp_path, monkeypatch, spoil, words):
+    usual = timm.models.ResNet.forward
+    monkeypatch.setattr(timm.models.ResNet, "forward", lambda *given: spoil(usual(*given)))
+    write_photos(tmp_path / "photos")
+    prepare(tmp_path / "photos").refused(words, "test_resnet", "--encoder")
+    assert not (tmp_path / "s").exists()
+
+
+def test_bfloat16_gives_nearly_the_same_features_and_is_recorded(prepare, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", dict)
+    write_photos(folder := tmp_path / "photos")
+    assert "slower" not in prepare(folder, out="exact").succeeded().err
+    assert "bfloat16 will be slower" in prepare(folder, "--precision", "bfloat16").succeeded().err
+    exact, lowered = Store(tmp_path / "exact"), Store(tmp_path / "s")
+    assert [s.manifest.encoder.precision for s in (exact, lowered)] == ["float32", "bfloat16"]
+    error = np.linalg.norm(lowered.features - exact.features) / np.linalg.norm(exact.features)
+    assert 1e-4 < error < 0.02
+
+
+def test_an_extraction_is_continued_only_in_its_own_precision(tiny_encoder, tmp_path, caplog):
+    names = write_photos(tmp_path, count=3)
+    photos = {row: Member.of_file(tmp_path / name) for row, name in enumerate(names)}
+
+    def extract(precision, folder):
+        encoder = PhotoEncoder(tiny_encoder[1], tiny_encoder[3], precision=precision)
+        return Extraction(encoder, tmp_path / folder).run(photos)
+
+    lowered = extract("bfloat16", "shared")
+    assert np.array_equal(extract("float32", "shared"), extract("float32", "fresh"))
+    with caplog.at_level("INFO", "data"):
+        assert np.array_equal(extract("bfloat16", "shared"), lowered)
+    assert "which did 3 photos" in caplog.text
+
+
+def test_precision_is_refused_where_no_encoder_runs(captune, tmp_path):
+    flags = ("--features", "f.npz", "--precision", "bfloat16", "--out", tmp_path / "s")
+    captune("prepare", "captions.csv", *flags).refused("Leave out --precision")

@@ -104,5 +104,15 @@ def _require_same_encoder(own: Encoder, other: Encoder, data: str) -> None:
             f"The model reads features from {described(own)}, but {data} was made by "
             f"{described(other)}. Prepare the store again with the model's --encoder."
         )
+    if own.preprocessing and other.preprocessing and _averages(own) != _averages(other):
+        raise InputError(
+            f"The model's features and those of {data} were pooled differently from {own.name}. "
+            f"Caption the photos themselves, or train the model again on {data}."
+        )
     if not both_known:
         note("An encoder is unknown, so the model's and the store's are taken to be the same.")
+
+
+def _averages(encoder: Encoder) -> bool:
+    """Stores that record no pooling have a first patch where later ones have the mean of all."""
+    return (encoder.preprocessing or {}).get("pooling") == "mean"

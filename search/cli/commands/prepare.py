@@ -14,7 +14,7 @@ from search.report.console import say
 from search.report.demo_notice import demo_notice
 from search.report.store_summary import describe_contents
 
-_FLAGS = ("images", "features", "feature_order", "encoder", "weights", "max_images")
+_FLAGS = ("images", "features", "feature_order", "encoder", "weights", "max_images", "precision")
 
 
 def main(arguments: Namespace) -> None:
@@ -28,6 +28,8 @@ def main(arguments: Namespace) -> None:
         raise InputError(f"The demo set is drawn and encoded by captune. Leave out {given[0]}.")
     if arguments.features and arguments.weights:
         raise InputError("With --features no encoder is run. Leave out --weights.")
+    if arguments.features and arguments.precision:
+        raise InputError("With --features no encoder is run. Leave out --precision.")
     if arguments.out is None and not named:
         raise InputError("Say where the store goes, with --out STORE.")
     if arguments.out is None and (changes := [flag for flag in given if flag != "--images"]):

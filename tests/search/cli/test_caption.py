@@ -53,6 +53,13 @@ def test_a_split_is_captioned_in_cocos_results_format(folder, captune):
     captune("caption", folder / "run", "--data", "demo").refused("test_resnet", "--encoder")
 
 
+def test_a_store_that_was_pooled_in_another_way_is_refused(folder, captune, tmp_path):
+    manifest = shutil.copytree(folder / "store", tmp_path / "store") / "manifest.json"
+    (content := read_json(manifest))["encoder"]["preprocessing"]["pooling"] = "mean"
+    manifest.write_text(json.dumps(content))
+    captune("caption", folder / "run", "--data", tmp_path / "store").refused("pooled differently")
+
+
 def test_flags_override_the_decoding(folder, captune):
     def caption(*flags):
         return captune("caption", folder / "run", folder / "photos" / "img01.jpg", *flags)
