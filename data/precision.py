@@ -19,7 +19,7 @@ def has_bfloat16(device_type: str) -> bool:
     import torch
 
     if device_type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     in_the_cpu = any(map(torch.cpu.get_capabilities().get, _INSTRUCTIONS))
     # torch reaches them through oneDNN, which a build may lack and a setting may hold back.
     has_onednn = torch.backends.mkldnn.is_available()

@@ -73,6 +73,8 @@ def run(
         if isinstance(target, Head):
             return run_on_cluster(target, space, store, folder, limits)
         _part_from_cluster(folder)
+        if limits.gpus == 0 or not torch.cuda.device_count():
+            warn_of_slow_precision(space, "cpu")
         drive(target, space, store, folder, limits)
     return 0
 

@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -40,17 +41,12 @@ def from_hugging_face(name: str, weights: Path | None, recorded: Preprocessing) 
         processor, model, missing = retrying_while_busy(lambda: _load(transformers, name))
     if settings := {key: value for key, value in recorded.items() if key != "pooling"}:
         processor = type(processor).from_dict(settings)
-
-    def transform(picture: Image.Image) -> Tensor:
-        pixels: Tensor = processor(picture, return_tensors="pt")["pixel_values"][0]
-        return pixels
-
+    transform = partial(_pixels, processor)
     with _refusing(f"{name} cannot be run", "Choose another --encoder."):
-        pixels = transform(made_up_photos()[0])
-        _require_whole_photo(name, pixels)
+        pixels = transform(made_up_photos()[0])[None]
         # A model that was trained before pooling was recorded must go on seeing the same features.
         may_average = not recorded or "pooling" in recorded
-        best = choose_pooling(name, model, pixels[None], missing, may_average=may_average)
+        best = choose_pooling(name, model, pixels, missing, may_average=may_average)
     pooling = recorded.get("pooling", best)
     preprocessing = json.loads(processor.to_json_string()) | {"pooling": pooling}
     return Backbone(Pooled(model, pooling), transform, preprocessing, classifier=())
@@ -59,10 +55,25 @@ def from_hugging_face(name: str, weights: Path | None, recorded: Preprocessing) 
 def _load(transformers: Any, name: str) -> tuple[Any, Any, dict[str, Tensor]]:
     """The processor, the vision model, and those of its tensors that the checkpoint lacks."""
     processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
-    # A config.json may name kernels on the hub for these two, and None picks torch's own.
-    config = transformers.AutoConfig.from_pretrained(
-        name, trust_remote_code=False, attn_implementation=None, experts_implementation=None
+    _require_whole_photos(name, processor)
+    config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+    _require_plain_encoder(name, config)
+    # A config.json may name kernels on the hub for these two. None picks torch's own.
+    config._attn_implementation = config._experts_implementation = None
+    whole, loading = transformers.AutoModel.from_pretrained(
+        name, config=config, trust_remote_code=False, output_loading_info=True
     )
+    tensors = whole.float().state_dict(keep_vars=True)
+    missing = {key: tensors[key] for key in sorted(loading["missing_keys"]) if key in tensors}
+    return processor, getattr(whole, "vision_model", whole), missing
+
+
+def _pixels(processor: Any, picture: Image.Image) -> Tensor:
+    pixels: Tensor = processor(picture, return_tensors="pt")["pixel_values"][0]
+    return pixels
+
+
+def _require_plain_encoder(name: str, config: Any) -> None:
     if getattr(config, "quantization_config", None):
         raise InputError(
             f"{name} is quantized, which may need kernels from the hub, and captune fetches none. "
@@ -73,16 +84,10 @@ def _load(transformers: Any, name: str) -> tuple[Any, Any, dict[str, Tensor]]:
             f"{name} is an encoder-decoder, as detectors are, and gives no features of a whole "
             "photo. Give --encoder its backbone."
         )
-    whole, loading = transformers.AutoModel.from_pretrained(
-        name, config=config, trust_remote_code=False, output_loading_info=True
-    )
-    tensors = whole.float().state_dict(keep_vars=True)
-    missing = {key: tensors[key] for key in sorted(loading["missing_keys"]) if key in tensors}
-    return processor, getattr(whole, "vision_model", whole), missing
 
 
-def _require_whole_photo(name: str, pixels: Tensor) -> None:
-    if pixels.dim() != 3:
+def _require_whole_photos(name: str, processor: Any) -> None:
+    if _pixels(processor, made_up_photos()[0]).dim() != 3:
         raise InputError(
             f"{name} takes a photo as a list of patches or tiles, as SigLIP 2's NaFlex models do, "
             "which captune does not support. Give --encoder a model of one fixed resolution, such "

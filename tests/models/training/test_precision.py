@@ -9,7 +9,8 @@ from models.layers import softmax_layer
 from models.layers.recurrent import Recurrent
 from models.scoring.metrics import LOSS
 from models.training.loop import Training
-from tests.helpers import read_json, small, write_space
+from search.space.fit import warn_of_slow_precision
+from tests.helpers import read_json, small, space_from, write_space
 
 CELLS = ("lstm", "gru", "rnn")
 
@@ -79,16 +80,27 @@ def test_an_epoch_ends_near_float32s_and_is_validated_in_float32(demo_store):
     assert exact.validation.loss() == lowered.history[0].val_loss
 
 
-@pytest.mark.parametrize("instructions", [{}, {"avx512_bf16": True}])
-def test_a_cpu_without_the_instructions_is_said_to_be_slower(
-    captune, tmp_path, monkeypatch, instructions
+@pytest.mark.parametrize(
+    ("instructions", "precision", "is_slower"),
+    [
+        ({"avx2": True, "avx512_bf16": False}, "[float32, bfloat16]", True),
+        ({"avx2": True, "avx512_bf16": False}, "float32", False),
+        ({"avx512_bf16": True}, "bfloat16", False),
+    ],
+)
+def test_the_warning_needs_both_bfloat16_and_a_cpu_without_it(
+    tmp_path, monkeypatch, caplog, instructions, precision, is_slower
 ):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: instructions)
     monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: True)
+    warn_of_slow_precision(space_from(tmp_path, f"parameters: {{precision: {precision}}}"), "cpu")
+    assert ("bfloat16 will be slower" in caplog.text) == is_slower
+
+
+def test_train_gives_that_warning_and_goes_on(captune, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", dict)
     config = write_space(tmp_path, "parameters: {hidden_size: 8, max_epochs: 1, batch_size: 500}")
-    train = ("train", config, "--out", tmp_path / "out")
-    assert "slower" not in captune(*train).succeeded().err
-    said = captune(*train, "--set", "parameters.precision=bfloat16").succeeded().err
-    assert ("bfloat16 will be slower" in said) == (not instructions)
+    flags = ("--out", tmp_path / "out", "--set", "parameters.precision=bfloat16")
+    assert "bfloat16 will be slower" in captune("train", config, *flags).succeeded().err
     about = read_json(tmp_path / "out" / "model" / "model.json")
     assert about["parameters"]["precision"] == "bfloat16"
