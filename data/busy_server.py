@@ -54,7 +54,7 @@ def _busy_answer_behind(error: BaseException | None) -> tuple[int, str] | None:
         response: Any = error if is_urllibs else getattr(error, "response", None)
         if (status := getattr(response, "code" if is_urllibs else "status_code", 0)) in _BUSY:
             return status, response.headers.get("Retry-After", "")
-        error = error.__cause__
+        error = error.__cause__ or error.__context__
     return None
 
 
