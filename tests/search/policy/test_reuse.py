@@ -144,7 +144,7 @@ def test_a_run_of_format_1_is_taken_over(later, tmp_path):
     text, data = (old / "space.yaml").read_text(), Store(old / "store")
     run = later(reuse=[old / "finished"], text=text, data=data)
     for then, now in zip(read_trials(old / "finished"), read_trials(run), strict=True):
-        assert now == then or then["state"] == "pruned"
+        assert now == then | {"precision": "float32"} or then["state"] == "pruned"
     assert not any(event["reused_from"] == "" for event in read_events(run, "trial_started")[:6])
 
 
