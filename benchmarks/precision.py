@@ -17,10 +17,11 @@ import torch
 
 from benchmarks.common import flickr8k, real_data, report
 from benchmarks.training import SHAPES, timed
+from data.bfloat16 import has_bfloat16
 from data.encoders import PhotoEncoder
 from data.members import list_members
 from data.photos import open_photo
-from data.precision import PRECISIONS, has_bfloat16
+from data.precision import PRECISIONS
 from data.prepare import DEFAULT_ENCODER
 from data.store import Store
 from models.hardware import default_device, use_threads

@@ -17,10 +17,10 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from data import demo
+from data.bfloat16 import has_bfloat16
 from data.errors import InputError, first_few, first_problem
 from data.members import Member
 from data.photos import BrokenPhotoError, open_photo, tidied
-from data.precision import has_bfloat16
 from data.store import Features
 from models.architectures import build_network, configure
 from models.decoding import decode

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from data.bfloat16 import warn_if_bfloat16_is_slow
 from data.encoders.backbone import Backbone, Preprocessing, load_weights
 from data.encoders.hugging_face import from_hugging_face
 from data.encoders.probe import probe
@@ -14,7 +15,7 @@ from data.encoders.torchvision_models import PREFIX, from_torchvision
 from data.errors import InputError
 from data.files import digest_of
 from data.photos import pillow_settings
-from data.precision import Precision, warn_if_bfloat16_is_slow
+from data.precision import Precision
 from data.store import Encoder, Features
 
 

@@ -8,9 +8,9 @@ from contextlib import suppress
 import numpy as np
 import torch
 
+from data.bfloat16 import warn_if_bfloat16_is_slow
 from data.doubts import doubts_about
 from data.errors import first_few
-from data.precision import warn_if_bfloat16_is_slow
 from data.store import SPLITS, Store
 from data.vocabulary import Vocabulary
 from models.architectures import BUILT_IN, build_network, configure, find_architecture
