@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 
 from data.arrays import RECIPE, Array, open_arrays
 from data.errors import InputError, counted, first_few
-from data.keys import Readings
 from data.members import Member
 from data.names import base_name
 from data.npy import PickleError
 from data.sources.caption_set import CaptionedImage
 from data.sources.cells import image_name
+from data.sources.keys import Readings
 from data.store import Features
 from data.text import filled_lines, read_text
 

@@ -7,10 +7,10 @@ from dataclasses import replace
 
 from data.errors import InputError, first_few
 from data.features import FeatureFile, are_places
-from data.keys import Readings, could_be_ids, settle
 from data.left_out import LeftOut, report_skipped
 from data.names import NameIndex, base_name, has_photo_extension
 from data.sources.caption_set import CaptionedImage, CaptionSet
+from data.sources.keys import Readings, could_be_ids, settle
 from data.tokens import has_words
 
 __all__ = ["file_names", "match_features", "match_names", "report_skipped", "usable"]

@@ -6,7 +6,6 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from data.errors import InputError, first_few
-from data.keys import Readings, settle
 from data.members import Member
 from data.sources.caption_set import (
     SPLIT_WORDS,
@@ -18,6 +17,7 @@ from data.sources.caption_set import (
 from data.sources.cells import image_name, is_photo, looks_like_name
 from data.sources.headings import IMAGES, letters
 from data.sources.json_text import is_json, parse_whole
+from data.sources.keys import Readings, settle
 from data.store import Split
 from data.text import filled_lines, read_text
 

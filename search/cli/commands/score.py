@@ -7,9 +7,9 @@ from itertools import islice
 from pathlib import Path
 
 from data.errors import InputError, counted, first_few
-from data.keys import Reading, Readings
 from data.sources import read_captions
 from data.sources.caption_set import CaptionedImage, ReadOptions
+from data.sources.keys import Reading, Readings
 from data.sources.results import read_results
 from data.store import Store, is_store
 from data.tokens import VERSION, tokenize
