@@ -3,9 +3,11 @@
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from search.policy.asha import Rungs
 from search.policy.likeness import WITH_ITSELF, Array, Likeness, Place
@@ -22,6 +24,8 @@ _PRIOR_TRUST, _PRIOR_DOUBT = 0.7, 0.5
 _DRAWS_TO_SCALE = 200
 # A run that hardly tells these configurations apart must not be magnified until it does.
 _LEAST_PRIOR_SD = 0.3
+# The trials have the cores. Threads that wait on each other there slow a forecast many times.
+_on_one_thread = partial(ThreadpoolController().limit, limits=1, user_api="blas")
 
 
 class Outlook(NamedTuple):
@@ -48,7 +52,8 @@ class Forecaster:
         rng = random.Random(0)
         draws = (parameters.draw(rng).choices for _ in range(_DRAWS_TO_SCALE))
         typical = list(map(self._likeness.place, draws))
-        self._priors = [_Prior(self._likeness, c, typical) for c in priors.runs.values() if c]
+        with _on_one_thread():
+            self._priors = [_Prior(self._likeness, c, typical) for c in priors.runs.values() if c]
 
     def forecast(self, busy: Mapping[Key, int], untried: Sequence[Point] = ()) -> Forecast:
         """`busy` has the epoch up to which each running trial was assigned."""
@@ -56,7 +61,8 @@ class Forecaster:
         news = (e for e in reversed(self._ledger.events) if not isinstance(e, TrialPaused))
         question = next(news, None), dict(busy), list(untried)
         if self._latest is None or self._latest[0] != question:
-            self._latest = question, self._forecast(busy, untried)
+            with _on_one_thread():
+                self._latest = question, self._forecast(busy, untried)
         return self._latest[1]
 
     def _forecast(self, busy: Mapping[Key, int], untried: Sequence[Point]) -> Forecast:
