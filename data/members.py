@@ -24,7 +24,8 @@ _READ_ERRORS = (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error,
 _MOST_PACKING = 100
 _SMALL_BYTES = 2**22
 _ZIP_MAGIC, _OLD_OFFICE_MAGIC = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
-_WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods", ".numbers")
+WORKBOOKS = (".xlsx", ".xlsm")
+_SPREADSHEETS = (*WORKBOOKS, ".xls", ".xlsb", ".ods", ".numbers")
 _PACKED_TAR = re.compile(r".*\.(tar\.\w+|tgz)", re.IGNORECASE)
 
 
@@ -104,7 +105,7 @@ def is_container(path: Path) -> bool:
 
 def is_workbook(file: Member) -> bool:
     """A workbook is a zip inside. Some programs give tab-separated text the suffix .xls."""
-    return file.suffix in _WORKBOOK_SUFFIXES and file.opening(4) in (_ZIP_MAGIC, _OLD_OFFICE_MAGIC)
+    return file.suffix in _SPREADSHEETS and file.opening(4) in (_ZIP_MAGIC, _OLD_OFFICE_MAGIC)
 
 
 def refuse_tar(file: Member) -> None:

@@ -115,9 +115,10 @@ def _rows_by_id(readings: Readings, keys: Sequence[str], place: str) -> dict[str
 def _refuse_mere_counting(readings: Readings, keys: Sequence[str], place: str) -> None:
     """0 to 11 for images that count from 1 to 12: nearly all match, and each wrongly."""
     matched, kind = max((len(readings.names), "names"), (len(readings.ids), "ids"))
-    by_imgid = any(str(i.feature_index) not in ("None", i.source_id) for i in readings.images)
-    what = "imgids, pass --id-column imgid" if by_imgid else "places, pass --feature-order captions"
     if are_places(keys) and 0 < matched < min(len(keys), len(readings.images)):
+        what = "places, pass --feature-order captions"
+        if any(str(i.feature_index) not in ("None", i.source_id) for i in readings.images):
+            what = "imgids, pass --id-column imgid"
         raise InputError(
             f"The numbers in {place} run from 0 to {len(keys) - 1}, and only {matched:,} are "
             f"{kind} of images. If they are the images' {what}; or else --keyed-by {kind}."

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from data.errors import InputError, first_few
-from data.members import Member, list_members, refuse_tar
+from data.members import WORKBOOKS, Member, list_members, refuse_tar
 from data.names import has_photo_extension, without_extension
 from data.sources import parallel, sidecars
 from data.sources.caption_set import CaptionSet, NotCaptionsError, ReadOptions
@@ -19,7 +19,6 @@ from data.store import SPLITS
 log = logging.getLogger(__name__)
 
 _SUFFIXES = (".txt", ".token", ".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet")
-_WORKBOOKS = (".xlsx", ".xlsm")
 # Skipped by name: Flickr8k's lemmas look just like its captions, and COCO's other files are slow to
 # parse. Excel keeps a ~$ file beside a workbook that is open.
 _DECOY = re.compile(
@@ -36,17 +35,18 @@ _LARGE_TEXT_FILE = 20_000
 def read_folder(folder: Path, options: ReadOptions) -> CaptionSet:
     members = list_members(folder)
     candidates = [member for member in members if _is_candidate(member, options)]
-    texts, records = (_beside_others(candidates, suffix, members) for suffix in (".txt", ".json"))
-    others = [member for member in members if member not in texts and member not in records]
+    texts, records = _files_for_each_photo(candidates, members)
+    beside_photos = dict.fromkeys(texts + records)
+    others = [member for member in members if member not in beside_photos]
     # img2dataset writes both for each photo, and a table of the addresses that it was given.
     if texts and records:
-        found = _read_sidecars(folder, list(texts), list(records), options)
+        found = _read_sidecars(folder, texts, records, options)
     else:
         lists = {
             file for file in set(candidates).intersection(others) if is_split_list(file, options)
         }
         files = [file for file in candidates if file not in lists]
-        found = _read_files(folder, files, texts | records, members, options)
+        found = _read_files(folder, files, beside_photos, members, options)
     if found.form != parallel.FORM:  # Its lists have been read.
         apply_split_lists(found, others, options)
     return found
@@ -64,8 +64,8 @@ def _read_files(
     if len(texts) > _MANY_TEXT_FILES:
         unlikely.update(file for file in texts if file.size < _LARGE_TEXT_FILE)
     # A workbook is passed over for the CSV that was saved from it.
-    saved = {stem_of(file) for file in files if file.suffix not in _WORKBOOKS}
-    unlikely.update(f for f in files if f.suffix in _WORKBOOKS and stem_of(f) in saved)
+    saved = {stem_of(file) for file in files if file.suffix not in WORKBOOKS}
+    unlikely.update(f for f in files if f.suffix in WORKBOOKS and stem_of(f) in saved)
     parts, refusals = _read_each([file for file in files if file not in unlikely], options)
     if not parts and not beside_photos and (sets := parallel.read(members, options)):
         return joined(sets, str(folder), options)
@@ -98,16 +98,22 @@ def _read_sidecars(
 def _is_candidate(file: Member, options: ReadOptions) -> bool:
     if options.match:
         return matches(file.name, options.match)
-    return file.suffix in _SUFFIXES + _WORKBOOKS and not _DECOY.fullmatch(file.path.name)
+    return file.suffix in _SUFFIXES + WORKBOOKS and not _DECOY.fullmatch(file.path.name)
 
 
-def _beside_others(files: list[Member], suffix: str, members: list[Member]) -> dict[Member, None]:
-    """The files with `suffix` that are named after a photo, or that come as .txt and .json."""
+def _files_for_each_photo(
+    files: list[Member], members: list[Member]
+) -> tuple[list[Member], list[Member]]:
+    """The .txt and the .json files that are named after a photo, or that come in pairs."""
     photos = {without_extension(m.name) for m in members if has_photo_extension(m.name)}
-    texts, records = ({stem_of(m) for m in files if m.suffix == s} for s in (".txt", ".json"))
-    pairs = texts & records if len(texts & records) > len(SPLITS) else set()
-    own = (file for file in files if file.suffix == suffix)
-    return {f: None for f in own if without_extension(stem_of(f)) in photos or stem_of(f) in pairs}
+    texts, records = ([f for f in files if f.suffix == suffix] for suffix in (".txt", ".json"))
+    shared = set(map(stem_of, texts)).intersection(map(stem_of, records))
+    pairs = shared if len(shared) > len(SPLITS) else set()
+
+    def is_for_a_photo(file: Member) -> bool:
+        return without_extension(stem_of(file)) in photos or stem_of(file) in pairs
+
+    return list(filter(is_for_a_photo, texts)), list(filter(is_for_a_photo, records))
 
 
 def _read_each(

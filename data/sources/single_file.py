@@ -1,6 +1,6 @@
 """Choosing the reader for one file, by its content."""
 
-from data.members import Member, is_workbook, refuse_tar
+from data.members import WORKBOOKS, Member, is_workbook, refuse_tar
 from data.sources import json_forms, parquet, table, workbook
 from data.sources.caption_set import CaptionSet, NotCaptionsError, ReadOptions
 from data.sources.json_text import is_json
@@ -11,7 +11,6 @@ KNOWN_FORMS = (
     "captune reads Flickr token files, CSV and other tables, JSON, JSON lines, Parquet and .xlsx, "
     "and a folder with a .txt for each photo or with parallel text files."
 )
-OTHER_SPREADSHEETS = (".xls", ".xlsb", ".ods", ".numbers")
 
 
 def read_file(file: Member, options: ReadOptions) -> CaptionSet:
@@ -19,7 +18,7 @@ def read_file(file: Member, options: ReadOptions) -> CaptionSet:
     if parquet.recognises(file):
         return parquet.read(file, options)
     if is_workbook(file):
-        if file.suffix in OTHER_SPREADSHEETS:
+        if file.suffix not in WORKBOOKS:
             raise NotCaptionsError(f"{file.label} is a spreadsheet. Save it as .xlsx or CSV.")
         return workbook.read(file, options)
     text = read_text(file, options.encoding)

@@ -4,6 +4,7 @@ import csv
 import io
 import warnings
 from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import Any
 
 from data.errors import InputError
@@ -45,6 +46,8 @@ def _sheets(file: Member) -> Iterator[tuple[str, str]]:
 
     content = io.BytesIO(file.read(MOST_BYTES))
     require_plausible_zip(content, file.label, MOST_BYTES)
+    # Only the slow way of reading knows which cells are merged.
+    whole = cache(lambda: load_workbook(content))
     try:
         with warnings.catch_warnings(action="ignore"):  # They are of styles and extensions.
             for sheet in load_workbook(content, read_only=True, data_only=True).worksheets:
@@ -52,8 +55,7 @@ def _sheets(file: Member) -> Iterator[tuple[str, str]]:
                     sheet.reset_dimensions()  # Some programs state them wrongly.
                     rows = [list(map(_as_text, row)) for row in sheet.iter_rows(values_only=True)]
                     if any(any(row) and not all(row) for row in rows):
-                        # Only the slow way of reading knows which cells are merged.
-                        _fill_merged(rows, load_workbook(content)[sheet.title].merged_cells.ranges)
+                        _fill_merged(rows, whole()[sheet.title].merged_cells.ranges)
                     csv.writer(text := io.StringIO(), delimiter="\t").writerows(rows)
                     yield sheet.title, text.getvalue()
     except Exception as error:  # The zip, its XML and its values each fail in their own ways.
