@@ -21,9 +21,12 @@ _JOINED = regex.compile(
 _LONGEST_AFFIX = 2
 
 
-def usual_apostrophes(captions: pa.Array, words: list[str], ids: NDArray[np.int32]) -> list[str]:
-    """The forms that `detokenize` takes. `ids` are the captions' tokens, as places in `words`."""
-    texts = captions.filter(pc.match_substring_regex(captions, _APOSTROPHE)).to_pylist()
+def usual_apostrophes(
+    captions: pa.Array, in_training: NDArray[np.bool_], words: list[str], ids: NDArray[np.int32]
+) -> list[str]:
+    """The forms that `detokenize` takes. `ids` are the training tokens, as places in `words`."""
+    has_one = pc.match_substring_regex(captions, _APOSTROPHE)
+    texts = captions.filter(pc.and_(has_one, in_training)).to_pylist()
     places = {word: place for place, word in enumerate(words)}
     matches = (map(tokenize, match) for text in texts for match in _JOINED.findall(text))
     joined = Counter((left[-1], right[0]) for left, right in matches if left and right)

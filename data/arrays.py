@@ -1,7 +1,11 @@
-"""The named arrays in an .npz, a folder of .npy, an HDF5 file or a .mat, seen alike."""
+"""The named arrays in an .npz, a folder of .npy or .npz, an HDF5 file or a .mat, seen alike."""
 
+import logging
+import zipfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -9,11 +13,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from data import npy
-from data.errors import InputError
+from data.errors import InputError, first_few
 from data.members import Member, is_container, list_members, refuse_tar
 from data.text import read_text
 
+log = logging.getLogger(__name__)
+
 RECIPE = "Save them with numpy.savez('features.npz', names=list_of_file_names, features=matrix)."
+FEATURE_NAMES = ("features", "feats", "feat", "feature", "image_features", "x", "grid", "patches")
+"""What features are called beside other arrays, such as a detector's boxes."""
 _HDF5_MAGIC = b"\x89HDF"
 
 
@@ -46,6 +54,43 @@ class _Npy:
 
     def row_blocks(self, width: int, rows_at_once: int) -> Iterator[NDArray[Any]]:
         return npy.row_blocks(self.file, width, rows_at_once)
+
+
+@dataclass(frozen=True)
+class _Npz(_Npy):
+    """The features among one image's arrays. It is open only while it is being read."""
+
+    def describe(self) -> tuple[tuple[int, ...], np.dtype[Any]]:
+        with self._features() as features:
+            return features.describe()
+
+    def load(self) -> NDArray[Any]:
+        with self._features() as features:
+            return features.load()
+
+    def array_names(self) -> list[str]:
+        with self.file.open() as stream, zipfile.ZipFile(stream) as archive:
+            return [name.removesuffix(".npy") for name in archive.namelist()]
+
+    @contextmanager
+    def _features(self) -> Iterator[_Npy]:
+        with self.file.open() as stream, zipfile.ZipFile(stream) as archive:
+            entries = {entry.filename.removesuffix(".npy"): entry for entry in archive.infolist()}
+            named = [name for name in FEATURE_NAMES if name in entries][:1] or list(entries)
+            if len(named) != 1:
+                raise InputError(
+                    f"{self.label} has the arrays {first_few(entries, 8)}. "
+                    "Call the one that holds the image's features `features`."
+                )
+            entry, label = entries[named[0]], f"{self.label}:{named[0]}"
+            yield _Npy(
+                Member(entry.filename, label, entry.file_size, "", partial(archive.open, entry))
+            )
+
+
+def is_one_images(array: Array) -> bool:
+    """Whether it is known to be one image's, whatever its shape."""
+    return isinstance(array, _Npz)
 
 
 @dataclass(frozen=True)
@@ -84,7 +129,13 @@ def open_arrays(path: Path, image_count: int) -> dict[str, Array]:
                 f"{path} is a pickle from torch.save",
                 "torch.load({path}, 'cpu', weights_only=False)",
             )
-        return {member.name[:-4]: _Npy(member) for member in members if member.suffix == ".npy"}
+        arrays: dict[str, Array] = {m.name[:-4]: _Npy(m) for m in members if m.suffix == ".npy"}
+        if arrays:
+            return arrays
+        each = {m.name[:-4]: _Npz(m) for m in members if m.suffix == ".npz"}
+        if first := next(iter(each.values()), None):
+            _warn_of_unread_patches(first.label, first.array_names())
+        return dict(each)
     refuse_tar(file := Member.of_file(path))
     opening = file.opening(32)
     if opening.startswith(npy.MAGIC):
@@ -98,6 +149,19 @@ def open_arrays(path: Path, image_count: int) -> dict[str, Array]:
     if opening.startswith(b"version https://git-lfs"):
         read_text(file)  # It raises the error that explains Git LFS.
     raise InputError(f"{path} is not an .npz, .npy, HDF5 or .mat file of features. {RECIPE}")
+
+
+def _warn_of_unread_patches(label: str, names: list[str]) -> None:
+    """Of one photo's own arrays, only the first of `FEATURE_NAMES` is read."""
+    named = [name for name in FEATURE_NAMES if name in names]
+    if unread := [name for name in named[1:] if name in ("grid", "patches")]:
+        log.warning(
+            "%s has `%s` beside `%s`, and only the second is read. To keep both, give one file "
+            "for all photos, with the arrays `names`, `features` and `grid`.",
+            label,
+            unread[0],
+            named[0],
+        )
 
 
 def _open_hdf5(path: Path) -> dict[str, Array]:
@@ -114,11 +178,17 @@ def _open_hdf5(path: Path) -> dict[str, Array]:
         names = [name for name in names if isinstance(file[name], h5py.Dataset)]
     except (OSError, RuntimeError, KeyError, ValueError) as error:
         raise InputError(f"{path} cannot be read as HDF5 ({error}). Write it again.") from error
-    # Some files have a group for each image, with its features among other things inside.
+    # Some files have a group for each image, with its features among other things inside,
+    # and some have 42_features beside 42_boxes.
     ends = {name.rpartition("/")[2] for name in names}
-    end = "/features" if "features" in ends else f"/{ends.pop()}" if len(ends) == 1 else None
-    if end and len(inner := [name for name in names if name.endswith(end)]) > 1:
-        return {name.removesuffix(end): _Held(f"{path}:{name}", file, name) for name in inner}
+    endings = [f"{joint}{word}" for joint in "/_" for word in FEATURE_NAMES[:3]]
+    for end in endings + [f"/{end}" for end in ends if len(ends) == 1]:
+        inner = [name for name in names if name.endswith(end)]
+        if len(inner) > 1 and not set(inner) & set(FEATURE_NAMES):
+            photo = inner[0].removesuffix(end) + end[0]
+            own = [name.removeprefix(photo) for name in names if name.startswith(photo)]
+            _warn_of_unread_patches(f"{path}:{photo[:-1]}", own)
+            return {name.removesuffix(end): _Held(f"{path}:{name}", file, name) for name in inner}
     return {name: _Held(f"{path}:{name}", file, name) for name in names}
 
 

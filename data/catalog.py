@@ -16,11 +16,20 @@ from data.store_writer import check_destination
 class PublicSet:
     captions: Download
     photos: tuple[Download, ...]
-    size: str
+    gigabytes: float
+    photos_by_split: tuple[int, int, int]
     vocabulary_size: int
     """Roughly, at a threshold of 2, for sizing models before the set is here."""
     caption_file: str | None = None
 
+    @property
+    def size(self) -> str:
+        return f"about {self.gigabytes:.0f} GB"
+
+
+FIRST_SET = "flickr8k"
+FEATURE_SIZE = 2048
+"""That of the default encoder, which prepares a set that is asked for by name."""
 
 _FLICKR8K = "https://github.com/jbrownlee/Datasets/releases/download/Flickr8k"
 _COCO = "http://images.cocodataset.org/zips"
@@ -28,7 +37,8 @@ PUBLIC_SETS = {
     "flickr8k": PublicSet(
         Download(f"{_FLICKR8K}/Flickr8k_text.zip", "md5", "bf6c1abcb8e4a833b7f922104de18627"),
         (Download(f"{_FLICKR8K}/Flickr8k_Dataset.zip", "md5", "f18a1e2920de5bd84dae7cf08ec78978"),),
-        size="about 1 GB",
+        gigabytes=1.1,
+        photos_by_split=(6_000, 1_000, 1_000),
         vocabulary_size=4_500,
     ),
     "coco2014": PublicSet(
@@ -49,11 +59,20 @@ PUBLIC_SETS = {
                 "fe9be816052049c34717e077d9e34aa60814a55679f804cd043e3cbee3b9fde0",
             ),
         ),
-        size="about 20 GB",
+        gigabytes=20.1,
+        photos_by_split=(113_287, 5_000, 5_000),
         vocabulary_size=15_000,
         caption_file="dataset_coco.json",
     ),
 }
+
+
+def advice_on_data() -> str:
+    """The README gives the same."""
+    return (
+        f"For real photos, start with `--data {FIRST_SET}` (a download of "
+        f"{PUBLIC_SETS[FIRST_SET].size}), or make a store of your own with `captune prepare`."
+    )
 
 
 def is_name(data: str) -> bool:
@@ -80,7 +99,7 @@ def open_data(data: str) -> Store:
 def prepare_named(name: str, request: Request) -> Store:
     """Carry out `request` with a named data set as its source."""
     if name == DEMO:
-        return write_demo_store(request.out)
+        return write_demo_store(request.out, request.grid, request.all_test)
     if name not in PUBLIC_SETS:
         raise InputError(
             "Flickr30k's photos come through a request form, so captune cannot download them: "
@@ -97,4 +116,5 @@ def prepare_named(name: str, request: Request) -> Store:
             fetch(download, folder)
     options = replace(request.options, match=request.options.match or public.caption_file)
     images = folder if needs_photos else request.images
-    return prepare(replace(request, source=captions, images=images, options=options))
+    resolved = replace(request, source=captions, images=images, options=options)
+    return prepare(resolved, [name, *request.flags()])

@@ -13,14 +13,17 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
+from data.grid import GridShape, Patches, View, require_side
+from data.grid_file import require_room
 from data.sources.caption_set import CaptionedImage
-from data.store import Encoder, Split, Store
+from data.store import WATCHED_IMAGES, Encoder, Split, Store
 from data.store_writer import write_store
 
 DEMO = "demo"
 """The name of the set, and of its encoder."""
 
 _SIDE = 96
+_FINEST_GRID = 12
 _CONTRAST = 60  # Each colour differs from each background by more than this in some channel.
 _SPLIT_SIZES: dict[Split, int] = {"train": 400, "val": 100, "test": 100}
 
@@ -44,6 +47,11 @@ _WORDINGS = (
     "The {place} of this {background} picture shows a {colour} {shape}.",
     "One {size} {shape}, painted {colour}, sits at the {place} on {background}.",
 )
+_OTHER_WORDINGS = (
+    "A {size} {colour} {shape} lies towards the {place}.",
+    "Against a {background} backdrop stands a {size} {colour} {shape}.",
+    "Somebody drew a {colour} {shape} at the {place} of a {background} card.",
+)
 
 
 @dataclass(frozen=True)
@@ -54,8 +62,8 @@ class Scene:
     place: str
     background: str
 
-    def captions(self) -> list[str]:
-        return [wording.format(**asdict(self)) for wording in _WORDINGS]
+    def captions(self, wordings: tuple[str, ...] = _WORDINGS) -> list[str]:
+        return [wording.format(**asdict(self)) for wording in wordings]
 
     def draw(self, rng: random.Random) -> Image.Image:
         picture = Image.new("RGB", (_SIDE, _SIDE), BACKGROUNDS[self.background])
@@ -78,10 +86,7 @@ class Scene:
 
 def encode(picture: Image.Image) -> NDArray[np.float32]:
     """Features from pixels, with no weights: the figure's place, outline, area and colours."""
-    pixels = np.asarray(picture.resize((_SIDE, _SIDE)))
-    figure = np.abs(pixels - pixels[0, 0].astype(int)).max(axis=2) > _CONTRAST
-    if not figure.any():
-        figure[_SIDE // 2, _SIDE // 2] = True
+    pixels, figure = _pixels_and_figure(picture)
     mask = Image.fromarray(figure.astype(np.float32))
     rows, columns = np.nonzero(figure)
     outline = mask.crop((columns.min(), rows.min(), columns.max() + 1, rows.max() + 1))
@@ -95,6 +100,24 @@ def encode(picture: Image.Image) -> NDArray[np.float32]:
     return np.concatenate(parts, dtype=np.float32)
 
 
+def encode_patches(picture: Image.Image, side: int) -> Patches:
+    """Each patch has its place, its colour, and the features as far as it shows the figure."""
+    pixels, figure = _pixels_and_figure(picture)
+    size, box = (side, side), Image.Resampling.BOX
+    shown = np.asarray(Image.fromarray(figure.astype(np.float32)).resize(size, box)).reshape(-1, 1)
+    colours = np.asarray(Image.fromarray(pixels).resize(size, box)).reshape(-1, 3) / 255
+    places = (np.indices(size).reshape(2, -1).T + 0.5) * 2 / side - 1
+    return np.hstack([places, colours, shown / shown.max() * encode(picture)], dtype=np.float16)
+
+
+def _pixels_and_figure(picture: Image.Image) -> tuple[NDArray[np.uint8], NDArray[np.bool_]]:
+    pixels = np.asarray(picture.resize((_SIDE, _SIDE)))
+    figure = np.abs(pixels - pixels[0, 0].astype(int)).max(axis=2) > _CONTRAST
+    if not figure.any():
+        figure[_SIDE // 2, _SIDE // 2] = True
+    return pixels, figure
+
+
 def _unit(values: NDArray[np.float32]) -> NDArray[np.float32]:
     flat: NDArray[np.float32] = values.ravel() / np.linalg.norm(values)
     return flat
@@ -106,7 +129,14 @@ def _colour_histogram(pixels: NDArray[np.uint8]) -> NDArray[np.float64]:
     return np.bincount(cells, minlength=27) / len(cells)
 
 
-def write_demo_store(out: Path) -> Store:
+def write_demo_store(out: Path, grid: int | None = None, all_test: bool = False) -> Store:
+    """With `all_test`, it has new drawings of the test scenes, described in other words."""
+    shape = None
+    if grid:
+        require_side(grid, _FINEST_GRID, _FINEST_GRID, "the demo set")
+        width = encode_patches(Image.new("RGB", (_SIDE, _SIDE)), grid).shape[1]
+        shape = GridShape(patches=grid**2, width=width, columns=grid, view=View())
+        require_room(out, _SPLIT_SIZES["test"] if all_test else sum(_SPLIT_SIZES.values()), shape)
     rng = random.Random(0)
     kinds = [Scene(*k) for k in itertools.product(RADII, COLOURS, SHAPES, PLACES, BACKGROUNDS)]
     rng.shuffle(kinds)
@@ -116,20 +146,27 @@ def write_demo_store(out: Path) -> Store:
         itertools.islice(itertools.cycle(kinds[held_out:]), _SPLIT_SIZES["train"]), kinds[:held_out]
     )
     splits = [split for split, size in _SPLIT_SIZES.items() for _ in range(size)]
-    images, features, thumbnails = [], [], {}
-    for number, (scene, split) in enumerate(zip(scenes, splits, strict=True)):
+    entries = list(enumerate(zip(scenes, splits, strict=True)))
+    if all_test:
+        entries = [(len(splits) + number, entry) for number, entry in entries if "test" in entry]
+    wordings = _OTHER_WORDINGS if all_test else _WORDINGS
+    images, features, patches, thumbnails = [], [], [], {}
+    for number, (scene, split) in entries:
         picture, name = scene.draw(rng), f"demo-{number:03}.jpg"
-        images.append(CaptionedImage(name, scene.captions(), split))
+        images.append(CaptionedImage(name, scene.captions(wordings), split))
         features.append(encode(picture))
-        if split == "test":
+        if grid:
+            patches.append(encode_patches(picture, grid))
+        if split == "test" or 0 <= number - splits.index("val") < WATCHED_IMAGES:
             picture.save(jpeg := io.BytesIO(), "JPEG", quality=90)
             thumbnails[name] = jpeg.getvalue()
     return write_store(
         out,
         images,
         np.stack(features),
-        Encoder(name=DEMO, feature_size=len(features[0])),
+        Encoder(name=DEMO, feature_size=len(features[0]), grid=shape),
         source="captune's built-in demo: drawn shapes with generated captions",
         thumbnails=thumbnails,
         demo=True,
+        grid=enumerate(patches),
     )

@@ -6,16 +6,20 @@ import os
 import secrets
 import shutil
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
 
 from data.encoders import PhotoEncoder
 from data.errors import InputError
 from data.files import new_file
+from data.grid import Patches
 from data.members import Member
 from data.photos import BrokenPhotoError, open_photo
 from data.progress import progress
@@ -26,6 +30,7 @@ log = logging.getLogger(__name__)
 # On a CPU, a small batch keeps its activations in the cache.
 _BATCH_SIZES = {"cpu": 8, "cuda": 64}
 _SECONDS_BETWEEN_SAVES = 3
+_BYTES_BETWEEN_SAVES = 2**25
 
 
 class Extraction:
@@ -34,41 +39,62 @@ class Extraction:
     def __init__(self, encoder: PhotoEncoder, folder: Path) -> None:
         self._encoder, self._folder = encoder, folder
         self._encoder_id = encoder.record.model_dump_json()
+        self._grid_arrays = ["patches"] if encoder.record.grid else []
         self.broken: dict[int, str] = {}
         """The reason for each row whose photo could not be used."""
 
+    def count_done(self, photos: Mapping[int, Member]) -> int:
+        return len({row for row, _ in self._saved(photos, "keys")})
+
     def run(self, photos: Mapping[int, Member]) -> Features:
         """A matrix with each photo's features in the row that it is listed under."""
-        features = np.zeros((len(photos), self._encoder.record.feature_size), np.float32)
-        keys = {row: self._key(photo) for row, photo in photos.items()}
-        done = self._restore(features, {key: row for row, key in keys.items()})
+        record = self._encoder.record
+        features, done = np.zeros((len(photos), record.feature_size), np.float32), set()
+        # Patches are read too, so that the photos of a damaged file are done again.
+        for row, (vector, *_) in self._saved(photos, "features", *self._grid_arrays):
+            features[row] = vector
+            done.add(row)
         if done:
             log.info("Continuing an earlier extraction, which did %s photos.", f"{len(done):,}")
         waiting = {row: photo for row, photo in photos.items() if row not in done}
-        unsaved: list[int] = []
-        saved_at = time.monotonic()
+        unsaved: list[tuple[str, Features, Patches | None]] = []
+        saved_at, photo_bytes = time.monotonic(), record.grid.bytes_per_photo if record.grid else 0
         with progress("Encoding photos", len(photos), len(done)) as advance:
             try:
                 for batch in self._batches(waiting):
                     if usable := {row: t for row, t in batch.items() if t is not None}:
-                        features[list(usable)] = self._encode(list(usable.values()))
-                        unsaved += usable
+                        features[list(usable)], grid = self._encode(list(usable.values()))
+                        unsaved += [
+                            (
+                                self._key(photos[row]),
+                                features[row],
+                                None if grid is None else grid[i],
+                            )
+                            for i, row in enumerate(usable)
+                        ]
                     advance(len(batch))
-                    if time.monotonic() - saved_at > _SECONDS_BETWEEN_SAVES:
-                        self._save([keys[row] for row in unsaved], features[unsaved])
+                    if (
+                        time.monotonic() - saved_at > _SECONDS_BETWEEN_SAVES
+                        or len(unsaved) * photo_bytes > _BYTES_BETWEEN_SAVES
+                    ):
+                        self._save(unsaved)
                         unsaved, saved_at = [], time.monotonic()
             finally:
-                self._save([keys[row] for row in unsaved], features[unsaved])
+                self._save(unsaved)
         return features
+
+    def patches(self, photos: Mapping[int, Member]) -> Iterator[tuple[int, Patches]]:
+        """Those of photos that have been run, under their rows, from a file at a time."""
+        return ((row, patches) for row, (patches,) in self._saved(photos, "patches"))
 
     def forget(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
 
-    def _encode(self, transformed: list[Tensor]) -> Features:
-        features = self._encoder.encode(transformed)
-        if not np.isfinite(features).all():
+    def _encode(self, transformed: list[Tensor]) -> tuple[Features, Patches | None]:
+        features, grid = self._encoder.encode_with_grid(transformed)
+        if not (np.isfinite(features).all() and (grid is None or np.isfinite(grid).all())):
             raise InputError("The encoder gives NaN features. Check --weights and --encoder.")
-        return features
+        return features, grid
 
     def _batches(self, photos: Mapping[int, Member]) -> Iterator[dict[int, Tensor | None]]:
         device = self._encoder.device.type
@@ -95,23 +121,30 @@ class Extraction:
         identity = "\0".join([self._encoder_id, photo.name, photo.version])
         return hashlib.sha256(identity.encode(errors="replace")).hexdigest()[:32]
 
-    def _save(self, keys: list[str], features: Features) -> None:
-        if keys:
+    def _save(self, done: list[tuple[str, Features, Patches | None]]) -> None:
+        if done:
+            columns: Any = zip(*done, strict=True)
+            arrays = dict(zip(("keys", "features", *self._grid_arrays), columns, strict=False))
             self._folder.mkdir(parents=True, exist_ok=True)
             path = self._folder / f"{secrets.token_hex(8)}.npz"
             with new_file(path) as draft, draft.open("wb") as file:
-                np.savez(file, keys=keys, features=features)
+                np.savez(file, **arrays)
 
-    def _restore(self, features: Features, rows: Mapping[str, int]) -> set[int]:
-        done = set()
-        for path in self._folder.glob("*.npz"):
+    def _saved(
+        self, photos: Mapping[int, Member], *names: str
+    ) -> Iterator[tuple[int, list[NDArray[Any]]]]:
+        """For each of `photos` that has been saved, its row and its part of those arrays."""
+        rows = defaultdict(list)
+        for row, photo in photos.items():
+            rows[self._key(photo)].append(row)
+        for path in sorted(self._folder.glob("*.npz")):
             try:
                 with np.load(path) as saved:
-                    pairs = list(zip(saved["keys"].tolist(), saved["features"], strict=True))
+                    keys = saved["keys"].tolist()
+                    if rows.keys().isdisjoint(keys):
+                        continue
+                    entries = list(zip(keys, *(saved[name] for name in names), strict=True))
             except Exception:  # Whatever is wrong with the file, its photos are just done again.
                 continue
-            for key, vector in pairs:
-                if key in rows:
-                    features[rows[key]] = vector
-                    done.add(rows[key])
-        return done
+            for key, *parts in entries:
+                yield from ((row, parts) for row in rows.pop(key, ()))

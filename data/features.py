@@ -3,15 +3,17 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from data.arrays import RECIPE, Array, open_arrays
+from data.arrays import FEATURE_NAMES, RECIPE, Array, is_one_images, open_arrays
 from data.errors import InputError, counted, first_few
 from data.members import Member
 from data.names import base_name
@@ -26,6 +28,11 @@ _BLOCK_BYTES = 2**24
 # With more arrays than this, each is one image's.
 _MOST_ARRAYS_OF_A_MATRIX = 8
 _KEYS = re.compile(r"(im(age|g)?|photo|file|coco)?_?(ids?|names?|keys?|paths?|files?)|images?")
+_COUNTS = re.compile(r"(n|num)_?(b?box(es)?|regions|objects|patches)|counts?|lengths?")
+_BESIDE = ("grid", "patches")
+
+Shape = tuple[int, ...]
+_Rows = Iterator[tuple[int, NDArray[Any]]]
 
 
 @dataclass(frozen=True)
@@ -33,37 +40,56 @@ class FeatureFile:
     label: str
     names: list[str]
     count: int
-    blocks: Callable[[], Iterator[NDArray[Any]]]
-    """Reads the rows in order, a few at a time, so that the file is never in memory whole."""
+    shape_of: Callable[[int], Shape]
+    """Of one row, with none of its numbers read."""
+    read: Callable[[Container[int]], _Rows]
+    """Those rows in order, a few at a time, so that the file is never in memory whole."""
     keys_from: str = "each array's name"
     is_in_order: bool = False
     """Whether the rows had no names of their own, and got the images' by their order."""
+    counts: list[int] | None = None
+    """How many of each row's regions are real, where the array `counts_from` says so."""
+    counts_from: str = ""
+    patches: "FeatureFile | None" = None
+
+    def grid_beside(self) -> "FeatureFile | None":
+        """The patches of the same rows, where the file has both vectors and patches."""
+        own = self.patches
+        return own and replace(self, shape_of=own.shape_of, read=own.read, patches=None)
 
     def gather(self, rows: Mapping[int, int]) -> Features:
         """A matrix whose row `rows[r]` is the file's row `r`. Half floats stay half floats."""
         matrix: Features | None = None
-        start, broken = 0, []
-        for block in self.blocks():
-            if matrix is None:
-                kind = np.float16 if block.dtype == np.float16 else np.float32
-                matrix = np.empty((len(rows), block.shape[1]), kind)
-            if block.shape[1] != matrix.shape[1]:
+        first, broken = 0, []
+        for row, vector in self.read(rows):
+            if len(without_ones(vector.shape)) > 1 or not vector.size:
                 raise InputError(
-                    f"{self.label}: {self.names[start]} has {block.shape[1]:,} features, but "
-                    f"{self.names[0]} has {matrix.shape[1]:,}. Compute all with one encoder."
+                    f"{self.label}: {self.names[row]} has features of shape {vector.shape}, "
+                    f"where one vector is needed. {RECIPE}"
                 )
-            wanted = [row for row in range(start, start + len(block)) if row in rows]
+            if matrix is None:
+                kind = np.float16 if vector.dtype == np.float16 else np.float32
+                matrix, first = np.empty((len(rows), vector.size), kind), row
+            if vector.size != matrix.shape[1]:
+                raise InputError(
+                    f"{self.label}: {self.names[row]} has {vector.size:,} features, but "
+                    f"{self.names[first]} has {matrix.shape[1]:,}. Compute all with one encoder."
+                )
             with np.errstate(over="ignore"):
-                chosen = block[[row - start for row in wanted]].astype(matrix.dtype)
-            matrix[[rows[row] for row in wanted]] = chosen
-            broken += [self.names[wanted[i]] for i in np.flatnonzero(~np.isfinite(chosen).all(1))]
-            start += len(block)
+                matrix[rows[row]] = vector.ravel()
+            if not np.isfinite(matrix[rows[row]]).all():
+                broken.append(self.names[row])
         if broken or matrix is None:
             raise InputError(
                 f"{self.label} holds NaN or infinite features for {first_few(broken)}. "
                 "Compute those again, or leave them out."
             )
         return matrix
+
+
+def without_ones(shape: Shape) -> Shape:
+    """Axes of length 1, as Keras and torch leave them, do not matter."""
+    return tuple(length for length in shape if length != 1)
 
 
 def open_features(
@@ -131,34 +157,66 @@ def _open(path: Path, images: Sequence[CaptionedImage]) -> FeatureFile:
     arrays = open_arrays(path, len(images))
     if not arrays:
         raise InputError(f"{path} holds no arrays. {RECIPE}")
-    if len(arrays) <= _MOST_ARRAYS_OF_A_MATRIX:
+    if len(arrays) <= _MOST_ARRAYS_OF_A_MATRIX and not any(map(is_one_images, arrays.values())):
         shapes = {name: array.describe()[0] for name, array in arrays.items()}
-        grids = [name for name, shape in shapes.items() if math.prod(shape) > max(shape, default=1)]
-        grids = ["features"] if "features" in arrays else grids
-        others = {name: arrays[name] for name in arrays if name not in grids and shapes[name]}
-        if len(grids) == 1:
-            return _with_keys(_matrix(arrays[grids[0]]), others, images)
+        matrices = [name for name, shape in shapes.items() if len(without_ones(shape)) > 1]
+        matrices = [name for name in FEATURE_NAMES if name in matrices][:1] or matrices
+        matrices = ["features"] if "features" in arrays else matrices
+        others = {name: arrays[name] for name in arrays if name not in matrices and shapes[name]}
+        if len(matrices) == 1:
+            file = _with_regions(_matrix(arrays[matrices[0]]), others)
+            others = {name: others[name] for name in others if name != file.counts_from}
+            return _with_keys(file, others, images)
         if any(_is_text(array) or _KEYS.fullmatch(name) for name, array in others.items()):
             raise InputError(f"{path} has the arrays {first_few(arrays, 8)}. {RECIPE}")
+    each = list(arrays.values())
 
-    def blocks() -> Iterator[NDArray[Any]]:
-        for array in arrays.values():
-            try:
-                vector = array.load()
-            except PickleError as error:
-                raise error.with_recipe(path) from None
-            _width(array, (1, *vector.shape), vector.dtype)
-            yield vector.reshape(1, -1)
+    @cache
+    def shape_of(row: int) -> Shape:
+        try:
+            return _numbers_in(each[row])[0]
+        except PickleError as error:
+            raise error.with_recipe(path) from None
 
-    return FeatureFile(str(path), list(arrays), len(arrays), blocks)
+    def read(rows: Container[int]) -> _Rows:
+        for row, array in enumerate(each):
+            if row in rows:
+                yield row, array.load().reshape(shape_of(row))
+
+    shape_of(0)
+    return FeatureFile(str(path), list(arrays), len(arrays), shape_of, read)
 
 
 def _matrix(array: Array) -> FeatureFile:
-    shape, kind = array.describe()
-    shape = (1, *shape) if len(shape) == 1 else shape
-    width = _width(array, shape, kind)
-    rows_at_once = max(1, _BLOCK_BYTES // (width * kind.itemsize))
-    return FeatureFile(array.label, [], shape[0], lambda: array.row_blocks(width, rows_at_once))
+    shape, kind = _numbers_in(array)
+    if not shape or 0 in shape:
+        raise InputError(f"{array.label} has the shape {shape}, and so no features. {RECIPE}")
+    count, *own = (1, *shape) if len(shape) == 1 else shape
+    width = math.prod(own)
+
+    def read(rows: Container[int]) -> _Rows:
+        blocks = array.row_blocks(width, max(1, _BLOCK_BYTES // (width * kind.itemsize)))
+        for row, numbers in enumerate(chain.from_iterable(blocks)):
+            if row in rows:
+                yield row, numbers.reshape(own)
+
+    return FeatureFile(array.label, [], count, lambda _: tuple(own), read)
+
+
+def _with_regions(matrix: FeatureFile, others: dict[str, Array]) -> FeatureFile:
+    """Add the patches that lie beside the vectors, and the number of each photo's regions."""
+    for name, array in others.items():
+        shape, kind = array.describe()
+        if name in _BESIDE and len(shape) > 2:
+            if shape[0] != matrix.count:
+                raise InputError(
+                    f"{array.label} has {counted(shape[0], 'row')}, but {matrix.label} has "
+                    f"{matrix.count:,}. Give both a row for each image."
+                )
+            matrix = replace(matrix, patches=_matrix(array))
+        elif _COUNTS.fullmatch(name.lower()) and shape == (matrix.count,) and kind.kind in "iu":
+            matrix = replace(matrix, counts=array.load().tolist(), counts_from=name)
+    return matrix
 
 
 def _with_keys(
@@ -201,15 +259,11 @@ def _could_be_keys(array: Array, name: str, images: Sequence[CaptionedImage]) ->
     return 2 * max(len(readings.ids), len(readings.names)) > min(len(keys), len(images))
 
 
-def _width(array: Array, shape: tuple[int, ...], kind: np.dtype[Any]) -> int:
-    """The features per image. Axes of length 1, as Keras and torch leave them, do not matter."""
-    axes = [length for length in shape[1:] if length > 1]
-    if len(shape) < 2 or len(axes) > 1 or min(shape) < 1 or kind.kind not in "fiub":
-        raise InputError(
-            f"{array.label} holds {kind} of shape {shape[1:]} for each image, where one vector of "
-            f"numbers is needed. Average any grid of regions first. {RECIPE}"
-        )
-    return math.prod(axes)
+def _numbers_in(array: Array) -> tuple[Shape, np.dtype[Any]]:
+    shape, kind = array.describe()
+    if kind.kind not in "fiub":
+        raise InputError(f"{array.label} holds {kind}, where numbers are needed. {RECIPE}")
+    return shape, kind
 
 
 def _keys_in(array: Array) -> list[str]:

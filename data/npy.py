@@ -1,6 +1,8 @@
 """Arrays in numpy's .npy format, loose or inside an .npz. None may hold a pickle."""
 
 import math
+import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -72,10 +74,14 @@ def header(file: Member) -> Header:
 def row_blocks(file: Member, width: int, rows_at_once: int) -> Iterator[NDArray[Any]]:
     """A matrix's rows, a few at a time. `numpy.load` cannot map a member of an .npz."""
     with _opened(file) as (stream, (shape, by_column, kind)):
-        if by_column:
-            yield load(file).reshape(-1, width)
-            return
         rows = math.prod(shape) // width
+        if by_column:  # A row's numbers lie all over the file, so it is mapped from a plain copy.
+            with tempfile.TemporaryFile() as copy:
+                shutil.copyfileobj(stream, copy)
+                whole = np.memmap(copy, kind, "r", shape=shape, order="F")
+            for start in range(0, rows, rows_at_once):
+                yield whole[start : start + rows_at_once].reshape(-1, width)
+            return
         for start in range(0, rows, rows_at_once):
             count = min(rows_at_once, rows - start)
             yield np.frombuffer(stream.read(count * width * kind.itemsize), kind).reshape(

@@ -3,12 +3,15 @@
 import hashlib
 import logging
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from data.cache import cache_folder
 from data.errors import InputError
 from data.features import open_features
+from data.given_grids import find_grid, gather_vectors
+from data.grid import PatchesByRow
+from data.grid_file import require_room
 from data.left_out import LeftOut
 from data.members import Member, is_container, list_members
 from data.names import NameIndex, has_photo_extension
@@ -18,7 +21,7 @@ from data.selection import file_names, match_features, match_names, usable
 from data.sources import read_captions
 from data.sources.caption_set import CaptionedImage, CaptionSet, ReadOptions
 from data.splits import complete_splits, subset
-from data.store import Encoder, Features, Store, is_store
+from data.store import WATCHED_IMAGES, Encoder, Features, Store, is_store
 from data.store_writer import check_destination, write_store
 
 log = logging.getLogger(__name__)
@@ -43,9 +46,24 @@ class Request:
     """Refuse `images` that lack a photo, where otherwise its captions would be left out."""
     all_test: bool = False
     precision: Precision | None = None
+    grid: int | None = None
+
+    def flags(self) -> list[str]:
+        """Those that say which photos are encoded and how, such that they work in any folder."""
+        names = ("images", "encoder", "weights", "precision", "max_images")
+        given = {name: getattr(self, name) for name in names} | asdict(self.options)
+        if self.encoder and "/" in self.encoder and Path(self.encoder).is_dir():
+            given["encoder"] = Path(self.encoder)
+        flags = ["--all-test"] if self.all_test else []
+        for name, value in given.items():
+            if value is not None:
+                text = str(value.absolute() if isinstance(value, Path) else value)
+                flags += [f"--{name.replace('_', '-')}", text]
+        return flags
 
 
-def prepare(request: Request) -> Store:
+def prepare(request: Request, arguments: list[str] | None = None) -> Store:
+    """`arguments` are the command's, where it gave a data set's name for the source."""
     check_destination(request.out)
     found = read_captions(request.source, request.options)
     if request.all_test:
@@ -57,7 +75,8 @@ def prepare(request: Request) -> Store:
             f"{request.source} holds no captions with words in them. Check the source."
         )
     if request.features is None:
-        return _from_photos(request, found, images)
+        arguments = arguments or [str(request.source.absolute()), *request.flags()]
+        return _from_photos(request, found, images, arguments)
     file = open_features(
         request.features, found.images, request.feature_order, request.options.encoding
     )
@@ -68,15 +87,24 @@ def prepare(request: Request) -> Store:
     keys = {name: file.names[row] for name, row in rows.items()}
     chosen = _choose(images, keys, request, found.left_out)
     ordered = sorted(chosen, key=lambda name: chosen[name].name)
-    features = file.gather({rows[name]: row for row, name in enumerate(ordered)})
+    new_rows = {rows[name]: row for row, name in enumerate(ordered)}
+    if grid := find_grid(file, new_rows, request.grid):
+        grid.warn_of_doubt()
+        require_room(request.out, len(new_rows), grid.shape)
+    features = gather_vectors(file, new_rows, grid)
     encoder = Encoder(name=request.encoder, feature_size=features.shape[1])
+    if grid:
+        encoder.grid, found.fields["grid"] = grid.shape, str(grid)
     if not file.is_in_order:
         how += f" ({keys[ordered[0]]} is {chosen[ordered[0]].name})"
     found.fields["features"] = f"{request.features.name}: {how}"
-    return _write(request, found, list(chosen.values()), features, encoder)
+    patches = grid.by_row() if grid else ()
+    return _write(request, found, list(chosen.values()), features, encoder, patches)
 
 
-def _from_photos(request: Request, found: CaptionSet, images: list[CaptionedImage]) -> Store:
+def _from_photos(
+    request: Request, found: CaptionSet, images: list[CaptionedImage], arguments: list[str]
+) -> Store:
     left_out = found.left_out
     found_as = _attach_photos(images, request, left_out)
     chosen = list(_choose(images, found_as, request, left_out).values())
@@ -85,13 +113,17 @@ def _from_photos(request: Request, found: CaptionSet, images: list[CaptionedImag
     from data.extraction import Extraction
 
     name, precision = request.encoder or DEFAULT_ENCODER, request.precision or "float32"
-    encoder = PhotoEncoder(name, request.weights, precision=precision)
+    encoder = PhotoEncoder(name, request.weights, precision=precision, grid=request.grid)
     job = hashlib.sha256(bytes(request.out.resolve())).hexdigest()[:16]
-    extraction = Extraction(encoder, cache_folder() / "extractions" / job)
+    extraction = Extraction(encoder, folder := cache_folder() / "extractions" / job)
     names = sorted(image.name for image in chosen)
     rows = {name: row for row, name in enumerate(names)}
     # In the source's order, since that is the quick way through a zip or a Parquet file.
-    features = extraction.run({rows[image.name]: image.photo for image in chosen if image.photo})
+    photos = {rows[image.name]: image.photo for image in chosen if image.photo}
+    if shape := encoder.record.grid:
+        waiting = len(photos) - extraction.count_done(photos)
+        require_room(request.out, len(photos), shape, passing=(folder, waiting))
+    features = extraction.run(photos)
     broken = extraction.broken
     left_out.report("broken photo", "in all", [f"{names[r]} ({broken[r]})" for r in sorted(broken)])
     intact = [row for row in range(len(names)) if row not in broken]
@@ -99,7 +131,8 @@ def _from_photos(request: Request, found: CaptionSet, images: list[CaptionedImag
         features[new_row] = features[row]
     chosen = [image for image in chosen if rows[image.name] not in broken]
     found.fields["features"] = f"{encoder.record.name}, from the photo of each name"
-    store = _write(request, found, chosen, features[: len(intact)], encoder.record)
+    grid = extraction.patches({new_row: photos[row] for new_row, row in enumerate(intact)})
+    store = _write(request, found, chosen, features[: len(intact)], encoder.record, grid, arguments)
     extraction.forget()
     return store
 
@@ -168,10 +201,15 @@ def _write(
     images: list[CaptionedImage],
     features: Features,
     encoder: Encoder,
+    grid: PatchesByRow,
+    arguments: list[str] | None = None,
 ) -> Store:
     """Write `images`, whose rows of `features` are in the order of their names."""
     splits = "all test, as --all-test asks" if request.all_test else _settle_splits(found, images)
-    shown = {image.name: image.photo for image in images if image.split == "test" and image.photo}
+    watched = sorted(image.name for image in images if image.split == "val")[:WATCHED_IMAGES]
+    shown = {
+        i.name: i.photo for i in images if i.photo and (i.split == "test" or i.name in watched)
+    }
     with ThreadPoolExecutor() as pool:
         jpegs = dict(zip(shown, pool.map(_thumbnail_or_none, shown.values()), strict=True))
     found.left_out.report("thumbnail", "of a broken photo", [n for n in jpegs if not jpegs[n]])
@@ -184,6 +222,8 @@ def _write(
         thumbnails={name: jpeg for name, jpeg in sorted(jpegs.items()) if jpeg},
         demo=is_store(request.source) and Store(request.source).manifest.demo,
         understood=_understood(found, images, splits),
+        grid=grid,
+        arguments=arguments,
     )
 
 
@@ -197,7 +237,7 @@ def _settle_splits(found: CaptionSet, images: list[CaptionedImage]) -> str:
 def _understood(found: CaptionSet, images: list[CaptionedImage], splits: str) -> dict[str, str]:
     has_ids = any(image.source_id for image in images)
     fields = found.fields | {"split": splits, "id": found.fields.get("id", "") if has_ids else ""}
-    roles = ("photo", "caption", "split", "id", "features")
+    roles = ("photo", "caption", "split", "id", "features", "grid")
     return {role: fields[role] for role in roles if fields.get(role)} | {
         "left out": str(found.left_out)
     }

@@ -15,6 +15,7 @@ from pydantic import BaseModel, Field
 from data.apostrophes import usual_apostrophes
 from data.errors import InputError
 from data.files import read_versioned
+from data.grid import Grid, GridShape
 from data.precision import Precision
 from data.tokens import is_character
 
@@ -23,11 +24,16 @@ CAPTIONS = "captions.arrow"
 FEATURES = "features.arrow"
 TOKENS = "tokens.arrow"
 THUMBNAILS = "thumbnails.arrow"
+VAL_THUMBNAILS = "val_thumbnails.arrow"
 IDS = "ids.arrow"
+GRID = "grid.arrow"
 
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = get_args(Split)
 Features = NDArray[np.floating[Any]]
+
+WATCHED_IMAGES = 3
+"""How many validation images, from the first, have their captions shown after each epoch."""
 
 _REMEDY = "Make the store again with `captune prepare`."
 
@@ -42,6 +48,7 @@ class Encoder(BaseModel):
     feature_size: int
     precision: Precision = "float32"
     """Of the encoder's arithmetic, where captune ran it."""
+    grid: GridShape | None = None
 
 
 class SplitCounts(BaseModel):
@@ -67,6 +74,8 @@ class Manifest(BaseModel):
     tokenizer: int = 1
     understood: dict[str, str] = {}
     """How `prepare` read the source, for people."""
+    arguments: list[str] | None = None
+    """Those with which `prepare` would encode the same photos again, but for --grid and --out."""
 
 
 @dataclass(frozen=True)
@@ -125,7 +134,8 @@ class Store:
                 raise InputError(f"{self.path / name} is damaged: its hash is wrong. {_REMEDY}")
         stated = {split: counts.images for split, counts in self.manifest.counts.items()}
         found = {split: len(self.rows(split)) for split in SPLITS}
-        if (stated, self.manifest.encoder.feature_size) != (found, self.features.shape[1]):
+        fits = (stated, self.manifest.encoder.feature_size) == (found, self.features.shape[1])
+        if not (fits and self._grid_fits()):
             raise InputError(f"{self.path / MANIFEST} does not fit the store's files. {_REMEDY}")
 
     def require_unchanged(self) -> None:
@@ -137,7 +147,8 @@ class Store:
     @property
     def content_hash(self) -> str:
         """The same for stores that hold the same data, whatever their name or place."""
-        hashes = (self.manifest.files[name].sha256 for name in (CAPTIONS, FEATURES, TOKENS))
+        files = self.manifest.files
+        hashes = (files[n].sha256 for n in (CAPTIONS, FEATURES, TOKENS, GRID) if n in files)
         return hashlib.sha256(" ".join(hashes).encode()).hexdigest()
 
     @cached_property
@@ -146,6 +157,18 @@ class Store:
         column = self._column(FEATURES, "features")
         flat: Features = column.values.to_numpy(zero_copy_only=True)
         return flat.reshape(len(column), -1)
+
+    @cached_property
+    def grid(self) -> Grid | None:
+        """Backed by the file, like `features`."""
+        if (shape := self.manifest.encoder.grid) is None:
+            return None
+        if not self._grid_fits():
+            raise InputError(f"{self.path / MANIFEST} does not fit {GRID}. {_REMEDY}")
+        flat = self._column(GRID, "patches").values.to_numpy(zero_copy_only=True)
+        counts = self._column(GRID, "count").to_numpy()
+        is_padded = counts.min() < shape.patches
+        return Grid(flat.reshape(-1, shape.patches, shape.width), counts if is_padded else None)
 
     @cached_property
     def tokens(self) -> TokenTable:
@@ -168,8 +191,9 @@ class Store:
         """For `detokenize`. A store of the first tokenizer keeps its captions as they were."""
         if self.manifest.tokenizer == 1:
             return []
-        captions = self._column(CAPTIONS, "captions").take(self.rows("train")).flatten()
-        return usual_apostrophes(captions, self.tokens.words, self._training_ids())
+        captions = self._column(CAPTIONS, "captions").flatten()
+        in_training = np.repeat(self._splits == "train", np.diff(self.tokens.image_starts))
+        return usual_apostrophes(captions, in_training, self.tokens.words, self._training_ids())
 
     @cached_property
     def goes_by_character(self) -> bool:
@@ -215,16 +239,28 @@ class Store:
                 "or prepare this one again without --all-test."
             )
 
-    def thumbnails(self) -> dict[str, bytes]:
-        """Small JPEGs of the test images, where photos were given."""
-        if THUMBNAILS not in self.manifest.files:
+    def thumbnails(self, split: Literal["val", "test"] = "test") -> dict[str, bytes]:
+        """Small JPEGs of the test images, or of the watched ones, where photos were given."""
+        if (file := THUMBNAILS if split == "test" else VAL_THUMBNAILS) not in self.manifest.files:
             return {}
-        names, jpegs = (self._column(THUMBNAILS, name).to_pylist() for name in ("image", "jpeg"))
+        names, jpegs = (self._column(file, name).to_pylist() for name in ("image", "jpeg"))
         return dict(zip(names, jpegs, strict=True))
 
     @cached_property
     def _splits(self) -> NDArray[np.str_]:
         return np.array(self._column(CAPTIONS, "split").to_pylist())
+
+    def _grid_fits(self) -> bool:
+        shape = self.manifest.encoder.grid
+        if shape is None or GRID not in self._files:
+            return shape is None and GRID not in self._files
+        patches, counts = self._column(GRID, "patches"), self._column(GRID, "count").to_numpy()
+        return bool(
+            (len(patches), patches.type.list_size)
+            == (len(self.features), shape.patches * shape.width)
+            and 1 <= counts.min() <= counts.max() <= shape.patches
+            and shape.patches % (shape.columns or 1) == 0
+        )
 
     def _training_ids(self) -> NDArray[np.int32]:
         tokens = self.tokens

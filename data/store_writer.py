@@ -12,6 +12,8 @@ from data import store, tokens
 from data.doubts import doubts_about
 from data.errors import InputError, first_few
 from data.files import FORMAT_VERSION, contents, digest_of, new_folder, write_json
+from data.grid import Grid, PatchesByRow
+from data.grid_file import write_grid
 from data.sources.caption_set import CaptionedImage
 from data.store import Encoder, Features, FileRecord, Manifest, SplitCounts, Store
 from data.tokens import tokenize
@@ -19,7 +21,7 @@ from data.tokens import tokenize
 log = logging.getLogger(__name__)
 
 _STORE_FILES = {store.MANIFEST, store.CAPTIONS, store.FEATURES, store.TOKENS}
-_STORE_FILES |= {store.THUMBNAILS, store.IDS}
+_STORE_FILES |= {store.THUMBNAILS, store.VAL_THUMBNAILS, store.IDS, store.GRID}
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")  # as JSON writes one, and within an int64
 
 
@@ -44,6 +46,8 @@ def write_store(
     thumbnails: Mapping[str, bytes] | None = None,
     demo: bool = False,
     understood: Mapping[str, str] | None = None,
+    grid: Grid | PatchesByRow | None = None,
+    arguments: list[str] | None = None,
 ) -> Store:
     """Write `images`, each with its split set, and their rows of `features` to `out`."""
     check_destination(out)
@@ -60,16 +64,20 @@ def write_store(
     }
     if any(image.source_id for image in images):
         files[store.IDS] = {"id": _id_column(images)}
-    if thumbnails:
-        files[store.THUMBNAILS] = {
-            "image": pa.array(list(thumbnails)),
-            "jpeg": pa.array(list(thumbnails.values())),
-        }
+    for split, file in (("test", store.THUMBNAILS), ("val", store.VAL_THUMBNAILS)):
+        in_split = {image.name for image in images if image.split == split}
+        if jpegs := {name: jpeg for name, jpeg in (thumbnails or {}).items() if name in in_split}:
+            files[file] = {"image": pa.array(list(jpegs)), "jpeg": pa.array(list(jpegs.values()))}
     names, splits = [image.name for image in images], [str(image.split) for image in images]
     doubts = [] if demo else doubts_about(features, names, splits)
     for doubt in doubts:
         log.warning("%s", doubt)
     with new_folder(out) as draft:
+        for name, columns in files.items():
+            _write_arrow(draft / name, columns)
+        if encoder.grid:
+            by_row = grid.by_row() if isinstance(grid, Grid) else grid or ()
+            write_grid(draft / store.GRID, len(images), encoder.grid, by_row)
         manifest = Manifest(
             format_version=FORMAT_VERSION,
             name=out.resolve().name,
@@ -77,10 +85,11 @@ def write_store(
             demo=demo,
             encoder=encoder,
             counts={split: _count(images, split) for split in store.SPLITS},
-            files={name: _write_arrow(draft / name, columns) for name, columns in files.items()},
+            files={file.name: _record_of(file) for file in sorted(draft.iterdir())},
             doubts=doubts,
             tokenizer=tokens.VERSION,
             understood=dict(understood or {}),
+            arguments=arguments,
         )
         write_json(draft / store.MANIFEST, manifest.model_dump())
     return Store(out)
@@ -112,8 +121,11 @@ def _count(images: Sequence[CaptionedImage], split: store.Split) -> SplitCounts:
     return SplitCounts(images=len(captions), captions=sum(captions))
 
 
-def _write_arrow(path: Path, columns: Mapping[str, pa.Array]) -> FileRecord:
+def _write_arrow(path: Path, columns: Mapping[str, pa.Array]) -> None:
     batch = pa.record_batch(columns)
     with pa.OSFile(str(path), "wb") as file, pa.ipc.new_file(file, batch.schema) as writer:
         writer.write_batch(batch)
+
+
+def _record_of(path: Path) -> FileRecord:
     return FileRecord(size=path.stat().st_size, sha256=digest_of(path))

@@ -9,35 +9,46 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from data.grid import Grid
 from data.store import Features
 from data.vocabulary import EDGE, UNKNOWN
+from models.images import Images
 from models.network import Network
 from models.packing import State, Words
 from models.settings import Decoding
-from models.training.batches import to_tensor
 
 # Images are decoded in groups of about this many beams, which bounds the logits' memory.
 _ROWS_AT_ONCE = 768
+_GRIDS_AT_ONCE = 128
 _LOWEST_TEMPERATURE = 1e-30  # anything lower may round to zero in 32 bits
 _SIGNS = 64
 
 
 @torch.no_grad()
-def decode(network: Network, features: Features, how: Decoding, seed: int = 0) -> list[list[int]]:
-    """The token numbers of a caption for each row of `features`."""
+def decode(
+    network: Network, features: Features, how: Decoding, seed: int = 0, grid: Grid | None = None
+) -> list[list[int]]:
+    """The token numbers of a caption for each row of `features`, and of `grid` if it is needed."""
     network.eval()
-    group_size = max(1, _ROWS_AT_ONCE // how.beam_width)
-    captions = []
-    for start in range(0, len(features), group_size):
-        group = slice(start, start + group_size)
-        state = network.look(to_tensor(features[group], network.device))
+    size, captions = images_at_once(network, how), []
+    for start in range(0, len(features), size):
+        group = slice(start, start + size)
+        patches = grid[group] if grid and network.spec.grid else None
+        state = network.look(
+            network.as_features(Images.of(features[group], patches, network.device))
+        )
         if how.beam_width > 1:
             tokens = _beam_search(network, state, len(features[group]), how)
         else:
             draws = _draws(features[group], how, seed).to(network.device)
-            tokens = _word_by_word(network, state, draws, how)
+            tokens = word_by_word(network, state, draws, how)
         captions += [[token for token in row if token != EDGE] for row in tokens.tolist()]
     return captions
+
+
+def images_at_once(network: Network, how: Decoding) -> int:
+    most = max(1, _ROWS_AT_ONCE // how.beam_width)
+    return min(most, _GRIDS_AT_ONCE) if network.spec.grid else most
 
 
 def _draws(features: Features, how: Decoding, seed: int) -> Tensor:
@@ -53,13 +64,17 @@ def _draws(features: Features, how: Decoding, seed: int) -> Tensor:
     return torch.from_numpy(draws)
 
 
-def _word_by_word(network: Network, state: State, draws: Tensor, how: Decoding) -> Tensor:
+def word_by_word(network: Network, state: State, draws: Tensor, how: Decoding) -> Tensor:
+    """A row of tokens for each row of uniform `draws`, filled up with the end token."""
     tokens = torch.full(draws.shape, EDGE, device=draws.device)
     going = torch.arange(len(draws), device=draws.device)
     latest = torch.full_like(going, EDGE)
     for step in range(how.max_length):
         logits, state = network.logits(Words.one_each(latest), state)
-        _forbid_special_tokens(logits, step)
+        logits = logits.float()
+        forbid_special_tokens(logits, 0 if step else len(logits))
+        if how.no_repeat_ngram:
+            _forbid_repeats(logits, tokens[going, :step], how.no_repeat_ngram)
         if how.temperature > 0:
             latest = _sample(logits, how.temperature, draws[going, step])
         else:
@@ -80,7 +95,8 @@ def _sample(logits: Tensor, temperature: float, draws: Tensor) -> Tensor:
     cumulative = logits.div_(max(temperature, _LOWEST_TEMPERATURE)).exp_().cumsum_(dim=1)
     # The threshold is in (0, total], so a word of probability zero is never picked.
     thresholds = (1 - draws).unsqueeze(1) * cumulative[:, -1:]
-    return torch.searchsorted(cumulative, thresholds).squeeze(1)
+    picked = torch.searchsorted(cumulative, thresholds).squeeze(1)
+    return picked % logits.shape[1]  # Weights that have diverged to NaN point past the last word.
 
 
 def _beam_search(network: Network, state: State, images: int, how: Decoding) -> Tensor:
@@ -102,7 +118,10 @@ def _beam_search(network: Network, state: State, images: int, how: Decoding) -> 
     for step in range(how.max_length):
         logits, state = network.logits(Words.one_each(latest), state)
         log_probabilities = torch.log_softmax(logits, dim=1, out=logits)
-        _forbid_special_tokens(log_probabilities, step)
+        forbid_special_tokens(log_probabilities, 0 if step else len(logits))
+        if how.no_repeat_ngram:
+            written = tokens.flatten(0, 1)[places, :step]
+            _forbid_repeats(log_probabilities, written, how.no_repeat_ngram)
         best = log_probabilities.topk(choices, dim=1)
 
         # A live beam offers its best continuations; any other offers itself, unchanged.
@@ -134,7 +153,17 @@ def _beam_search(network: Network, state: State, images: int, how: Decoding) -> 
     return tokens[:, 0]
 
 
-def _forbid_special_tokens(scores: Tensor, step: int) -> None:
+def forbid_special_tokens(scores: Tensor, first_words: int) -> None:
+    """The first `first_words` rows begin a caption, and so cannot end it."""
     scores[:, UNKNOWN] = -math.inf
-    if step == 0:
-        scores[:, EDGE] = -math.inf
+    scores[:first_words, EDGE] = -math.inf
+
+
+def _forbid_repeats(scores: Tensor, written: Tensor, size: int) -> None:
+    """Rule out each word that would complete `size` words in a row that the caption has already."""
+    if (length := written.shape[1]) < size:
+        return
+    ngrams = written.unfold(1, size, 1)  # [captions, ngrams, size]
+    begins_alike = (ngrams[:, :, :-1] == written[:, None, length - size + 1 :]).all(dim=2)
+    # The unknown word is ruled out anyway, so it can stand in for the n-grams that do not match.
+    scores.scatter_(1, ngrams[:, :, -1].where(begins_alike, UNKNOWN), -math.inf)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import islice
 
 import numpy as np
 import torch
@@ -13,12 +14,13 @@ from torch.nn.functional import cross_entropy
 from data.store import Split, Store
 from data.tokens import detokenize
 from data.vocabulary import Vocabulary
-from models.decoding import decode
+from models.decoding import decode, images_at_once
 from models.network import Network
 from models.scoring import score_captions, vocabulary_used
-from models.scoring.cached_cider import CachedCider
+from models.scoring.array_cider import ArrayCider
 from models.scoring.meteor import Meteor
 from models.scoring.metrics import CIDER, LOSS, Metric
+from models.scoring.own_metric import score_with
 from models.scoring.scores import References, Scores, Sentence, pseudo_values
 from models.settings import Decoding
 from models.training.batches import CaptionBatches
@@ -63,26 +65,29 @@ class Evaluator:
         self.images = store.image_names(split)
         self._network, self._vocabulary, self._seed = network, vocabulary, seed
         self._store, self._rows = store, store.rows(split)
-        self._captions = CaptionBatches(store, split, vocabulary, network.device)
-        self._split, self._references = split, _references(store, split)
+        self._captions = CaptionBatches(store, split, vocabulary, network)
+        self._split = split
 
-    @torch.no_grad()
+    @property
+    def _references(self) -> References:
+        return _references(self._store, self._split)
+
     def loss(self) -> float:
-        """The mean cross-entropy per real word, end token included."""
-        self._network.eval()
-        total, words = 0.0, 0
-        for batch in self._captions.batches(_CAPTIONS_AT_ONCE):
-            total += self._network.loss(batch.features, batch.words, batch.targets).item()
-            words += len(batch.targets)
-        return total / words
+        return mean_loss(self._network, self._captions)
 
     def caption(self, how: Decoding) -> list[Sentence]:
-        numbers = decode(self._network, self._store.features[self._rows], how, self._seed)
+        store, size, numbers = self._store, images_at_once(self._network, how), []
+        for start in range(0, len(self._rows), size):  # Picking rows copies them.
+            rows = self._rows[start : start + size]
+            grid = store.grid[rows] if store.grid and self._network.spec.grid else None
+            numbers += decode(self._network, store.features[rows], how, self._seed, grid)
         return [self._vocabulary.decode(caption) for caption in numbers]
 
     def score(self, captions: Sequence[Sentence], metric: Metric) -> float:
         if metric == CIDER:
-            return _cider(self._store, self._split)(captions)
+            return _cider(self._store, self._split).mean(captions)
+        if metric.is_own:
+            return self._own_scores(captions, metric).corpus[metric.name]
         return score_captions(captions, self._references, [metric]).corpus[metric.name]
 
     def rank_decodings(
@@ -101,13 +106,20 @@ class Evaluator:
                 break
         return sorted(tried, key=lambda entry: -entry.score)
 
-    def evaluate(self, how: Decoding) -> Evaluation:
+    def evaluate(self, how: Decoding, objective: Metric = CIDER) -> Evaluation:
+        """Under all of our metrics, and under `objective` if it is a user's own."""
         captions = self.caption(how)
         scores = score_captions(captions, self._references)
         scores |= vocabulary_used(captions, len(self._vocabulary)) | self._loss_by_image()
+        if objective.is_own:
+            scores |= self._own_scores(captions, objective)
         return Evaluation(
             self.images, captions, self._references, scores, self._vocabulary.apostrophes
         )
+
+    def _own_scores(self, captions: Sequence[Sentence], metric: Metric) -> Scores:
+        apostrophes = self._vocabulary.apostrophes
+        return score_with(metric.name, captions, self._store, self._split, apostrophes)
 
     @torch.no_grad()
     def _loss_by_image(self) -> Scores:
@@ -126,6 +138,21 @@ class Evaluator:
         return Scores({LOSS.name: loss}, per_image, {LOSS.name: pseudo_values(loss, without)})
 
 
+@torch.no_grad()
+def mean_loss(network: Network, captions: CaptionBatches, sample: int | None = None) -> float:
+    """The cross-entropy per real word, end token included. A `sample` is the same each time."""
+    network.eval()
+    batches = captions.batches(_CAPTIONS_AT_ONCE)
+    if sample:
+        shuffled = captions.batches(_CAPTIONS_AT_ONCE, np.random.default_rng(0))
+        batches = islice(shuffled, math.ceil(sample / _CAPTIONS_AT_ONCE))
+    total, words = 0.0, 0
+    for batch in batches:
+        total += network.loss(batch.features, batch.words, batch.targets).item()
+        words += len(batch.targets)
+    return total / words
+
+
 # A reused worker keeps these from one trial to the next.
 @lru_cache(maxsize=2)
 def _references(store: Store, split: Split) -> References:
@@ -133,5 +160,5 @@ def _references(store: Store, split: Split) -> References:
 
 
 @lru_cache(maxsize=1)
-def _cider(store: Store, split: Split) -> CachedCider:
-    return CachedCider(_references(store, split))
+def _cider(store: Store, split: Split) -> ArrayCider:
+    return ArrayCider(store.tokens, store.rows(split))

@@ -50,6 +50,10 @@ def device_name() -> str:
     """The model of the GPU that trains, or else of the CPU."""
     if torch.cuda.is_available():
         return torch.cuda.get_device_name()
+    return cpu_name()
+
+
+def cpu_name() -> str:
     return _cpu_info("model name") or platform.processor() or platform.machine()
 
 

@@ -2,57 +2,57 @@
 
 import logging
 import textwrap
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import islice
 from os import PathLike
 from pathlib import Path
 from typing import Any, overload
 
-import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image
 from pydantic import ValidationError
 from safetensors import SafetensorError
 from safetensors.torch import load_file
+from torch import Tensor
 
-from data import demo
-from data.bfloat16 import has_bfloat16
 from data.errors import InputError, first_few, first_problem
-from data.members import Member
-from data.photos import BrokenPhotoError, open_photo, tidied
+from data.features import FeatureFile
+from data.grid import Grid
 from data.store import Features
-from models.architectures import build_network, configure
+from data.vocabulary import Vocabulary
+from models.architectures import build_network, configure, spec_for
 from models.decoding import decode
+from models.given_features import as_file, in_groups
 from models.hardware import default_device
 from models.model_folder import (
     DESCRIPTION,
     REMEDY,
     WEIGHTS,
-    find_encoder_weights,
     import_architecture,
     read_description,
     read_vocabulary,
     verify_model,
 )
-from models.network import ModelSpec
-from models.own_code import code_hashes, edited_files
+from models.network import Network
+from models.own_code import code_hashes, edited_files, imported_anew
+from models.own_encoder import Encode, own_encoder
+from models.pictures import Photo, Pixels, is_one_photo, pictures_in
 from models.settings import Decoding
 
 log = logging.getLogger(__name__)
 
-Photo = str | PathLike[str] | Image.Image
+Numbers = ArrayLike | Tensor | Sequence[ArrayLike | Tensor] | Grid
 
 _PHOTOS_AT_ONCE = 8
 _LONGEST_CAUSE = 200  # torch lists every weight that does not fit.
-_GIVE_FEATURES = "Give it features instead: `--features FILE`, or `caption_features` in Python."
 
 
 class Model:
     """A trained captioner. Get one from `load_model`.
 
-    Both of its methods take `temperature`, `beam_width`, `length_penalty`, `max_length` and
-    `seed` as keywords, in place of the decoding that the model was chosen with.
+    Both of its methods take `temperature`, `beam_width`, `length_penalty`, `max_length`,
+    `no_repeat_ngram` and `seed` as keywords, in place of the decoding that it was chosen with.
     """
 
     def __init__(self, folder: Path, *, trust_code: bool = False) -> None:
@@ -63,13 +63,10 @@ class Model:
         edited = first_few(
             edited_files(self._about.code, code_hashes([architecture], [Path.cwd()]))
         )
-        parameters, feature_size = (
-            configure(self._about.parameters),
-            self._about.encoder.feature_size,
-        )
+        parameters = configure(self._about.parameters)
         try:
             self._vocabulary = read_vocabulary(folder, self._about.apostrophes)
-            spec = ModelSpec(parameters, feature_size, len(self._vocabulary))
+            spec = spec_for(parameters, self._about.encoder, len(self._vocabulary))
             weights = load_file(folder / WEIGHTS)
             (network := build_network(spec)).load_state_dict(weights)
         except (OSError, ValueError, TypeError, RuntimeError, SafetensorError) as error:
@@ -91,67 +88,60 @@ class Model:
         self._network = network.to(default_device())
 
     @overload
-    def caption(self, photos: Photo, **decoding: float) -> str: ...  # type: ignore[overload-overlap]
+    def caption(self, photos: str | PathLike[str] | Image.Image, **decoding: float) -> str: ...  # type: ignore[overload-overlap]
+
+    @overload
+    def caption(self, photos: Pixels, **decoding: float) -> str | list[str]: ...  # type: ignore[overload-overlap]
 
     @overload
     def caption(self, photos: Iterable[Photo], **decoding: float) -> list[str]: ...
 
     def caption(self, photos: Photo | Iterable[Photo], **decoding: float) -> str | list[str]:
-        """The caption of a photo, given as a path or a Pillow image, or a list for several."""
-        if isinstance(photos, str | PathLike | Image.Image):
-            return self.caption([photos], **decoding)[0]
-        pictures, captions = map(_picture, photos), []
-        while group := list(islice(pictures, _PHOTOS_AT_ONCE)):
-            captions += self.caption_features(self._encode(group), **decoding)
-        return captions
+        """The caption of a photo, or a list for several or for a batch.
 
-    def caption_features(self, features: ArrayLike, **decoding: float) -> list[str]:
-        """A caption for each row of features, which must come from the model's own encoder."""
-        rows = np.atleast_2d(np.asarray(features, dtype=np.float32))
-        size = self._about.encoder.feature_size
-        if rows.shape[1:] != (size,) or not np.isfinite(rows).all():
-            raise InputError(
-                f"This model needs {size} finite numbers for each image, as its encoder gives "
-                f"them; the features have shape {rows.shape}."
-            )
-        if (seed := int(decoding.pop("seed", self._about.seed))) < 0:
+        A photo is a path, a Pillow image, or an array of numpy or torch: grey, RGB or RGBA, with
+        its channels first or last, in uint8 or in floats from 0 to 1.
+        """
+        pictures, captions = pictures_in(photos), []
+        while group := list(islice(pictures, _PHOTOS_AT_ONCE)):
+            captions += self._write(*self._encode(group), decoding)
+        return captions[0] if is_one_photo(photos) else captions
+
+    def caption_features(
+        self,
+        features: Numbers | FeatureFile,
+        *,
+        grid: Numbers | None = None,
+        **decoding: float,
+    ) -> list[str]:
+        """A caption for each row of features, which must come from the model's own encoder.
+
+        `grid` has each image's patches, in any form that `prepare --features` takes. If the model
+        was trained on patches alone, they may be given as `features`.
+        """
+        file = features if isinstance(features, FeatureFile) else as_file(features, grid)
+        groups = in_groups(file, self._about.encoder, needs_grid=self.needs_grid)
+        return [caption for group in groups for caption in self._write(*group, decoding)]
+
+    @property
+    def needs_grid(self) -> bool:
+        """Whether it looks at patches, and not just at one vector for each image."""
+        return self._network.spec.grid is not None
+
+    def _write(
+        self, features: Features, grid: Grid | None, decoding: dict[str, float]
+    ) -> list[str]:
+        changes = dict(decoding)
+        if (seed := int(changes.pop("seed", self._about.seed))) < 0:
             raise InputError(f"The seed is {seed}. Give one of 0 or more.")
-        captions = decode(self._network, rows, _changed(self._about.decoding, decoding), seed)
+        how = _changed(self._about.decoding, changes)
+        captions = decode(self._network, features, how, seed, grid=grid)
         return [self._vocabulary.text(self._vocabulary.decode(caption)) for caption in captions]
 
     @cached_property
-    def _encode(self) -> Callable[[list[Image.Image]], Features]:
-        recorded = self._about.encoder
-        if recorded.name is None:
-            raise InputError(
-                f"The encoder of {self._folder} is unknown, since its store was made from features "
-                f"with no --encoder. So it cannot read photos. {_GIVE_FEATURES}"
-            )
-        if recorded.name == demo.DEMO:
-            return lambda pictures: np.stack([demo.encode(picture) for picture in pictures])
-        weights = find_encoder_weights(self._folder, recorded)
-        if recorded.weights and not weights:
-            raise InputError(
-                f"The encoder's weights, {recorded.weights['path']}, are missing or have changed. "
-                f"Put that file back. {_GIVE_FEATURES}"
-            )
-        from data.encoders import PhotoEncoder  # timm takes seconds to import.
-
-        # Both precisions give much the same features, so emulating bfloat16 is not worth the wait.
-        precision = recorded.precision if has_bfloat16(self._network.device.type) else "float32"
-        try:
-            encoder = PhotoEncoder(recorded.name, weights, recorded.preprocessing, precision)
-        except (InputError, TypeError, KeyError, ValueError, RuntimeError) as error:
-            raise InputError(
-                f"The model's encoder cannot be used: {error} {_GIVE_FEATURES}"
-            ) from error
-        if recorded.preprocessing is None:
-            log.warning(
-                "The training features were made elsewhere, so photos get the usual "
-                "preprocessing of %s, which may differ from theirs.",
-                recorded.name,
-            )
-        return lambda pictures: encoder.encode(list(map(encoder.transform, pictures)))
+    def _encode(self) -> Encode:
+        device = self._network.device.type
+        return own_encoder(self._folder, self._about.encoder, device, needs_grid=self.needs_grid)
 
 
 def load_model(folder: str | PathLike[str], *, trust_code: bool = False) -> Model:
@@ -159,21 +149,19 @@ def load_model(folder: str | PathLike[str], *, trust_code: bool = False) -> Mode
 
     A module inside that folder, or inside its run's, is imported only with `trust_code`.
     """
-    return Model(model_folder(Path(folder)), trust_code=trust_code)
+    about = read_description(path := model_folder(Path(folder)))
+    with imported_anew(str(about.parameters.get("architecture")), about.code):
+        return Model(path, trust_code=trust_code)
+
+
+def parts_of(model: Model) -> tuple[Network, Vocabulary]:
+    """For captune's own use, and so no members of the public class."""
+    return model._network, model._vocabulary
 
 
 def model_folder(path: Path) -> Path:
     """`path`, or the model in it if it is a run."""
     return path / "model" if (path / "model" / DESCRIPTION).is_file() else path
-
-
-def _picture(photo: Photo) -> Image.Image:
-    if isinstance(photo, Image.Image):
-        return tidied(photo)
-    try:
-        return open_photo(Member.of_file(Path(photo)))
-    except BrokenPhotoError as error:
-        raise InputError(f"{photo} is a broken photo ({error}). Check the file.") from error
 
 
 def _changed(own: Decoding, changes: dict[str, Any]) -> Decoding:

@@ -3,13 +3,17 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
 
+from data.grid import GridShape
+from models.images import Images
 from models.packing import State, Words
 from models.settings import Parameters
+
+GridUse = Literal["none", "optional", "required"]
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,8 @@ class ModelSpec:
     """The whole configuration: the trainer's parameters, and the architecture's options."""
     feature_size: int
     vocabulary_size: int
+    grid: GridShape | None = None
+    """Set if the network is to be given patch features."""
 
     @property
     def options(self) -> Any:
@@ -37,7 +43,7 @@ class Network(nn.Module, ABC):
     unused_parameters: ClassVar[frozenset[str]] = frozenset()
     """Inherited parameters with no effect on this architecture. A search does not vary them."""
     sees_grid: ClassVar[bool] = False
-    """Whether `look` needs a grid of patch features, and not one vector for each image."""
+    """Whether `look` and `loss` take `Images`, with their patches, in place of a tensor."""
 
     feature_mean: Tensor | None
     """Set this buffer to zeros, and the trainer fills it with the training features' mean."""
@@ -47,6 +53,19 @@ class Network(nn.Module, ABC):
         self.spec = spec
         self.register_buffer("feature_mean", None)
 
+    @classmethod
+    def grid_use(cls, parameters: Parameters) -> GridUse:
+        """A class that `sees_grid` may override this, if it can do without the patches."""
+        return "required" if cls.sees_grid else "none"
+
+    def as_features(self, images: Images) -> Images | Tensor:
+        """The images as `look` and `loss` take them."""
+        return images if self.sees_grid else images.vectors.index_select(0, images.owners)
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        """For the optimizer, in torch's form. The trainer sets every group's learning rate."""
+        return [{"params": list(self.parameters())}]
+
     def fill_weights(self, tokens: Sequence[str]) -> None:
         """Set the weights that a new training starts from. By default they stay as torch made them.
 
@@ -55,20 +74,25 @@ class Network(nn.Module, ABC):
         """
 
     @abstractmethod
-    def look(self, features: Tensor) -> State:
-        """The state before the start token, from the encoder's features: [captions, width]."""
+    def look(self, features: Any) -> State:
+        """The state before the start token, from a tensor of [captions, width], or `Images`."""
 
     @abstractmethod
     def logits(self, words: Words, state: State) -> tuple[Tensor, State]:
         """Scores for the word after each of `words`, and the state after each caption's last.
 
         The scores are [positions, vocabulary], in a new tensor that the decoder may overwrite.
+        `words` are whole captions or one word of each. Only in the latter case is the state used.
         """
 
-    def loss(self, features: Tensor, words: Words, targets: Tensor) -> Tensor:
+    def loss(self, features: Any, words: Words, targets: Tensor) -> Tensor:
         """The cross-entropy of the word that follows each of `words`, summed."""
         logits, _ = self.logits(words, self.look(features))
         return nn.functional.cross_entropy(logits, targets, reduction="sum")
+
+    def patch_weights(self, words: Words, state: State) -> Tensor | None:
+        """Each patch's weight in the word after each of `words`: [positions, patches]."""
+        return None
 
     def reorder_state(self, state: State, rows: Tensor) -> State:
         """The state of the captions at `rows`, where a beam search may repeat or drop any.

@@ -21,6 +21,11 @@ class Packing:
     step_sizes: list[int]
     """How many captions are still going at each step."""
 
+    @property
+    def steps(self) -> Tensor:
+        """The step that each position belongs to."""
+        return (self.rows == 0).cumsum(0) - 1
+
     def spread(self, per_caption: Tensor) -> Tensor:
         """Repeat each caption's row at every one of its positions."""
         if len(self.step_sizes) == 1:

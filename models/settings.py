@@ -10,6 +10,7 @@ from data.precision import Precision
 Count = Annotated[int, Field(ge=1)]
 # The upper limits lie far above real use, and keep products of two values within a float32.
 Size = Annotated[int, Field(ge=1, le=1_000_000)]
+Rate = Annotated[float, Field(gt=0, le=1e15, allow_inf_nan=False)]
 LargeCount = Annotated[int, Field(ge=1, le=1_000_000_000)]
 NonNegative = Annotated[float, Field(ge=0, le=1e15, allow_inf_nan=False)]
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
@@ -27,6 +28,17 @@ class Needs:
 
     other: str
     value: Value
+
+    def is_met_by(self, value: Value) -> bool:
+        return value == self.value
+
+
+@dataclass(frozen=True)
+class NeedsOtherThan(Needs):
+    """Marks a parameter that has an effect unless `other` has this `value`."""
+
+    def is_met_by(self, value: Value) -> bool:
+        return value != self.value
 
 
 @dataclass(frozen=True)
@@ -54,7 +66,7 @@ class Parameters(Settings):
 
     architecture: str = "merge"
     optimizer: Literal["adam", "adamw", "sgd"] = "adam"
-    learning_rate: Annotated[float, Field(gt=0, le=1e15, allow_inf_nan=False)] = 1e-3
+    learning_rate: Rate = 1e-3
     momentum: Annotated[BelowOne, Needs("optimizer", "sgd")] = 0.9
     weight_decay: NonNegative = 0.0
     gradient_clip: NonNegative = 0.0
@@ -66,6 +78,12 @@ class Parameters(Settings):
     max_epochs: LargeCount = 10
     patience: Count | Literal["none"] = 3
     precision: Precision = "float32"
+    features: str = ""
+    """The label of the store, in a space that has several."""
+    warmup_epochs: NonNegative = 0.0
+    keep: Literal["loss", "objective"] = "loss"
+    self_critical_epochs: Annotated[int, Field(ge=0, le=1_000_000)] = 0
+    self_critical_learning_rate: Annotated[Rate, NeedsOtherThan("self_critical_epochs", 0)] = 5e-5
 
 
 class Decoding(Settings):
@@ -75,11 +93,13 @@ class Decoding(Settings):
     beam_width: Annotated[int, Field(ge=1, le=1000)] = 1
     length_penalty: Annotated[float, Field(ge=0, le=10)] = 0.0
     max_length: Annotated[int, Field(ge=1, le=LONGEST_CAPTION)] = 20
+    no_repeat_ngram: Annotated[int, Field(ge=0, le=LONGEST_CAPTION)] = 0
 
     @property
-    def sort_key(self) -> tuple[float, int, float, int]:
+    def sort_key(self) -> tuple[float, ...]:
         """It puts the plainest options first, so that they win ties."""
-        return self.temperature, self.beam_width, self.length_penalty, self.max_length
+        method = self.temperature, self.beam_width, self.length_penalty
+        return *method, self.max_length, self.no_repeat_ngram
 
     def __str__(self) -> str:
         if self.temperature > 0:
@@ -89,4 +109,6 @@ class Decoding(Settings):
         else:
             penalty = f", length penalty {self.length_penalty:g}" if self.length_penalty else ""
             method = f"beam width {self.beam_width}{penalty}"
+        if self.no_repeat_ngram:
+            method += f", no {self.no_repeat_ngram}-gram twice"
         return f"{method}, at most {self.max_length} tokens"

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import torch
 
 from data.errors import CaptuneError, counted
-from data.store import Store
+from data.stores import Stores
 from models.hardware import usable_cores
 from search.cluster.resources import Demand, Limits, Node, share_out
 from search.cluster.session import session
@@ -21,16 +21,18 @@ from search.cluster.target import Joined, Private
 from search.policy.budget import Budget
 from search.policy.coordinator import Coordinator
 from search.record.folder import RunFolder
+from search.record.kept_out import describe_kept_out
 from search.record.ledger import Ledger, describe_counts
 from search.record.standings import Contender, standings
 from search.record.trials_csv import write_csv_files
 from search.report.console import note
 from search.report.pages import write_report
 from search.report.progress import Progress
-from search.report.tensorboard_log import TensorBoardLog
+from search.report.tensorboard_log import TensorBoardLog, show_gallery
 from search.results.answer import write_results
 from search.results.scorer import InThisProcess, Scorer
 from search.space import Space
+from search.space.limits import require_a_fit
 from search.space.sizing import largest_model, training_bytes
 from search.trial.worker import Storage
 
@@ -43,21 +45,22 @@ _WORKER_START_SECONDS = 10.0
 def drive(
     target: Private | Joined,
     space: Space,
-    store: Store,
+    stores: Stores,
     folder: RunFolder,
     limits: Limits,
     *,
     show_progress: bool = True,
 ) -> None:
-    coordinator = Coordinator(space, store, folder, folder.description().seed)
+    coordinator = Coordinator(space, stores, folder, folder.description().seed)
     ledger = coordinator.ledger
     budget = Budget(limits.started, limits.seconds, space, ledger)
-    for listener in (budget.observe, TensorBoardLog(folder.tensorboard, space, store).observe):
+    board = TensorBoardLog(folder.tensorboard, space, *stores.values())
+    for listener in (budget.observe, board.observe):
         coordinator.listeners.append(listener)
         for event in ledger.events:
             listener(event)
     if len(ledger):
-        note(f"Continuing from {describe_counts(ledger.counts())}.")
+        note(f"Continuing from {describe_counts(ledger.counts(), ledger.paused_count())}.")
     progress = Progress(space, ledger, coordinator.running, limits.started, budget.end)
     progress.names_silent_trials = show_progress
     if show_progress:
@@ -68,7 +71,7 @@ def drive(
     trains = not coordinator.finals_are_over and time.monotonic() < budget.end_of_training
     try:
         if trains or (needs_a_scorer and _contenders(coordinator)):
-            with _workers(target, coordinator, _demand(space, store, limits)) as workers:
+            with _workers(target, coordinator, demand_of(space, stores, limits)) as workers:
                 if trains:
                     _train(workers, coordinator, budget, progress)
                 if needs_a_scorer:
@@ -81,14 +84,15 @@ def drive(
     finish(coordinator, budget)
 
 
-def require_room_here(space: Space, store: Store, limits: Limits) -> None:
+def require_room_here(space: Space, stores: Stores, limits: Limits) -> None:
     """Refuse limits that this machine cannot meet, before a run's folder is made for them."""
     here = Node(socket.gethostname(), usable_cores(), torch.cuda.device_count())
-    share_out(_demand(space, store, limits), [here])
+    share_out(demand_of(space, stores, limits), [here])
 
 
-def _demand(space: Space, store: Store, limits: Limits) -> Demand:
-    model_bytes = training_bytes(largest_model(space, store)) + store.features.nbytes
+def demand_of(space: Space, stores: Stores, limits: Limits) -> Demand:
+    features = max(store.features.nbytes for store in stores.values())  # One at a time is held.
+    model_bytes = training_bytes(largest_model(space, stores)) + features
     trials = max(space.planned, space.retrainings)
     learns = space.plan.sampler == "tpe" and not space.trains_whole_grid
     blind = max(space.plan.startup_trials, space.planned // 2) if learns else None
@@ -118,7 +122,7 @@ def _workers(
         if isinstance(target, Joined):
             from search.cluster.transport import serving
 
-            storage = stack.enter_context(serving(coordinator.store, coordinator.folder))
+            storage = stack.enter_context(serving(coordinator.stores, coordinator.folder))
         yield _Workers(scratch, capacity, storage, signals)
     if signals:
         raise Interrupted(signals[0], "Interrupted. The same command continues the run.")
@@ -166,14 +170,26 @@ def finish(coordinator: Coordinator, budget: Budget, scorer: Scorer | None = Non
     contenders = _contenders(coordinator)
     if not contenders:
         write_report(coordinator.folder)
+        if not ledger.trainings:  # A reused figure may have put the last one over a limit.
+            require_a_fit(space)
         raise CaptuneError(_why_no_winner(ledger))
     if coordinator.is_cut_short:
         note("The time budget has cut the run short. The same command continues it.")
     elif len(ledger) < space.plan.trials and not space.trains_whole_grid:
-        note(f"The grid is used up: it has only {counted(len(ledger), 'distinct training')}.")
+        note(_why_fewer_trials(space, len(ledger)))
+    if space.gate.kept_out or space.limits.any:
+        note(describe_kept_out(space.gate.kept_out.values()))
     note(f"Exporting and scoring trial {contenders[0].trial}.")
-    write_results(coordinator, contenders, budget, scorer or InThisProcess(coordinator.store))
+    write_results(coordinator, contenders, budget, scorer or InThisProcess(coordinator.stores))
     write_report(coordinator.folder)
+    show_gallery(coordinator.folder)
+
+
+def _why_fewer_trials(space: Space, trials: int) -> str:
+    found, kept_out = counted(trials, "distinct training"), len(space.gate.kept_out)
+    if kept_out and trials + kept_out < space.count:
+        return f"The search has ended early: it found only {found} to be allowed."
+    return f"The grid is used up: it {'allows' if kept_out else 'has'} only {found}."
 
 
 def _why_no_winner(ledger: Ledger) -> str:

@@ -1,4 +1,4 @@
-# A wide search for Flickr8k: every architecture, two cells, sizes, regularisers and decoding.
+# A wide search for Flickr8k: the plain recurrent decoders, two cells, sizes, regularisers and decoding.
 data: flickr8k
 objective: cider
 trials: 80

@@ -8,6 +8,7 @@ from hypothesis import settings
 from safetensors.torch import save_file
 
 from data.catalog import open_data
+from data.demo import write_demo_store
 from models.hardware import use_threads
 from search.cli import main
 from tests.helpers import ROOT, Finished
@@ -32,6 +33,7 @@ def _private_environment(tmp_path_factory):
         patch.setenv("CAPTUNE_MIRROR", "http://127.0.0.1:9")  # No test may try a public address.
         patch.delenv("RAY_ADDRESS", raising=False)
         patch.setenv("RAY_TMPDIR", str(programs))  # So a developer's own cluster is not found.
+        patch.setenv("RAY_worker_niceness", "0")  # Niced, trials would starve beside another suite.
         patch.setenv("CUDA_VISIBLE_DEVICES", "")
         patch.setenv("PATH", str(programs))
         yield
@@ -60,6 +62,11 @@ def real_data():
 @pytest.fixture(scope="session")
 def demo_store():
     return open_data("demo")
+
+
+@pytest.fixture(scope="session")
+def grid_store(tmp_path_factory):
+    return write_demo_store(tmp_path_factory.mktemp("demo") / "grid", grid=2)
 
 
 @pytest.fixture

@@ -14,11 +14,11 @@ import numpy as np
 import psutil
 from uv import find_uv_bin
 
+from data.grid import Grid, GridShape
 from data.sources.caption_set import CaptionedImage
 from data.store import Encoder
 from data.store_writer import write_store
-from models.architectures import build_network, configure
-from models.network import ModelSpec
+from models.architectures import build_network, configure, spec_for
 from search.space.loading import load_space
 
 ROOT = Path(__file__).parent.parent
@@ -31,6 +31,8 @@ def flock(*_):
     raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
 fcntl.flock = flock
 """
+TILES = GridShape(patches=4, width=6, columns=2)
+REGIONS = GridShape(patches=4, width=6, varies=True)
 BUILT_IN_NAMES = list(load_space(ROOT / "spaces" / "demo.yaml").parameters.names)
 
 
@@ -91,8 +93,8 @@ class Command:
             assert time.monotonic() < deadline, self._err.read_text()
             time.sleep(0.05)
 
-    def finish(self):
-        status = self.process.wait(PATIENCE_SECONDS)
+    def finish(self, commands=1):
+        status = self.process.wait(commands * PATIENCE_SECONDS)
         assert not self._outside.exists(), self._outside.read_text()
         return Finished(status, self._out.read_text(), self._err.read_text())
 
@@ -126,8 +128,8 @@ def write_space(folder, text):
     return path
 
 
-def space_from(folder, text, *overrides):
-    return load_space(write_space(folder, text), overrides)
+def space_from(folder, text, *overrides, data=None):
+    return load_space(write_space(folder, text), overrides, data=data)
 
 
 def small(**changes):
@@ -136,21 +138,43 @@ def small(**changes):
     return configure(sizes | {"learning_rate": 0.01, "batch_size": 200} | changes)
 
 
-def new_network(parameters, tokens, feature_size=8):
-    network = build_network(ModelSpec(parameters, feature_size, tokens))
+def random_grid(photos, shape):
+    """Regions, which have no columns, are from 1 to `shape.patches` in number."""
+    rng = np.random.default_rng(1)
+    counts = shape.patches - np.arange(photos) % (1 if shape.columns else shape.patches)
+    return Grid.of([rng.normal(size=(count, shape.width)) for count in counts], shape.patches)
+
+
+def new_network(parameters, tokens, feature_size=8, grid=TILES):
+    encoder = Encoder(name=None, feature_size=feature_size, grid=grid)
+    network = build_network(spec_for(parameters, encoder, tokens))
     network.fill_weights([f"word{number}" for number in range(tokens)])
     return network
 
 
-def make_store(path, **captions_by_split):
+def make_store(path, grid=None, feature_size=8, **captions_by_split):
     """A store with random features, from a list of each image's captions for each split."""
     images = [
         CaptionedImage(f"{split}{number}.jpg", captions, split)
         for split, entries in captions_by_split.items()
         for number, captions in enumerate(entries)
     ]
-    features = np.random.default_rng(0).normal(size=(len(images), 8)).astype(np.float32)
-    return write_store(path, images, features, Encoder(name=None, feature_size=8), source="test")
+    features = np.random.default_rng(0).normal(size=(len(images), feature_size)).astype(np.float32)
+    encoder = Encoder(name=None, feature_size=feature_size, grid=grid)
+    patches = random_grid(len(images), grid).by_row() if grid else ()
+    return write_store(path, images, features, encoder, source="test", grid=patches)
+
+
+def make_two_stores(folder):
+    """`narrow` and `wide`, which differ only in their features."""
+    splits = ["train"] * 4 + ["val", "test"] * 2
+    images = [CaptionedImage(f"{n}.jpg", ["a dog runs"], split) for n, split in enumerate(splits)]
+    for name, width in {"narrow": 8, "wide": 12}.items():
+        features, encoder = (
+            np.eye(8, width, dtype=np.float32),
+            Encoder(name=name, feature_size=width),
+        )
+        write_store(folder / name, images, features, encoder, source="test")
 
 
 def captions_of(folder):

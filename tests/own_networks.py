@@ -1,5 +1,6 @@
 """Architectures as a user would write them, from the public API alone."""
 
+import time
 from typing import Literal
 
 import torch
@@ -62,6 +63,30 @@ class Bigram(captune.Network):
 
     def logits(self, words, state):
         return self.output((self.word(words.ids) * words.spread(state["image"])).tanh()), state
+
+
+class Dawdling(Bigram):
+    """It sleeps over each word that it writes for a single photo, and would end at once."""
+
+    class Options(captune.Options):
+        pause_ms: float = 0
+
+    def logits(self, words, state):
+        if len(words.ids) == 1:
+            time.sleep(self.spec.options.pause_ms / 1000)
+        scores, state = super().logits(words, state)
+        return scores + 5 * (torch.arange(scores.shape[1]) == 0), state
+
+
+class ReadsItsWeights(Bigram):
+    def __init__(self, spec):
+        super().__init__(spec)
+        self.scale = self.word.weight.std().item()
+
+
+class CannotDecode(Bigram):
+    def look(self, features):
+        raise RuntimeError("needs a GPU")
 
 
 class SharedImages(Bigram):

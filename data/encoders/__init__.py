@@ -3,17 +3,22 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import adaptive_avg_pool2d
 
 from data.bfloat16 import warn_if_bfloat16_is_slow
 from data.encoders.backbone import Backbone, Preprocessing, load_weights
 from data.encoders.hugging_face import from_hugging_face
-from data.encoders.probe import probe
+from data.encoders.patches import as_map, measure_view
+from data.encoders.probe import made_up_photos, probe
+from data.encoders.speed import spare_copies
 from data.encoders.timm_models import from_timm
 from data.encoders.torchvision_models import PREFIX, from_torchvision
 from data.errors import InputError
 from data.files import digest_of
+from data.grid import GridShape, Patches, in_float16, require_side
 from data.photos import pillow_settings
 from data.precision import Precision
 from data.store import Encoder, Features
@@ -28,6 +33,7 @@ class PhotoEncoder:
         weights: Path | None = None,
         preprocessing: Preprocessing | None = None,
         precision: Precision = "float32",
+        grid: int | None = None,
     ) -> None:
         """`preprocessing` is an earlier encoder's, which outranks what the library says today."""
         if weights is not None and not weights.is_file():
@@ -41,21 +47,61 @@ class PhotoEncoder:
             load_weights(backbone, name, weights)
         self.transform = pillow_settings(backbone.transform)  # Cropping checks the limit too.
         network: Any = backbone.network.eval()
+        spare_copies(network, in_bfloat16=self._in_bfloat16)
         self._network = network.to(self.device, memory_format=torch.channels_last)
+        self._name, self._backbone, self._side = name, backbone, grid
         self.record = Encoder(
             name=name,
             preprocessing=backbone.preprocessing,
             weights=weights and {"path": str(weights.resolve()), "sha256": digest_of(weights)},
             feature_size=len(probe(name, self.transform, self.encode)),
             precision=precision,
+            grid=self._grid_shape(grid) if grid else None,
         )
 
     @torch.inference_mode()
     def encode(self, transformed: list[Tensor]) -> Features:
-        batch = torch.stack(transformed).to(self.device, memory_format=torch.channels_last)
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self._in_bfloat16):
-            features: Features = self._network(batch).flatten(1).float().cpu().numpy()
-        return features
+        with self._arithmetic():
+            return _as_rows(self._network(self._batch(transformed)))
+
+    @torch.inference_mode()
+    def encode_with_grid(self, transformed: list[Tensor]) -> tuple[Features, Patches | None]:
+        """The same features, and [photos, patches, width] if it was asked for a grid."""
+        if self._side is None:
+            return self.encode(transformed), None
+        features, maps = self._features_and_maps(transformed)
+        patches = adaptive_avg_pool2d(maps.float(), self._side).flatten(2).mT.contiguous()
+        whose, remedy = self._name, "Choose another --encoder, or leave out --grid."
+        return features, np.stack([in_float16(p, whose, remedy) for p in patches.cpu().numpy()])
+
+    @torch.inference_mode()
+    def _grid_shape(self, side: int) -> GridShape:
+        _, maps = self._features_and_maps([self.transform(made_up_photos()[0])])
+        _, width, rows, columns = maps.shape
+        require_side(side, rows, columns, self._name)
+        view = measure_view(self.transform)
+        return GridShape(patches=side**2, width=width, columns=side, view=view)
+
+    def _features_and_maps(self, transformed: list[Tensor]) -> tuple[Features, Tensor]:
+        with self._arithmetic():
+            pooled, states = self._backbone.with_states(batch := self._batch(transformed))
+        if (maps := as_map(states, batch, self._backbone.extra_tokens)) is None:
+            raise InputError(
+                f"{self._name} ends in no map of the photo, so it has no patches to keep. "
+                "Choose another --encoder, or leave out --grid."
+            )
+        return _as_rows(pooled), maps
+
+    def _batch(self, transformed: list[Tensor]) -> Tensor:
+        return torch.stack(transformed).to(self.device, memory_format=torch.channels_last)
+
+    def _arithmetic(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self._in_bfloat16)
+
+
+def _as_rows(pooled: Tensor) -> Features:
+    features: Features = pooled.flatten(1).float().cpu().numpy()
+    return features
 
 
 def _build(name: str, weights: Path | None, recorded: Preprocessing) -> Backbone:

@@ -23,6 +23,10 @@ class Backbone:
     preprocessing: Preprocessing
     classifier: tuple[str, ...]
     """How the names of the removed layers begin, in a weights file."""
+    with_states: Callable[[Tensor], tuple[Tensor, Tensor | None]]
+    """The network's output and, from the same pass, its last hidden state."""
+    extra_tokens: int = 0
+    """How many tokens before the patches are declared to be something else, such as registers."""
 
 
 def load_weights(backbone: Backbone, name: str, path: Path) -> None:

@@ -17,8 +17,10 @@ from data.encoders.backbone import Backbone, Preprocessing, cause_of
 from data.encoders.pooling import Pooled, choose_pooling
 from data.encoders.probe import made_up_photos
 from data.errors import InputError, is_out_of_memory
+from data.files import digest_of
 
 _KERNELS_SWITCH = "USE_HUB_KERNELS"
+_OUR_KEYS = ("pooling", "local_folder", "local_weights")
 
 
 @torch.inference_mode(
@@ -33,13 +35,14 @@ def from_hugging_face(name: str, weights: Path | None, recorded: Preprocessing) 
         raise InputError(
             f"{name} needs captune's `hf` extra. Add it with `pip install transformers`."
         ) from error
+    source, checkpoint = _locate(name, recorded)
     with (
         _refusing(f"{name} cannot be loaded", "Check the name and the network."),
         _quietly(transformers.logging),
         _without_hub_kernels(),
     ):
-        processor, model, missing = retrying_while_busy(lambda: _load(transformers, name))
-    if settings := {key: value for key, value in recorded.items() if key != "pooling"}:
+        processor, model, missing = retrying_while_busy(lambda: _load(transformers, source))
+    if settings := {key: value for key, value in recorded.items() if key not in _OUR_KEYS}:
         processor = type(processor).from_dict(settings)
     transform = partial(_pixels, processor)
     with _refusing(f"{name} cannot be run", "Choose another --encoder."):
@@ -48,8 +51,23 @@ def from_hugging_face(name: str, weights: Path | None, recorded: Preprocessing) 
         may_average = not recorded or "pooling" in recorded
         best = choose_pooling(name, model, pixels, missing, may_average=may_average)
     pooling = recorded.get("pooling", best)
-    preprocessing = json.loads(processor.to_json_string()) | {"pooling": pooling}
-    return Backbone(Pooled(model, pooling), transform, preprocessing, classifier=())
+    preprocessing = json.loads(processor.to_json_string()) | {"pooling": pooling} | checkpoint
+    network, registers = Pooled(model, pooling), getattr(model.config, "num_register_tokens", 0)
+    return Backbone(network, transform, preprocessing, (), network.with_states, registers or 0)
+
+
+def _locate(name: str, recorded: Preprocessing) -> tuple[str, Preprocessing]:
+    """What to load, and for a local folder, the record by which it is found and known again."""
+    folder = Path(str(recorded.get("local_folder", name)))
+    if not (folder.is_dir() or (folder := Path(name)).is_dir()):
+        if "local_folder" in recorded:
+            raise InputError(f"{name} is no longer at {recorded['local_folder']}. Put it back.")
+        return name, {}
+    files = sorted(file for file in folder.iterdir() if file.suffix in (".safetensors", ".bin"))
+    digests = [digest_of(file) for file in files]
+    if recorded.get("local_weights", digests) != digests:
+        raise InputError(f"The weights in {folder} have changed. Put the earlier ones back.")
+    return str(folder), {"local_folder": str(folder.resolve()), "local_weights": digests}
 
 
 def _load(transformers: Any, name: str) -> tuple[Any, Any, dict[str, Tensor]]:

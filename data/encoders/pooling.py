@@ -33,6 +33,10 @@ class Pooled(nn.Module):
     def forward(self, pixels: Tensor) -> Tensor:
         return self._pool(_outputs(self.model, pixels))
 
+    def with_states(self, pixels: Tensor) -> tuple[Tensor, Tensor | None]:
+        outputs = _outputs(self.model, pixels)
+        return self._pool(outputs), outputs.get("last_hidden_state")
+
 
 def choose_pooling(
     name: str, model: Any, pixels: Tensor, missing: Mapping[str, Tensor], *, may_average: bool

@@ -1,11 +1,13 @@
 """Encoders from timm."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import timm
 from timm.data.config import resolve_model_data_config
 from timm.data.transforms_factory import create_transform
+from torch import Tensor
 
 from data.busy_server import retrying_while_busy
 from data.encoders.backbone import Backbone, Preprocessing, not_fetched, unknown
@@ -25,5 +27,16 @@ def from_timm(name: str, weights: Path | None, recorded: Preprocessing) -> Backb
     settings = resolve_model_data_config(network) | recorded
     head = network.pretrained_cfg["classifier"] or ()
     return Backbone(
-        network, create_transform(**settings), settings, (head,) if isinstance(head, str) else head
+        network,
+        create_transform(**settings),
+        settings,
+        classifier=(head,) if isinstance(head, str) else head,
+        with_states=partial(_with_states, network),
+        extra_tokens=getattr(network, "num_prefix_tokens", 0),
     )
+
+
+def _with_states(network: Any, pixels: Tensor) -> tuple[Tensor, Tensor]:
+    states = network.forward_features(pixels)
+    # A model with several branches gives them all, with the coarsest last.
+    return network.forward_head(states), states if isinstance(states, Tensor) else states[-1]

@@ -1,8 +1,10 @@
 """Encoders from torchvision."""
 
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
-from torch import nn
+from torch import Tensor, nn
 from torchvision import models as torchvision_models
 
 from data.busy_server import retrying_while_busy
@@ -37,4 +39,19 @@ def from_torchvision(name: str, weights: Path | None, recorded: Preprocessing) -
     transform = published[tag].transforms()
     settings = {key: getattr(transform, key) for key in ("resize_size", "crop_size", "mean", "std")}
     settings |= {"interpolation": transform.interpolation.value, "recipe": published[tag].name}
-    return Backbone(network, transform, settings, (linear[-1],))
+    return Backbone(network, transform, settings, (linear[-1],), partial(_with_states, network))
+
+
+def _with_states(network: nn.Module, pixels: Tensor) -> tuple[Tensor, Tensor | None]:
+    """These models have no common name for it: it is the last output that still has places."""
+    states = None
+
+    def watch(_layer: nn.Module, _inputs: object, output: object) -> None:
+        nonlocal states
+        if isinstance(output, Tensor) and sum(length > 1 for length in output.shape[1:]) > 1:
+            states = output
+
+    with ExitStack() as hooks:
+        for layer in network.modules():
+            hooks.enter_context(layer.register_forward_hook(watch))
+        return network(pixels), states

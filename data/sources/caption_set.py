@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 
 from data.errors import InputError
 from data.left_out import LeftOut
@@ -39,10 +39,6 @@ class ReadOptions:
     @property
     def ignores_splits(self) -> bool:
         return (self.split_column or "").strip().lower() == "none"
-
-    @classmethod
-    def from_flags(cls, flags: object) -> "ReadOptions":
-        return cls(**{option.name: getattr(flags, option.name, None) for option in fields(cls)})
 
 
 @dataclass(slots=True)

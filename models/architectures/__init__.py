@@ -1,6 +1,5 @@
 """The architectures by name, and the parameters that each has."""
 
-import importlib
 import inspect
 import sys
 from collections.abc import Mapping
@@ -10,12 +9,16 @@ from pydantic import ValidationError
 
 from data.errors import InputError, first_problem, suggest
 from data.outputs import holder_of
+from data.remake import how_to_add_a_grid
+from data.store import Encoder, Store
+from models.architectures.attention import Attention
 from models.architectures.init_inject import InitInject
 from models.architectures.merge import Merge
 from models.architectures.options import with_options_of
 from models.architectures.par_inject import ParInject
 from models.architectures.pre_inject import PreInject
-from models.architectures.trust import refuse_foreign_code
+from models.architectures.transformer import Transformer
+from models.architectures.trust import import_named
 from models.network import ModelSpec, Network
 from models.settings import Parameters, Value
 
@@ -24,8 +27,9 @@ BUILT_IN: dict[str, type[Network]] = {
     "par_inject": ParInject,
     "merge": Merge,
     "init_inject": InitInject,
+    "attention": Attention,
+    "transformer": Transformer,
 }
-_OWN_PACKAGES = ("data", "models", "search")
 
 
 def find_architecture(name: str, *, trust_code: bool = False) -> type[Network]:
@@ -38,21 +42,7 @@ def find_architecture(name: str, *, trust_code: bool = False) -> type[Network]:
             f"'{name}' is not an architecture. {suggest(name, BUILT_IN)} "
             "Name one of your own as your.module:Class."
         )
-    if not trust_code and module_name not in sys.modules:
-        refuse_foreign_code(module_name)
-    try:
-        found = getattr(importlib.import_module(module_name), class_name)
-    except Exception as error:  # The user's module can raise anything while it loads.
-        package = module_name.partition(".")[0]
-        remedy = (
-            f"captune has a package called '{package}' too, so rename yours."
-            if package in _OWN_PACKAGES
-            else "Put the module in the current folder, beside the space or on PYTHONPATH, "
-            "outside any run or model, and check that it imports."
-        )
-        raise InputError(
-            f"'{name}' cannot be loaded ({type(error).__name__}: {error}). {remedy}"
-        ) from error
+    found = import_named(name, trust_code=trust_code)
     if not (inspect.isclass(found) and issubclass(found, Network)) or inspect.isabstract(found):
         raise InputError(
             f"'{name}' must be a subclass of captune.Captioner that defines `start`, "
@@ -82,6 +72,22 @@ def configure(values: Mapping[str, Value]) -> Parameters:
             f"The parameters do not fit {architecture} ({first_problem(error)}). "
             "Check them against that class's Options."
         ) from error
+
+
+def spec_for(parameters: Parameters, encoder: Encoder, vocabulary_size: int) -> ModelSpec:
+    """The network has the encoder's grid if it can use one. See `require_fitting_features`."""
+    use = find_architecture(parameters.architecture).grid_use(parameters)
+    grid = None if use == "none" else encoder.grid
+    return ModelSpec(parameters, encoder.feature_size, vocabulary_size, grid)
+
+
+def require_fitting_features(parameters: Parameters, store: Store) -> None:
+    use = find_architecture(parameters.architecture).grid_use(parameters)
+    if use == "required" and store.grid is None:
+        raise InputError(
+            f"{parameters.architecture} needs a grid of patch features, but {store.path} has one "
+            f"vector for each image. {how_to_add_a_grid(store)}"
+        )
 
 
 def build_network(spec: ModelSpec) -> Network:

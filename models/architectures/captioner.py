@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 from torch import Tensor, nn
 
 from models import settings
+from models.layers.feature_norm import FeatureNorm, Normalisation
 from models.layers.recurrent import Cell, Recurrent
 from models.layers.softmax_layer import SoftmaxLayer
 from models.network import ModelSpec, Network
@@ -36,7 +37,7 @@ class Captioner(Network):
         image_dropout: BelowOne = 0.0
         embedding_dropout: BelowOne = 0.0
         output_dropout: BelowOne = 0.0
-        feature_norm: Literal["l2", "none", "centred_l2", "centred"] = "l2"
+        feature_norm: Normalisation = "l2"
         init: Literal["xavier", "default"] = "xavier"
 
         @model_validator(mode="before")
@@ -79,6 +80,9 @@ class Captioner(Network):
             self.embedding.weight = self.softmax.from_output.weight
         if chosen.feature_norm.startswith("centred"):
             self.feature_mean = torch.zeros(spec.feature_size)
+        after_centring = {"centred": "none", "centred_l2": "l2"}
+        norm = after_centring.get(chosen.feature_norm, chosen.feature_norm)
+        self._normalise = FeatureNorm(norm, spec.feature_size)
 
     def fill_weights(self, tokens: Sequence[str]) -> None:
         """Apply `init` to every layer, a subclass's too. Call this first, and then set your own."""
@@ -105,18 +109,16 @@ class Captioner(Network):
             vectors = self.embedding(distinct)
         return self.recurrent.forward(vectors, words, state, lookup)
 
-    def look(self, features: Tensor) -> State:
+    def look(self, features: Any) -> State:
         if self.feature_mean is not None:
             features = features - self.feature_mean
-        if self.spec.options.feature_norm.endswith("l2"):
-            features = nn.functional.normalize(features, dim=1)
-        return self.start(self.projection(self.image_dropout(features)))
+        return self.start(self.projection(self.image_dropout(self._normalise(features))))
 
     def logits(self, words: Words, state: State) -> tuple[Tensor, State]:
         outputs, state = self.read(words, state)
         return self.softmax.logits(self.output_dropout(outputs), words, state), state
 
-    def loss(self, features: Tensor, words: Words, targets: Tensor) -> Tensor:
+    def loss(self, features: Any, words: Words, targets: Tensor) -> Tensor:
         """Label smoothing changes the gradient and not the value, so losses stay comparable."""
         outputs, state = self.read(words, self.look(features))
         smoothing = self.spec.options.label_smoothing

@@ -5,17 +5,46 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from operator import attrgetter
 from pathlib import Path
 
 from data.errors import InputError
 from data.outputs import holder_of
+
+_OWN_PACKAGES = ("data", "models", "search")
+
+
+def import_named(name: str, *, trust_code: bool = False) -> object:
+    """What `your.module:name` stands for."""
+    module, _, attribute = name.partition(":")
+    if not trust_code and module not in sys.modules:
+        refuse_foreign_code(module)
+    try:
+        return attrgetter(attribute)(importlib.import_module(module))
+    except Exception as error:  # The user's module can raise anything while it loads.
+        raise InputError(
+            f"'{name}' cannot be loaded ({type(error).__name__}: {error}). {_remedy(module)}"
+        ) from error
+
+
+def _remedy(module: str) -> str:
+    if (package := module.partition(".")[0]) in _OWN_PACKAGES:
+        return f"captune has a package called '{package}' too, so rename yours."
+    if module.endswith(".py") or "/" in module:
+        return f"Name the module as Python imports it, such as {Path(module).stem}, not its file."
+    if module in sys.modules:
+        return "Check the name after the colon."
+    return (
+        "Put the module in the current folder or on PYTHONPATH, outside any run or model, and "
+        "check that it imports. `run` and `train` also look beside the space."
+    )
 
 
 def refuse_foreign_code(module: str, handed_over: Sequence[Path] = ()) -> None:
     """Nothing is imported to find out. `handed_over` are folders that may lack the usual marks."""
     top, *inner = module.split(".")
     if "__main__" in inner:
-        raise InputError(f"{module} is a program, and no module of architectures. Check the name.")
+        raise InputError(f"{module} is a program, and no module to import. Check the name.")
     # If it cannot be found, it may be meant to come from those folders.
     beside = (folder / name for folder in handed_over for name in (top, f"{top}.py"))
     places = list(_places(module)) or [path for path in beside if top and os.path.lexists(path)]

@@ -3,7 +3,9 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from pydantic import Field
 
 from models.scoring.coco import bleu, cider, rouge_l
 from models.scoring.scores import References, Scores, Sentence
@@ -33,20 +35,33 @@ class Metric:
         return value if self.direction == "maximize" else -value
 
     @property
+    def is_own(self) -> bool:
+        """A user's function, named as `module:function`."""
+        return ":" in self.name
+
+    @property
     def for_decodings(self) -> "Metric":
         """What ranks the decoding options when this is the objective."""
         return self if self.judges_captions else CIDER
 
 
-def _by_name(metrics: Iterable[Metric]) -> dict[str, Metric]:
-    return {metric.name: metric for metric in metrics}
+class _ByName(dict[str, Metric]):
+    """It lists ours. A user's own can be looked up too, which imports nothing."""
+
+    def __init__(self, metrics: Iterable[Metric]) -> None:
+        super().__init__({metric.name: metric for metric in metrics})
+
+    def __missing__(self, name: str) -> Metric:
+        if not (metric := Metric(name, name, bounds=(-math.inf, math.inf))).is_own:
+            raise KeyError(name)
+        return metric
 
 
 CIDER = Metric("cider", "CIDEr", cider, bounds=(0, math.inf))
 LOSS = Metric(
     "loss", "Loss per word", direction="minimize", bounds=(0, math.inf), judges_captions=False
 )
-METRICS = _by_name(
+METRICS = _ByName(
     [
         CIDER,
         *(Metric(f"bleu{size}", f"BLEU-{size}", bleu) for size in range(1, 5)),
@@ -59,10 +74,16 @@ METRICS = _by_name(
     ]
 )
 """In the order of a report's tables."""
-OBJECTIVES = _by_name([*(metric for metric in METRICS.values() if metric.scorer), LOSS])
+OBJECTIVES = _ByName([*(metric for metric in METRICS.values() if metric.scorer), LOSS])
 """Those that a worker can measure after every epoch."""
 
 if TYPE_CHECKING:  # mypy takes no computed Literal.
     ObjectiveName = str
 else:
-    ObjectiveName = Literal[*OBJECTIVES]
+    ObjectiveName = Literal[*OBJECTIVES] | Annotated[str, Field(pattern=r"^[\w.-]+:[\w.]+$")]
+
+
+def in_table_order(names: Iterable[str]) -> list[str]:
+    """A user's own first, then ours."""
+    given = dict.fromkeys(names)
+    return [name for name in given if name not in METRICS] + [n for n in METRICS if n in given]

@@ -19,6 +19,7 @@ from torch import Tensor
 
 from data.errors import MachineError, is_cuda_error, is_out_of_memory
 from data.files import new_file
+from models.evaluation import Evaluator
 from models.training.history import Epoch, kept_epoch
 from models.training.loop import Training, copy_weights
 
@@ -62,6 +63,12 @@ def saved_epochs(path: Path, owner: str = "") -> int:
         return len(_read(path, owner).history)
     except LostCheckpointError:
         return 0
+
+
+def read_kept_weights(path: Path, owner: str) -> tuple[dict[str, Tensor], list[Epoch]]:
+    saved = _read(path, owner)
+    kept = {key: tensor for key, tensor in saved.tensors.items() if key.startswith("kept/")}
+    return {key.removeprefix("kept/"): tensor for key, tensor in kept.items()}, saved.history
 
 
 def restore_checkpoint(training: Training, path: Path, owner: str = "") -> None:
@@ -121,14 +128,18 @@ def _checksum(tensors: dict[str, Tensor], about: dict[str, str]) -> str:
 def _require_recorded_loss(training: Training) -> None:
     """Weights that still give the loss that they once did are taken to be the right ones."""
     training.return_to_kept_epoch()
-    now, then = training.validation.loss(), kept_epoch(training.history).val_loss
+    require_loss(training.validation, kept_epoch(training.history).val_loss)
+
+
+def require_loss(validation: Evaluator, recorded: float) -> None:
+    now = validation.loss()
     # A network that draws random numbers even in evaluation gives no loss twice.
-    if not math.isclose(now, then, rel_tol=_SAME_LOSS) and not _is_random(training, now):
-        raise ValueError(f"the validation loss was {then:.4f}, and is now {now:.4f}")
+    if not math.isclose(now, recorded, rel_tol=_SAME_LOSS) and not _is_random(validation, now):
+        raise ValueError(f"the validation loss was {recorded:.4f}, and is now {now:.4f}")
 
 
-def _is_random(training: Training, loss: float) -> bool:
-    return abs(training.validation.loss() - loss) > _SAME_LOSS / 100
+def _is_random(validation: Evaluator, loss: float) -> bool:
+    return abs(validation.loss() - loss) > _SAME_LOSS / 100
 
 
 def _misfit(training: Training, path: Path, cause: str) -> MachineError:

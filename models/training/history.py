@@ -19,6 +19,15 @@ class Epoch(Settings):
     validation_seconds: float
     samples: dict[str, str]
     """Greedy captions of the first validation images."""
+    is_best: bool | None = None
+    """Whether its weights were kept over all before them. Format 1 went by the loss."""
+    self_critical: bool = False
+    reward: float | None = None
+    """The mean CIDEr of a self-critical epoch's samples."""
+    unfinished_share: float | None = None
+    """Of the greedy validation captions: those that end on a word such as "a" or "with"."""
+    words_used: int | None = None
+    """The different words in those captions."""
 
     @property
     def seconds(self) -> float:
@@ -31,13 +40,27 @@ class DecodingScore(Settings):
 
 
 def kept_epoch(history: Sequence[Epoch]) -> Epoch:
-    """The epoch whose weights a training keeps: the first with the lowest validation loss."""
-    return min(history, key=lambda epoch: epoch.val_loss)
+    """The epoch whose weights a training keeps."""
+    kept = history[0]
+    for epoch in history:
+        if epoch.val_loss < kept.val_loss if epoch.is_best is None else epoch.is_best:
+            kept = epoch
+    return kept
+
+
+def likelihood_epochs(history: Sequence[Epoch]) -> list[Epoch]:
+    return [epoch for epoch in history if not epoch.self_critical]
+
+
+def is_past_likelihood(history: Sequence[Epoch], chosen: Parameters) -> bool:
+    """Whether `max_epochs` or early stopping has ended the likelihood epochs."""
+    if len(done := likelihood_epochs(history)) >= chosen.max_epochs:
+        return True
+    if not done or chosen.patience == "none":
+        return False
+    return len(done) - kept_epoch(done).epoch >= chosen.patience
 
 
 def is_finished(history: Sequence[Epoch], chosen: Parameters) -> bool:
-    if len(history) >= chosen.max_epochs:
-        return True
-    if not history or chosen.patience == "none":
-        return False
-    return len(history) - kept_epoch(history).epoch >= chosen.patience
+    self_critical = sum(epoch.self_critical for epoch in history)
+    return is_past_likelihood(history, chosen) and self_critical >= chosen.self_critical_epochs

@@ -2,42 +2,54 @@
 
 import math
 import time
+from functools import cached_property
+from statistics import fmean
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils import clip_grad_norm_
 
-from data.errors import CaptuneError, InputError
-from data.store import Store
+from data.errors import CaptuneError
+from data.store import WATCHED_IMAGES, Store
 from data.vocabulary import Vocabulary
-from models.architectures import build_network
-from models.evaluation import Evaluator
+from models.architectures import build_network, require_fitting_features, spec_for
+from models.evaluation import Evaluator, mean_loss
 from models.hardware import default_device
-from models.network import ModelSpec, Network
+from models.layers.feature_norm import FeatureNorm
+from models.network import Network
+from models.scoring.endings import unfinished_share
 from models.scoring.metrics import CIDER, Metric
 from models.settings import Decoding, Parameters
 from models.training.batches import Batch, CaptionBatches
-from models.training.history import Epoch, is_finished, kept_epoch
-from models.training.optimization import build_optimizer, learning_rate
+from models.training.history import Epoch, is_finished, is_past_likelihood, kept_epoch
+from models.training.optimization import (
+    build_optimizer,
+    in_precision,
+    learning_rate,
+    self_critical_rate,
+)
+from models.training.self_critical import SelfCritic
 
 # A uniform guess among a million words has a loss of 14, so a loss this high means divergence.
 _HOPELESS_LOSS = 100.0
 _STEPS_BETWEEN_CHECKS = 100
-_SAMPLE_CAPTIONS = 3
+# A self-critical epoch reads no references, so its training loss is measured on this many.
+_CAPTIONS_FOR_TRAINING_LOSS = 500
 
 
 class DivergedError(CaptuneError):
-    def __init__(self, epoch: int, which: str, loss: float) -> None:
+    def __init__(self, epoch: int, which: str, loss: float, rate: str = "learning_rate") -> None:
         super().__init__(
             f"Training diverged in epoch {epoch}: the {which} loss is {loss:.3g}. "
-            "Try a lower learning_rate."
+            f"Try a lower {rate}."
         )
 
 
 class Training:
     """A network on its way from initial weights to those of its best epoch.
 
+    Likelihood epochs come first. Any self-critical ones then go on from the weights kept so far.
     Each epoch's randomness comes from the seed and the epoch's number alone, so a training
     that is restored from a checkpoint goes on exactly as it would have.
     """
@@ -54,50 +66,60 @@ class Training:
         self.store, self.parameters, self.seed, self.objective = store, parameters, seed, objective
         self.vocabulary = Vocabulary.from_store(store, parameters.min_token_count)
         torch.manual_seed(seed)
-        spec = ModelSpec(parameters, store.manifest.encoder.feature_size, len(self.vocabulary))
-        network = build_network(spec)
-        require_fitting_features(type(network), store)
-        network.fill_weights(self.vocabulary.tokens)
-        self.network = network.to(default_device())
-        if self.network.feature_mean is not None:
-            self.network.feature_mean.copy_(torch.tensor(store.training_feature_mean))
-        self.optimizer = build_optimizer(self.network, parameters)
+        self.network = _new_network(parameters, store, self.vocabulary)
         self.validation = Evaluator(self.network, self.vocabulary, store, "val", seed)
         self.history: list[Epoch] = []
         self.kept_weights: dict[str, Tensor] = {}
-        self.captions = CaptionBatches(store, "train", self.vocabulary, self.network.device)
+        self.captions = CaptionBatches(store, "train", self.vocabulary, self.network)
         self._greedy = Decoding(max_length=max_length)
+        self.likelihood_optimizer = build_optimizer(self.network, parameters)
 
     @property
     def finished(self) -> bool:
         return is_finished(self.history, self.parameters)
 
+    @property
+    def optimizer(self) -> torch.optim.Optimizer:
+        """That of the next epoch."""
+        return self._reward_optimizer if self._is_self_critical else self.likelihood_optimizer
+
     def run_epoch(self) -> Epoch:
         """Train for one more epoch, validate, and keep the weights if they are the best so far."""
         number, started = len(self.history) + 1, time.perf_counter()
-        train_loss = self.learn(number)
+        if self._is_self_critical:
+            done = sum(epoch.self_critical for epoch in self.history)
+            reward, rate = self.learn_from_reward(number), self_critical_rate(self.parameters, done)
+            train_loss = mean_loss(self.network, self.captions, _CAPTIONS_FOR_TRAINING_LOSS)
+        else:
+            reward, rate = None, learning_rate(self.parameters, number - 1, 1 / self._steps)
+            train_loss = self.learn(number)
         trained = time.perf_counter()
         val_loss = self.validation.loss()
         if not val_loss < _HOPELESS_LOSS:
-            raise DivergedError(number, "validation", val_loss)
+            raise DivergedError(number, "validation", val_loss, self._rate_name)
         captions = self.validation.caption(self._greedy)
         if self.objective.judges_captions:
             objective = self.validation.score(captions, self.objective)
         else:
             objective = val_loss
-        samples = zip(self.validation.images[:_SAMPLE_CAPTIONS], captions, strict=False)
+        samples = zip(self.validation.images[:WATCHED_IMAGES], captions, strict=False)
         epoch = Epoch(
             epoch=number,
             train_loss=train_loss,
             val_loss=val_loss,
             objective=objective,
-            learning_rate=learning_rate(self.parameters, number - 1),
+            learning_rate=rate,
             training_seconds=trained - started,
             validation_seconds=time.perf_counter() - trained,
             samples={image: self.vocabulary.text(caption) for image, caption in samples},
+            is_best=self._beats_kept_epoch(val_loss, objective),
+            self_critical=self._is_self_critical,
+            reward=reward,
+            unfinished_share=unfinished_share(captions),
+            words_used=len({word for caption in captions for word in caption}),
         )
         self.history.append(epoch)
-        if kept_epoch(self.history) is epoch:
+        if epoch.is_best:
             self.kept_weights = copy_weights(self.network)
         return epoch
 
@@ -106,21 +128,14 @@ class Training:
 
     def learn(self, number: int) -> float:
         """One pass over the training captions. Returns the mean loss per word."""
-        rng = np.random.default_rng([self.seed, number])
-        torch.manual_seed(int(rng.integers(2**62)))
+        rng, steps = self._seed_epoch(number), self._steps
         self.network.train()
-        batch_size = self.parameters.batch_size
-        steps = math.ceil(len(self.captions) / batch_size)
         total, words = torch.zeros((), dtype=torch.float64, device=self.network.device), 0
-        for step, batch in enumerate(self.captions.batches(batch_size, shuffle=rng)):
-            for group in self.optimizer.param_groups:
-                group["lr"] = learning_rate(self.parameters, number - 1 + step / steps)
+        for step, batch in enumerate(self.captions.batches(self.parameters.batch_size, rng)):
             loss = self.loss(batch)
             (loss / len(batch.targets)).backward()
-            if self.parameters.gradient_clip:
-                clip_grad_norm_(self.network.parameters(), self.parameters.gradient_clip)
-            self.optimizer.step()
-            self.optimizer.zero_grad()
+            rate = learning_rate(self.parameters, number - 1 + step / steps, 1 / steps)
+            self._update(self.likelihood_optimizer, rate)
             total += loss.detach()
             words += len(batch.targets)
             # Reading the loss would make the host wait for a GPU, so there it is checked only after
@@ -131,19 +146,85 @@ class Training:
             raise DivergedError(number, "training", total.item())
         return total.item() / words
 
+    def learn_from_reward(self, number: int) -> float:
+        """A self-critical epoch. Returns its samples' mean reward."""
+        done = sum(epoch.self_critical for epoch in self.history)
+        if self.history and not done:
+            self.return_to_kept_epoch()
+            self.likelihood_optimizer.state.clear()
+        rng, rewards = self._seed_epoch(number), []
+        critic = SelfCritic(
+            self.network, self.store, self.vocabulary, self.captions, self._greedy.max_length
+        )
+        batches = critic.batches(self.parameters.batch_size, rng)
+        for step, images in enumerate(batches):
+            rewards.append(critic.add_gradient(images, rng))
+            rate = self_critical_rate(self.parameters, done + step / len(batches))
+            self._update(self._reward_optimizer, rate)
+        return fmean(rewards, list(map(len, batches)))
+
     def loss(self, batch: Batch) -> Tensor:
-        """A batch's summed loss, with products in the chosen precision. Weights stay in float32."""
-        is_lowered = self.parameters.precision == "bfloat16"
-        with torch.autocast(self.network.device.type, torch.bfloat16, enabled=is_lowered):
+        """A batch's summed loss."""
+        with in_precision(self.network):
             return self.network.loss(batch.features, batch.words, batch.targets)
 
+    @property
+    def _is_self_critical(self) -> bool:
+        """Whether the next epoch is."""
+        chosen = self.parameters
+        return chosen.self_critical_epochs > 0 and is_past_likelihood(self.history, chosen)
 
-def require_fitting_features(architecture: type[Network], store: Store) -> None:
-    if architecture.sees_grid:
-        raise InputError(
-            f"{architecture.__name__} needs a grid of patch features, but {store.path} has one "
-            "vector for each image. Choose an architecture that does not set `sees_grid`."
-        )
+    @property
+    def _rate_name(self) -> str:
+        return "self_critical_learning_rate" if self._is_self_critical else "learning_rate"
+
+    @property
+    def _steps(self) -> int:
+        return math.ceil(len(self.captions) / self.parameters.batch_size)
+
+    @cached_property
+    def _reward_optimizer(self) -> torch.optim.Optimizer:
+        """The reward's gradient has a scale of its own, which Adam alone need not be told."""
+        return torch.optim.Adam(_weights_of(self.likelihood_optimizer), fused=True)
+
+    def _seed_epoch(self, number: int) -> np.random.Generator:
+        rng = np.random.default_rng([self.seed, number])
+        torch.manual_seed(int(rng.integers(2**62)))
+        return rng
+
+    def _update(self, optimizer: torch.optim.Optimizer, rate: float) -> None:
+        for group in optimizer.param_groups:
+            group["lr"] = rate
+        if self.parameters.gradient_clip:
+            clip_grad_norm_(_weights_of(optimizer), self.parameters.gradient_clip)
+        optimizer.step()
+        self.network.zero_grad()
+
+    def _beats_kept_epoch(self, val_loss: float, objective: float) -> bool:
+        if not self.history:
+            return True
+        kept, merit = kept_epoch(self.history), self.objective.merit
+        # Self-critical epochs trade the loss for better captions, so the loss cannot judge them.
+        if self.parameters.keep == "loss" and not self._is_self_critical:
+            return val_loss < kept.val_loss
+        return (merit(objective), -val_loss) > (merit(kept.objective), -kept.val_loss)
+
+
+def _new_network(parameters: Parameters, store: Store, vocabulary: Vocabulary) -> Network:
+    require_fitting_features(parameters, store)
+    network = build_network(spec_for(parameters, store.manifest.encoder, len(vocabulary)))
+    network.fill_weights(vocabulary.tokens)
+    if network.feature_mean is not None:
+        network.feature_mean.copy_(torch.tensor(store.training_feature_mean))
+    for module in network.modules():
+        if isinstance(module, FeatureNorm):
+            module.measure(store)
+    return network.to(default_device())
+
+
+def _weights_of(optimizer: torch.optim.Optimizer) -> list[Tensor]:
+    """A network may keep some of its own out of `parameter_groups`."""
+    return [weights for group in optimizer.param_groups for weights in group["params"]]
 
 
 def copy_weights(network: torch.nn.Module) -> dict[str, Tensor]:

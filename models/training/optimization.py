@@ -1,24 +1,44 @@
-"""Optimizers and learning-rate schedules."""
+"""Optimizers, learning-rate schedules and the precision of a step."""
 
 import math
 
-from torch import nn, optim
+import torch
+from torch import optim
 
+from models.network import Network
 from models.settings import Parameters
 
 
-def build_optimizer(network: nn.Module, chosen: Parameters) -> optim.Optimizer:
-    weights, rate, decay = network.parameters(), chosen.learning_rate, chosen.weight_decay
+def build_optimizer(network: Network, chosen: Parameters) -> optim.Optimizer:
+    weights, rate, decay = network.parameter_groups(), chosen.learning_rate, chosen.weight_decay
     if chosen.optimizer == "sgd":
         return optim.SGD(weights, rate, chosen.momentum, weight_decay=decay, fused=True)
     adam = optim.AdamW if chosen.optimizer == "adamw" else optim.Adam
     return adam(weights, rate, weight_decay=decay, fused=True)
 
 
-def learning_rate(chosen: Parameters, epochs_done: float) -> float:
-    """The rate at a point in training. Being a plain function, it has no state to save."""
+def in_precision(network: Network) -> torch.autocast:
+    """Products are taken in the chosen precision. Weights stay in float32."""
+    is_lowered = network.spec.parameters.precision == "bfloat16"
+    return torch.autocast(network.device.type, torch.bfloat16, enabled=is_lowered)
+
+
+def learning_rate(chosen: Parameters, epochs_done: float, step_length: float = 0) -> float:
+    """The rate at a point in training. Being a plain function, it has no state to save.
+
+    The warm-up counts the coming step, in epochs too, so that the first one is not wasted.
+    """
+    rate = chosen.learning_rate
+    if chosen.warmup_epochs:
+        rate *= min(1, (epochs_done + step_length) / chosen.warmup_epochs)
     if chosen.lr_scheduler == "step":
-        return chosen.learning_rate * chosen.step_factor ** int(epochs_done // chosen.step_epochs)
+        return rate * chosen.step_factor ** int(epochs_done // chosen.step_epochs)
     if chosen.lr_scheduler == "cosine":
-        return chosen.learning_rate * (1 + math.cos(math.pi * epochs_done / chosen.max_epochs)) / 2
-    return chosen.learning_rate
+        return rate * (1 + math.cos(math.pi * epochs_done / chosen.max_epochs)) / 2
+    return rate
+
+
+def self_critical_rate(chosen: Parameters, epochs_done: float) -> float:
+    """It falls in a line to a fifth, over the self-critical epochs."""
+    fall = 0.8 * epochs_done / chosen.self_critical_epochs
+    return chosen.self_critical_learning_rate * (1 - fall)

@@ -2,15 +2,13 @@
 
 import argparse
 import math
-import re
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from data.precision import PRECISIONS
+from search.api.clock import seconds_in
 from search.record.versions import installed_versions
-
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
-_SPAN = r"(\d+(?:\.\d+)?) *(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:ours?|rs?)?|d(?:ays?)?) *"
 
 
 def command_line() -> argparse.ArgumentParser:
@@ -28,6 +26,7 @@ def command_line() -> argparse.ArgumentParser:
         ("check", "try whether this machine, or a cluster, can train", _machine_arguments),
         ("train", "train and score one configuration", _train_arguments),
         ("score", "score captions against references", _score_arguments),
+        ("evaluate", "score a run's winner on another store", _evaluate_arguments),
         ("caption", "caption photos with a trained model", _caption_arguments),
         ("report", "write a run's report, at any time", _one_run_argument),
         ("compare", "set runs side by side", _compare_arguments),
@@ -35,6 +34,12 @@ def command_line() -> argparse.ArgumentParser:
     ):
         add_arguments(commands.add_parser(name, help=summary, description=summary))
     return parser
+
+
+def keywords_of(arguments: argparse.Namespace, **changes: object) -> dict[str, Any]:
+    """The flags, as the command's function in `search.api` takes them."""
+    flags = vars(arguments) | changes
+    return {name: flags[name] for name in flags.keys() - {"command", "version", "json"}}
 
 
 class _ShowVersion(argparse.Action):
@@ -55,6 +60,7 @@ def _prepare_arguments(parser: argparse.ArgumentParser) -> None:
     add("--weights", type=Path, metavar="FILE", help="local weights for the encoder")
     add("--features", type=Path, metavar="FILE", help=".npz, .npy, .h5, .mat or a folder of .npy")
     add("--precision", choices=PRECISIONS, help="of the encoder's arithmetic (float32)")
+    add("--grid", type=_whole(1), metavar="N", help="also keep N by N patches of each photo")
     add("--feature-order", metavar="ORDER", help="of a bare matrix: captions, sorted or a FILE")
     add("--max-images", type=_whole(3), metavar="N", help="keep a seeded subset")
     add("--all-test", action="store_true", help="make an evaluation set, with no other split")
@@ -75,6 +81,8 @@ def _source_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _info_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("target", metavar="STORE_OR_RUN", help="a folder, or a data set's name")
+    config = "print this trial's config, as `train` takes it"
+    parser.add_argument("--trial", type=_whole(0), metavar="N", help=config)
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
@@ -88,6 +96,7 @@ def _run_arguments(parser: argparse.ArgumentParser) -> None:
     earlier = "take over an earlier run's trainings, and learn from its other results"
     add("--reuse", type=Path, action="append", default=[], metavar="RUN", help=earlier)
     add("--dry-run", action="store_true", help="print the resolved space, and train nothing")
+    add("--estimate", action="store_true", help="with --dry-run, time a few steps to say how long")
     add("--cpus-per-trial", type=_whole(1), metavar="N", help="cores, and threads, for a trial")
     _machine_arguments(parser)
 
@@ -111,7 +120,8 @@ def _train_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _space_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--data", metavar="STORE", help="a store's path or a data set's name")
+    stores = "a store's path or a data set's name; for several, LABEL=STORE each"
+    add("--data", action="append", default=[], metavar="STORE", help=stores)
     add("--seed", type=_whole(0), default=0, metavar="N", help="the random seed (0)")
     add("--set", action="append", default=[], metavar="KEY.PATH=VALUE", help="change one key")
 
@@ -131,6 +141,15 @@ def _score_arguments(parser: argparse.ArgumentParser) -> None:
     _source_arguments(parser)
 
 
+def _evaluate_arguments(parser: argparse.ArgumentParser) -> None:
+    _one_run_argument(parser)
+    add = parser.add_argument
+    add("--data", required=True, metavar="STORE", help="a store from the winner's encoder")
+    add("--split", choices=("train", "val", "test"), default="test", help="of that store (test)")
+    add("--tokenizer", choices=("words", "ptb"), default="words", help="ptb needs Java")
+    add("--json", action="store_true", help="print {metric: {mean, sd, low, high}}")
+
+
 def _caption_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", type=Path, metavar="MODEL", help="the model/ folder of a run or a training")
@@ -146,6 +165,7 @@ def _caption_arguments(parser: argparse.ArgumentParser) -> None:
     add("--temperature", type=float, metavar="T", help="0 is deterministic; above 0 samples")
     add("--beam-width", type=_whole(1), metavar="N")
     add("--length-penalty", type=float, metavar="X")
+    add("--no-repeat-ngram", type=_whole(0), metavar="N", help="write no N words in a row twice")
     add("--max-length", type=_whole(1), metavar="N")
     add("--seed", type=_whole(0), metavar="N", help="for sampling")
 
@@ -189,8 +209,7 @@ def _gpu_share(text: str) -> float:
 
 
 def _duration(text: str) -> float:
-    spans = re.findall(_SPAN, text.lower()) if re.fullmatch(f"(?:{_SPAN})+", text.lower()) else []
-    seconds = sum(float(amount) * _SECONDS[unit[0]] for amount, unit in spans)
-    if seconds <= 0:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a time such as 90s, 30m, 2h or 1h30m")
-    return seconds
+    try:
+        return seconds_in(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from error

@@ -1,57 +1,45 @@
-"""Which store a command works on: the one that is named, or the demo set in its place."""
+"""What a command does about a data set that its space names and the cache lacks."""
 
 import sys
-from dataclasses import dataclass
-from pathlib import Path
 
-from data.catalog import PUBLIC_SETS, is_name, is_unprepared, open_data
+from data.catalog import FIRST_SET, PUBLIC_SETS, advice_on_data, is_unprepared
 from data.demo import DEMO
 from data.errors import InputError
-from data.store import Store
+from search.cluster.resources import Limits
 from search.report.console import note
-from search.report.demo_notice import demo_notice
-from search.space.data import named_data
+from search.space import Space
+from search.space.data import Data
 
 
-@dataclass(frozen=True)
-class DataChoice:
-    """The data that a command will use. Nothing is downloaded until it is opened."""
+def choose_data(space: Space, limits: Limits | None = None) -> Data | None:
+    """What to give as `data`. Only a sole store has a stand-in: the demo set would fit no other.
 
-    source: str
-    name: str
-    demo: bool
-    in_space: str | None
-    stands_in: bool
-
-    def open(self) -> Store:
-        if self.demo:
-            note(demo_notice(self.in_space))
-        if self.stands_in:
-            note(f"It stands in for {self.in_space}, which the space asks for and the cache lacks.")
-        store = open_data(self.source)
-        store.verify()
-        return store
+    `limits` are those of a search. Without them, the command is one training.
+    """
+    if space.data_flag is not None or space.data is None or not is_unprepared(space.data):
+        return space.data_flag
+    if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+        return DEMO
+    if (chosen := _ask(space, space.data, limits)) != space.data:
+        note(f"Next time, add `--data {chosen}` to skip this question.")
+    return chosen
 
 
-def choose_data(flag: str | None, in_space: str | None, space_folder: Path) -> DataChoice:
-    """A space alone never starts a download."""
-    source = named_data(flag, in_space, space_folder)
-    stands_in = flag is None and is_unprepared(source) and not _user_wants_download(source)
-    source = DEMO if stands_in else source
-    if is_name(source):
-        return DataChoice(source, source, source == DEMO, in_space, stands_in)
-    manifest = open_data(source).manifest
-    return DataChoice(source, manifest.name, manifest.demo, in_space, stands_in)
+def _ask(space: Space, wanted: str, limits: Limits | None) -> str:
+    from search.estimate.data_sets import table_of_choices
 
-
-def _user_wants_download(name: str) -> bool:
-    absent = f"The space asks for {name}, which is not in the cache"
-    if not (name in PUBLIC_SETS and sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
-        return False
+    names = [
+        name for name in dict.fromkeys((DEMO, FIRST_SET, wanted)) if name in (DEMO, *PUBLIC_SETS)
+    ]
+    note(
+        f"The space asks for {wanted}, which is not in the cache. Timing this machine for a moment."
+    )
+    note(table_of_choices(space, names, limits).as_text())
+    note(advice_on_data())
+    answers = {name: name for name in names} | ({"download": wanted} if wanted in names else {})
     while True:
-        note(f"{absent}. Type `download` to get it ({PUBLIC_SETS[name].size}), or `demo`:")
-        answer = sys.stdin.readline()
-        if not answer:
+        note(f"Type {', '.join(f'`{name}`' for name in names[:-1])} or `{names[-1]}`:")
+        if not (line := sys.stdin.readline()):
             raise InputError("No answer was given. Choose the data with --data.")
-        if answer.strip().lower() in ("download", "demo"):
-            return answer.strip().lower() == "download"
+        if answer := answers.get(line.strip().strip("`").lower()):
+            return answer

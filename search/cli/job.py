@@ -34,21 +34,27 @@ def _check(gpus: float | None) -> None:
 def _drive(ticket: dict[str, Any], out: Path, started: float) -> None:
     from data.errors import MachineError
     from data.store import Store
+    from data.stores import Stores
     from search.cluster.resources import Limits
     from search.cluster.target import Joined
     from search.driver import drive
     from search.record.description import DataRecord
     from search.record.folder import open_run
+    from search.space.limits import within_limits
     from search.space.loading import as_run_began, load_space
 
     space = as_run_began(load_space(Path("space.yaml"), [f"trials={ticket['trials']}"]), out)
-    store = Store(Path(ticket["store"]).expanduser())
-    store.verify()
-    if store.content_hash != ticket["data"]["hash"]:
-        raise MachineError(f"{store.path} now holds other data than the run's. Put the store back.")
+    data = DataRecord(**ticket["data"])
+    opened = {label: Store(Path(path).expanduser()) for label, path in ticket["stores"].items()}
+    for label, store in opened.items():
+        store.verify()
+        if store.content_hash != data.by_label[label].hash:
+            raise MachineError(f"{store.path} now holds other data than the run's. Put it back.")
+    head, stores = Joined(os.environ["RAY_ADDRESS"]), Stores(opened)
+    space = within_limits(space, stores, out)
     limits = Limits(started, ticket["seconds"], ticket["cpus"], ticket["gpus"])
-    with open_run(out, space, DataRecord(**ticket["data"]), ticket["seed"]) as folder:
-        drive(Joined(os.environ["RAY_ADDRESS"]), space, store, folder, limits, show_progress=False)
+    with open_run(out, space, data, ticket["seed"]) as folder:
+        drive(head, space, stores, folder, limits, show_progress=False)
 
 
 if __name__ == "__main__":

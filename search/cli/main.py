@@ -3,7 +3,6 @@
 Each command's module is imported only when it runs, so none waits for libraries it has no use for.
 """
 
-import argparse
 import importlib
 import io
 import os
@@ -13,6 +12,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from data.errors import CaptuneError, InputError, is_cuda_error, is_out_of_memory
+from search.api.clock import asked_at
 from search.cli.arguments import command_line
 from search.cluster.signals import Interrupted, interrupting
 from search.report.console import note, show_package_logs
@@ -20,7 +20,8 @@ from search.report.console import note, show_package_logs
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = (sys.argv[1:] if argv is None else argv) or ["--help"]
-    arguments = command_line().parse_args(words, argparse.Namespace(started=time.monotonic()))
+    asked_at.set(time.monotonic())
+    arguments = command_line().parse_args(words)
     module = f"search.cli.commands.{arguments.command}"
     return exit_status(lambda: importlib.import_module(module).main(arguments))
 

@@ -1,4 +1,4 @@
-"""The code that travels with a run: captune, and the user's own architectures."""
+"""The code that travels with a run: captune, and the user's own architectures and metric."""
 
 import shutil
 from pathlib import Path

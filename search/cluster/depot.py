@@ -11,8 +11,8 @@ CHUNK_BYTES = 2**25
 
 
 class Depot:
-    def __init__(self, store: Path, checkpoints: Path) -> None:
-        self._folders = {"store": store, "checkpoints": checkpoints}
+    def __init__(self, stores_by_hash: dict[str, Path], checkpoints: Path) -> None:
+        self._folders = stores_by_hash | {"checkpoints": checkpoints}
 
     def read(self, folder: str, name: str, offset: int) -> bytes:
         with self._path(folder, name).open("rb") as file:

@@ -1,4 +1,4 @@
-"""Getting the store to a node, and checkpoints to the driver, with no shared file system."""
+"""Getting a store to a node, and checkpoints to the driver, with no shared file system."""
 
 import secrets
 import tempfile
@@ -17,6 +17,7 @@ from data.cache import COPIES, cache_folder, taking_turns
 from data.errors import InputError, MachineError
 from data.files import new_folder
 from data.store import MANIFEST, Manifest, Store
+from data.stores import Stores
 from models.training.loop import Training
 from search.cluster.depot import CHUNK_BYTES, Depot
 from search.cluster.placement import on_node
@@ -25,16 +26,16 @@ from search.trial.worker import Order, Storage
 
 
 @contextmanager
-def serving(store: Store, folder: RunFolder) -> Iterator["ClusterStorage"]:
+def serving(stores: Stores, folder: RunFolder) -> Iterator["ClusterStorage"]:
     """Run a depot beside this driver, and yield the workers' way to it."""
     name = f"depot-{secrets.token_hex(8)}"
     here = on_node(ray.get_runtime_context().get_node_id())
     actor: Any = ray.remote(Depot)
     depot = actor.options(name=name, max_restarts=-1, max_task_retries=0, **here).remote(
-        store.path, folder.checkpoints
+        {store.content_hash: store.path for store in stores.values()}, folder.checkpoints
     )
     try:
-        yield ClusterStorage(name, store.content_hash, (folder.path / LOCK).read_text())
+        yield ClusterStorage(name, (folder.path / LOCK).read_text())
     finally:
         ray.kill(depot)
 
@@ -44,12 +45,11 @@ class ClusterStorage(Storage):
     """Uses the driver's paths where this node sees them, and the depot where it does not."""
 
     depot: str
-    store_hash: str
     lock_text: str
 
     def store(self, order: Order) -> Store:
         with _as_machine_error("the store cannot be copied to this node"):
-            return _store_on_this_node(self, order.store)
+            return _store_on_this_node(self, order.store, order.store_hash)
 
     def restore(self, training: Training, checkpoint: Path, owner: str) -> None:
         if self._sees(checkpoint):
@@ -95,18 +95,19 @@ class ClusterStorage(Storage):
 
 
 @cache
-def _store_on_this_node(storage: ClusterStorage, drivers_path: Path) -> Store:
-    if store := _verified(drivers_path, storage.store_hash):
+def _store_on_this_node(storage: ClusterStorage, drivers_path: Path, content_hash: str) -> Store:
+    """A node gets a store when a trial there first needs it."""
+    if store := _verified(drivers_path, content_hash):
         return store
-    copy = cache_folder() / COPIES / storage.store_hash
-    with taking_turns(storage.store_hash):
-        if store := _verified(copy, storage.store_hash):
+    copy = cache_folder() / COPIES / content_hash
+    with taking_turns(content_hash):
+        if store := _verified(copy, content_hash):
             return store
         with new_folder(copy) as draft:
-            manifest = storage.fetch("store", draft / MANIFEST)
+            manifest = storage.fetch(content_hash, draft / MANIFEST)
             for name in Manifest.model_validate_json(manifest.read_bytes()).files:
-                storage.fetch("store", draft / name)
-            if not _verified(draft, storage.store_hash):
+                storage.fetch(content_hash, draft / name)
+            if not _verified(draft, content_hash):
                 raise InputError(f"{drivers_path} now holds other data than the run's")
     return Store(copy)
 

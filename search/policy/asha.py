@@ -43,6 +43,8 @@ class Rungs:
             return True
         if record.end or not record.reports or record.reports[-1].last:
             return False
+        if record.reports[-1].result.self_critical and not self._watched.judges_captions:
+            return False  # The loss rises in these epochs, whatever their worth.
         done = len(record.reports)
         granted = record.promotions[-1].until_epoch if record.promotions else 0
         return done >= granted and self.above(done - 1) == done

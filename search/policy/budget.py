@@ -10,7 +10,8 @@ from search.space import Space
 
 _CLOSING_SECONDS = 7.0  # stopping Ray, loading the winner and writing files
 _REPORT_SECONDS = 6.0
-_METEOR_SECONDS = 30.0
+_CHART_SECONDS = 0.2  # for each searched parameter
+METEOR_SECONDS = 30.0
 _SHARE_FOR_EXTRAS = 0.05
 
 
@@ -22,7 +23,10 @@ class Budget:
         self._seconds = seconds or math.inf
         self.end = started + self._seconds
         self._space, self._ledger = space, ledger
+        epochs = (report for record in ledger for report in record.reports)
+        self._searched = sum(epoch.seconds for epoch in epochs if not epoch.reused_from)
         self._widths = [option.beam_width for option in space.decodings]
+        self._report_seconds = _REPORT_SECONDS + _CHART_SECONDS * len(space.parameters.varying())
         self._slowest_validation = 0.0
         self._has_complete_trial = False
         self._retrainings = 0
@@ -37,7 +41,7 @@ class Budget:
 
     @property
     def end_of_scoring(self) -> float:
-        return self.end - _REPORT_SECONDS
+        return self.end - self._report_seconds
 
     @property
     def end_of_extras(self) -> float:
@@ -50,7 +54,7 @@ class Budget:
             return self.end
         # The extras can be cut short: METEOR, and the decoding options of an incomplete winner.
         options = 0 if self._has_complete_trial else sum(self._widths) * self._slowest_validation
-        extras = min(_METEOR_SECONDS + options, _SHARE_FOR_EXTRAS * self._seconds)
+        extras = min(METEOR_SECONDS + options, _SHARE_FOR_EXTRAS * self._seconds)
         return self.end_of_extras - extras - _CLOSING_SECONDS - self.scorer_start_seconds
 
     def timetable(self, slots: int) -> Timetable | None:
@@ -58,7 +62,8 @@ class Budget:
         if self._seconds == math.inf:
             return None
         left, scoring = self.end_of_training - time.monotonic(), self._scoring_seconds(1)
-        return Timetable(self._space, self._ledger, self._seconds, left, slots, scoring)
+        space, ledger = self._space, self._ledger
+        return Timetable(space, ledger, self._seconds, left, slots, scoring, self._searched)
 
     def _scoring_seconds(self, models: int) -> float:
         # For each of two splits: a beam search, at about one greedy validation per beam, and one

@@ -5,7 +5,7 @@ import time
 from collections import Counter
 
 from data.errors import MachineError
-from data.store import Store
+from data.stores import Stores
 from models.training.checkpoint import saved_epochs
 from search.policy.dispatcher import Dispatcher
 from search.policy.schedule import Assignment
@@ -21,10 +21,11 @@ from search.record.journal import (
     TrialStarted,
     read_journal,
 )
-from search.record.ledger import TrialRecord
+from search.record.ledger import Ledger, TrialRecord
 from search.record.priors import Priors
-from search.record.standings import retrained
+from search.record.standings import best_on_each_store, retrained
 from search.space import Space
+from search.space.limits import settle_the_field, take_up_record
 from search.trial.worker import Order, checkpoint_owner
 
 log = logging.getLogger(__name__)
@@ -37,9 +38,12 @@ _FAILURES_TO_GIVE_UP = 8
 
 
 class Coordinator(Dispatcher):
-    def __init__(self, space: Space, store: Store, folder: RunFolder, seed: int) -> None:
-        super().__init__(space, seed, read_journal(folder.journal), Priors.read(folder.path))
-        self.store, self.folder = store, folder
+    def __init__(self, space: Space, stores: Stores, folder: RunFolder, seed: int) -> None:
+        events = read_journal(folder.journal)
+        take_up_record(space, folder, Ledger(space.objective, events))
+        settle_the_field(space)
+        super().__init__(space, seed, events, Priors.read(folder.path))
+        self.stores, self.folder = stores, folder
         self.seeds = space.finalists.seeds if space.finalists else 0
         self._journal = JournalWriter(folder.journal)
         self._lost_workers: Counter[Key] = Counter()
@@ -63,14 +67,15 @@ class Coordinator(Dispatcher):
 
     def order(self, key: Key, threads: int) -> Order:
         record = self.ledger[key]
+        store = self.stores.used_by(record.start.parameters)
         return Order(
             key=key,
             parameters=record.start.parameters,
             seed=record.start.seed,
             objective=self.space.objective,
             decodings=self.space.decodings,
-            store=self.store.path,
-            store_hash=self.store.content_hash,
+            store=store.path,
+            store_hash=store.content_hash,
             code=self.space.code,
             checkpoint=self.folder.checkpoint(key),
             owner=self._owner(record),
@@ -84,7 +89,7 @@ class Coordinator(Dispatcher):
         """Write an event to the journal, and only then act on it."""
         if isinstance(event, TrialStarted):  # A journal that was cut back gives numbers out again.
             self.folder.checkpoint(event.key).unlink(missing_ok=True)
-        self._journal.append(event)
+        self._journal.append(event := self._with_footprint(event))
         super().record(event)
         if isinstance(event, EpochEnded):
             del self._lost_workers[event.key], self._lost_nodes[event.key]
@@ -94,7 +99,7 @@ class Coordinator(Dispatcher):
         elif isinstance(event, TrialEnded):
             self._failures += event.state == "failed"
             unfinished = [record for record in self.ledger.trainings if not record.end]
-            self.folder.keep_checkpoints([record.key for record in unfinished + self._exportable()])
+            self.folder.keep_checkpoints([record.key for record in unfinished + self._measurable()])
             self._restart_reused_winner()
 
     def worker_lost(self, key: Key, cause: str) -> None:
@@ -114,13 +119,34 @@ class Coordinator(Dispatcher):
                 "an epoch. Check their logs and memory; the same command then continues the run."
             )
 
+    def has_weights(self, record: TrialRecord) -> bool:
+        needed = len(record.reports) if record.state == "complete" else 1
+        return saved_epochs(self.folder.checkpoint(record.key), self._owner(record)) >= needed
+
+    def _with_footprint(self, event: Event) -> Event:
+        """With no limit on latency, a network is timed once a worker has survived running it."""
+        if (gauge := self.space.gauge) and isinstance(event, TrialStarted):
+            return event.model_copy(update={"footprint": gauge.footprint(event.parameters)})
+        if gauge and isinstance(event, EpochEnded):
+            record = self.ledger[event.key]
+            footprint = gauge.footprint(record.start.parameters, timed=True)
+            if footprint != record.footprint:
+                return event.model_copy(update={"footprint": footprint})
+        return event
+
     def _owner(self, record: TrialRecord) -> str:
-        return checkpoint_owner(record.start, self.store.content_hash, self.space.objective)
+        store = self.stores.used_by(record.start.parameters)
+        return checkpoint_owner(record.start, store.content_hash, self.space.objective)
 
     def _exportable(self) -> list[TrialRecord]:
         """The trainings at rest that could still become the exported model."""
         best = [record for record in self.ledger.ranking() if record.state != "unfinished"][:1]
         return best + [r for r in self.ledger.retrainings.values() if r.state == "complete"]
+
+    def _measurable(self) -> list[TrialRecord]:
+        """Those, and the best trial on each store, by which the results compare the encoders."""
+        at_rest = [record for record in self.ledger.ranking() if record.state != "unfinished"]
+        return [*self._exportable(), *best_on_each_store(at_rest).values()]
 
     def _keep_to_disk_limit(self) -> None:
         """Delete the least promising paused checkpoints. A promotion then trains them again."""
@@ -129,7 +155,7 @@ class Coordinator(Dispatcher):
         if excess <= 0:
             return
         places = {record.key: place for place, record in enumerate(self.policy.leaders())}
-        spared = {record.key for record in self._exportable()}
+        spared = {record.key for record in self._measurable()}
         for key in sorted(sizes.keys() - spared, key=lambda key: -places.get(key, len(places))):
             if excess > 0:
                 self.folder.checkpoint(key).unlink()
@@ -151,12 +177,10 @@ class Coordinator(Dispatcher):
             self._restart_if_lost(leader)
 
     def _restart_if_lost(self, record: TrialRecord) -> None:
-        is_complete = record.state == "complete"
-        needed = len(record.reports) if is_complete else 1
-        if saved_epochs(self.folder.checkpoint(record.key), self._owner(record)) >= needed:
+        if self.has_weights(record):
             return
         log.warning("The weights of %s are missing or damaged, so it is trained again.", record.key)
         self.record(record.start.model_copy(update={"time": time.time(), "reused_from": ""}))
         if self.policy.stops_of(record):  # It need not earn its promotions again.
-            until = record.max_epochs if is_complete else len(record.reports)
+            until = record.max_epochs if record.state == "complete" else len(record.reports)
             self.record(TrialPromoted(trial=record.number, until_epoch=until))

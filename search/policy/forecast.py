@@ -45,7 +45,8 @@ class Forecaster:
         self, parameters: ParameterSpace, rungs: Rungs, ledger: Ledger, priors: Priors
     ) -> None:
         self._rungs, self._ledger, self._likeness = rungs, ledger, Likeness(parameters)
-        self._longest = max(map(int, parameters.landmarks("max_epochs")))
+        phases = {"max_epochs", "self_critical_epochs"}.intersection(parameters.names)
+        self._longest = sum(max(map(int, parameters.landmarks(name))) for name in phases)
         self._places: dict[Key, Place] = {}
         self._latest: tuple[object, Forecast] | None = None
         # A kernel must know all of the space's choices, also those that no trial has made yet.

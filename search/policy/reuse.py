@@ -9,11 +9,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from data.errors import InputError, counted
+from data.errors import InputError, counted, first_few
 from data.files import new_file
+from data.stores import UNLABELLED, label_in
+from models.hardware import cpu_name
 from models.own_code import edited_files, module_of, top_module
 from models.scoring.metrics import OBJECTIVES
-from models.settings import Decoding
+from models.settings import Value
 from models.training.checkpoint import saved_epochs
 from models.training.history import DecodingScore
 from search.policy.asha import Rungs
@@ -22,7 +24,9 @@ from search.record.folder import RunFolder
 from search.record.journal import Event, JournalWriter, Key, TrialPaused, read_journal
 from search.record.ledger import Ledger, TrialRecord
 from search.record.priors import Curve, Priors
+from search.record.summary import Summary
 from search.space import Asha, Space
+from search.space.limits import take_up_record
 from search.space.parameter_space import Point
 from search.trial.worker import checkpoint_owner
 
@@ -45,13 +49,40 @@ class EarlierRun:
 
     def differs_from(self, now: RunDescription) -> str | None:
         """Why none of its scores is one that this run would measure, if so."""
-        if self.about.data.hash != now.data.hash:
+        if not self._labels_in(now):
             return "it has other data"
         if self.about.objective != now.objective:
             return "it has another objective"
-        if _most_words(self.about) != _most_words(now):
+        if self.about.data.metric_check != now.data.metric_check:
+            return f"{now.objective.name} now gives other scores"
+        # An unfinished run may have been stopped by its metric, and mending that must cost nothing.
+        if (edited := self.edits_to_the_metric(now)) and self._has_finished:
+            return f"{first_few(edited)} was edited"
+        if self.about.max_length != now.max_length:
             return "it has another decoding.max_length"
         return None
+
+    def edits_to_the_metric(self, now: RunDescription) -> list[str]:
+        return edited_files(self.about.code, now.code) if now.objective.is_own else []
+
+    @property
+    def _has_finished(self) -> bool:
+        return Summary.read_if_current(self.folder.path, len(self.ledger.events)) is not None
+
+    def as_in(self, now: RunDescription, parameters: dict[str, Value]) -> dict[str, Value] | None:
+        """A configuration with its store under this run's label, if this run has that store."""
+        if (label := self._labels_in(now).get(label_in(parameters))) is None:
+            return None
+        rest = {name: value for name, value in parameters.items() if name != "features"}
+        return rest if label == UNLABELLED else rest | {"features": label}
+
+    def _labels_in(self, now: RunDescription) -> dict[str, str]:
+        """This run's label for each of the earlier run's, by what the stores hold."""
+        ours, labels = now.data.by_label, {}
+        for theirs, store in self.about.data.by_label.items():
+            if same := [label for label in ours if ours[label].hash == store.hash]:
+                labels[theirs] = theirs if theirs in same else same[0]
+        return labels
 
     def has_the_code_of(self, record: TrialRecord, now: RunDescription) -> bool:
         if ":" not in (architecture := str(record.start.parameters["architecture"])):
@@ -72,8 +103,8 @@ class _Match:
 
     @cached_property
     def saved_epochs(self) -> int:
-        about = self.run.about
-        owner = checkpoint_owner(self.record.start, about.data.hash, about.objective)
+        about, start = self.run.about, self.record.start
+        owner = checkpoint_owner(start, about.data.used_by(start.parameters).hash, about.objective)
         return saved_epochs(self.run.folder.checkpoint(self.record.key), owner)
 
     @property
@@ -99,7 +130,8 @@ def reuse(runs: Sequence[EarlierRun], space: Space, folder: RunFolder) -> None:
     """Copy what is the same training into the journal, and keep the rest as priors."""
     now, priors = folder.description(), Priors.read(folder.path)
     ledger = Ledger(space.objective, read_journal(folder.journal))
-    found = [match for run in runs for match in _matches(run, space, now)]
+    take_up_record(space, folder, ledger)
+    found = _allowed([match for run in runs for match in _matches(run, space, now)], space, now)
     # These are in the journal by the end, though perhaps from another run or an earlier start.
     measured = {(m.run.folder, m.record.key) for m in found if m.record.start.seed == now.seed}
     journal = JournalWriter(folder.journal)
@@ -114,7 +146,7 @@ def reuse(runs: Sequence[EarlierRun], space: Space, folder: RunFolder) -> None:
         measured.add((match.run.folder, match.record.key))
     for run in runs:
         others = [r for r in run.ledger.trainings if (run.folder, r.key) not in measured]
-        priors.runs[str(run.folder.path)] = curves = _curves(run, others)
+        priors.runs[str(run.folder.path)] = curves = _curves(run, others, now)
         reason = run.differs_from(now)
         log.info(
             "From %s: %s taken over, and %s only steering the search%s.",
@@ -123,8 +155,15 @@ def reuse(runs: Sequence[EarlierRun], space: Space, folder: RunFolder) -> None:
             counted(len(curves), "result"),
             f", since {reason}" if reason else "",
         )
+        if not reason and (edited := run.edits_to_the_metric(now)):
+            log.warning(
+                "%s was edited, but %s scores made-up captions as it did, so its earlier scores "
+                "are kept. If the edit changes any, start a new run without --reuse.",
+                first_few(edited),
+                now.objective.name,
+            )
     priors.write(folder.path)
-    if space.planned <= len(ledger) < space.parameters.count():
+    if space.planned <= len(ledger) < space.count - len(space.gate.kept_out):
         log.warning(
             "`trials` is %d, and the run now has %s, so it will try no new one. "
             "Give the same command with a higher --trials to do so.",
@@ -136,7 +175,11 @@ def reuse(runs: Sequence[EarlierRun], space: Space, folder: RunFolder) -> None:
 def reusable_configurations(paths: Sequence[Path], space: Space, now: RunDescription) -> int:
     """How many of a new run's `trials` the earlier runs would fill."""
     found = (match for path in paths for match in _matches(EarlierRun.read(path), space, now))
-    return len({match.point.identity for match in found if match.record.start.seed == now.seed})
+    limits = now.limits.items()
+    fitting = (
+        m for m in found if all((getattr(m.record.footprint, k) or 0) <= v for k, v in limits)
+    )
+    return len({match.point.identity for match in fitting if match.record.start.seed == now.seed})
 
 
 def _matches(run: EarlierRun, space: Space, now: RunDescription) -> Iterator[_Match]:
@@ -144,12 +187,23 @@ def _matches(run: EarlierRun, space: Space, now: RunDescription) -> Iterator[_Ma
         return
     options = space.decodings
     for record in run.ledger.trainings:
-        point = space.parameters.find(record.start.parameters)
+        parameters = run.as_in(now, record.start.parameters)
+        point = space.parameters.find(parameters) if parameters else None
         if point and run.has_the_code_of(record, now):
             scores = record.end.decodings if record.end else []
             match = _Match(run, record, point, [s for s in scores if s.decoding in options])
             if _can_be_taken(match):
                 yield match
+
+
+def _allowed(found: list[_Match], space: Space, now: RunDescription) -> list[_Match]:
+    """An earlier latency stands if this run would time the same thing, or cannot time it here."""
+    for match in found:
+        footprint, gauge = match.record.footprint, space.gauge
+        is_alike = gauge and match.run.about.space["decoding"] == now.space["decoding"]
+        if gauge and is_alike and (footprint.timed_on == cpu_name() or not gauge.is_in_place):
+            gauge.recall(match.point.parameters, footprint)
+    return [match for match in found if space.gate.admits(match.point)]
 
 
 def _can_be_taken(match: _Match) -> bool:
@@ -196,8 +250,10 @@ def _events(match: _Match, key: Key, space: Space) -> Iterator[Event]:
     record, own = match.record, key._asdict() | {"reused_from": match.run.folder.path.name}
     point = {"parameters": match.point.parameters, "choices": match.point.choices}
     first_rung = space.asha.min_epochs if space.asha and not key.repeat else math.inf
-    yield record.start.model_copy(update=own | point)
-    yield from (report.model_copy(update=own) for report in record.reports)
+    gauge, has_run = space.gauge, bool(record.reports)
+    footprint = gauge and gauge.footprint(match.point.parameters, timed=has_run)
+    yield record.start.model_copy(update=own | point | {"footprint": footprint})
+    yield from (report.model_copy(update=own | {"footprint": None}) for report in record.reports)
     if record.end and record.state == "failed":
         yield record.end.model_copy(update=own)
     elif record.end and record.state == "complete":
@@ -209,7 +265,7 @@ def _events(match: _Match, key: Key, space: Space) -> Iterator[Event]:
         yield TrialPaused(**own)
 
 
-def _curves(run: EarlierRun, records: list[TrialRecord]) -> list[Curve]:
+def _curves(run: EarlierRun, records: list[TrialRecord], now: RunDescription) -> list[Curve]:
     """By the earlier run's own measure. Its retrainings only repeat its best, if it searched."""
     settings = run.about.space
     watch = settings["asha"].get("watch", "") if settings["asha"] != "none" else "objective"
@@ -222,10 +278,8 @@ def _curves(run: EarlierRun, records: list[TrialRecord]) -> list[Curve]:
         if not (record.key.repeat and len(run.ledger))
         and (record.state != "failed" or _diverged(record))
     )
-    return [curve for curve in map(rungs.curve, telling) if curve.merits]
-
-
-def _most_words(run: RunDescription) -> int:
-    """Each epoch is scored with captions of up to this length."""
-    lengths = run.space["decoding"].get("max_length", Decoding().max_length)
-    return int(max(lengths) if isinstance(lengths, list) else lengths)
+    return [
+        Curve(values=run.as_in(now, curve.values) or curve.values, merits=curve.merits)
+        for curve in map(rungs.curve, telling)
+        if curve.merits
+    ]

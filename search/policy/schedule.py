@@ -1,7 +1,8 @@
 """The policy: given the ledger, which training goes next, and up to which epoch?"""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from search.policy.asha import Rungs
 from search.policy.promotion import ByModel, ByQuota, Situation
@@ -13,6 +14,8 @@ from search.record.priors import Priors
 from search.record.standings import best_trials
 from search.space import Asha, Space
 from search.space.parameter_space import Point
+
+_TIMINGS_FOR_CANDIDATES = 3
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,7 @@ class Policy:
     def search_is_over(self) -> bool:
         """Whether every planned trial has started, and none that is left is worth taking on."""
         if self._was_over[0] != (events := len(self._ledger.events)):
-            at_rest = len(self._ledger) >= self._planned and not any(self._under_way())
+            at_rest = not any(self._under_way()) and not self._has_trials_to_start()
             self._was_over = events, at_rest and self.next_in_search({}) is None
         return self._was_over[1]
 
@@ -75,7 +78,7 @@ class Policy:
         now = Situation(busy, waiting, held, may_start=len(self._ledger) < self._planned)
         if not (waiting or now.may_start):
             return None
-        options = self._promotion.options(now)
+        options = self._allowed(self._promotion.options(now))
         if timetable:
             choice = self._in_time(options, now, timetable)
         else:
@@ -110,7 +113,7 @@ class Policy:
 
         def or_shorter_ones() -> Iterator[TrialRecord | Point]:
             yield from options
-            yield from self._sampler.candidates() if now.may_start else []
+            yield from self._allowed(self._sampler.candidates() if now.may_start else [])
 
         records = map(self._as_record, or_shorter_ones())
         choice = next(filter(timetable.is_worth_going_on, records), None)
@@ -119,6 +122,21 @@ class Policy:
             return choice
         can_wait = choice and timetable.can_put_off(due, choice, self._next_stop(choice))
         return choice if can_wait else due[0]
+
+    def _allowed(self, options: Iterable[TrialRecord | Point]) -> Iterator[TrialRecord | Point]:
+        """A candidate is timed only when its turn comes."""
+        admits = self._space.gate.sparing(_TIMINGS_FOR_CANDIDATES)
+        return (option for option in options if isinstance(option, TrialRecord) or admits(option))
+
+    def _has_trials_to_start(self) -> bool:
+        if len(self._ledger) >= self._planned:
+            return False
+        # Without the gate, the count of the space has already said so.
+        return not self._space.gate.kept_out or self._sampler.propose() is not None
+
+    @cached_property
+    def _whole_grid(self) -> dict[int, Point]:
+        return self._space.whole_grid
 
     def _under_way(self) -> Iterator[TrialRecord]:
         return (record for record in self._ledger if not (record.end or self.waits(record)))
@@ -149,7 +167,7 @@ class Policy:
         if (finalists := self._space.finalists) is None:
             return
         if finalists.top == "all":
-            points = self._space.whole_grid
+            points = self._whole_grid
         else:
             best = best_trials(self._ledger, most or finalists.top)
             points = {r.number: Point(r.start.parameters, r.start.choices) for r in best}

@@ -11,8 +11,8 @@ from search.space import Space
 _WORKER_START_SECONDS = 10.0
 # Machines slow down, and with another seed early stopping may come a few epochs later.
 _MARGIN = 1.25
-# Finalists get at most this share of the budget, or too few trials would be searched.
-_MOST_FOR_FINALISTS = 0.6
+# Finalists get at most this share of a run's time, or too few trials would be searched.
+MOST_FOR_FINALISTS = 0.6
 # Where no trial can complete, the best one gets the end of the budget to go as far as it can.
 _SHARE_FOR_ONE_LEADER = 0.6
 
@@ -25,10 +25,18 @@ class Timetable:
         left: What is left of it for training.
         slots: How many trainings run at once.
         scoring: The seconds that each retrained model takes to be measured at the end.
+        searched: The seconds that the run's trials had in all, before this budget began.
     """
 
     def __init__(
-        self, space: Space, ledger: Ledger, seconds: float, left: float, slots: int, scoring: float
+        self,
+        space: Space,
+        ledger: Ledger,
+        seconds: float,
+        left: float,
+        slots: int,
+        scoring: float,
+        searched: float = 0,
     ) -> None:
         self._ledger, self._left, self._slots, self._scoring = ledger, left, max(1, slots), scoring
         self._seconds = seconds
@@ -39,7 +47,8 @@ class Timetable:
         ranked = [r for r in ledger.ranking() if r.state == "complete" or not r.end]
         self._has_a_way_to_complete = any(self._costs.to_finish(r) <= left for r in ranked)
         self._best = ranked[: 0 if top == "all" else top]
-        self._field = self._fitting(self._best, _MOST_FOR_FINALISTS * seconds)
+        runs_time = seconds + searched / self._slots
+        self._field = self._fitting(self._best, MOST_FOR_FINALISTS * runs_time)
 
     @property
     def finalists(self) -> int:

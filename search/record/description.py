@@ -1,17 +1,21 @@
 """run.json: which search a run is, and what must stay the same when it continues."""
 
+import hashlib
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, StrictFloat, StrictInt, field_validator, model_validator
 
 from data.cache import cache_path
 from data.store import Store
+from data.stores import UNLABELLED, Stores, label_in
 from models.own_code import edited_files
 from models.scoring.metrics import OBJECTIVES, Metric, ObjectiveName
-from models.settings import Value
+from models.settings import Decoding, Value
 from search.record import format_1
+from search.record.bounds import Bounds
+from search.record.entries import Entry
 
 # These may change when a run continues, since they alter no trial that is already recorded.
 _MAY_CHANGE = ("data", "trials", "startup_trials", "finalists", "asha.disk_gb")
@@ -35,7 +39,8 @@ class _SpaceAsRead(BaseModel):
     sampler: str
     asha: Literal["none"] | dict[str, Value]
     finalists: Literal["none"] | _Finalists
-    parameters: dict[str, Any]
+    limits: dict[Literal["parameter_count", "latency_ms"], StrictInt | StrictFloat] = {}
+    parameters: dict[str, Entry]
     decoding: dict[str, float | list[float]]
 
 
@@ -47,11 +52,53 @@ class DataRecord(_Strict):
     demo: bool
     encoder: str | None
     images: dict[str, int]
+    tokenizer: int = 1
+    """Its version."""
     doubts: list[str] = []
     """Why scores on it may mean little."""
+    metric_check: str | None = None
+    """A hash of the scores that a user's own metric gave to made-up captions of it."""
+    stores: dict[str, "DataRecord"] = {}
+    """By label, where `features` chooses among them. Then `path` is the first one's."""
 
     @classmethod
-    def of(cls, store: Store, doubts: Sequence[str] = ()) -> "DataRecord":
+    def of(cls, stores: Stores) -> "DataRecord":
+        each = {label: cls._of_one(store) for label, store in stores.items()}
+        first, *others = each.values()
+        whole = {"stores": {} if UNLABELLED in each else each}
+        if not others:
+            return first.model_copy(update=whole)
+        hashes = " ".join(sorted(record.hash for record in each.values()))
+        together = {
+            "name": "+".join(dict.fromkeys(record.name for record in each.values())),
+            "hash": hashlib.sha256(hashes.encode()).hexdigest(),
+            "demo": any(record.demo for record in each.values()),
+            "encoder": "; ".join(f"{n}: {r.encoder or 'not recorded'}" for n, r in each.items()),
+        }
+        return first.model_copy(update=whole | together)
+
+    @property
+    def by_label(self) -> dict[str, "DataRecord"]:
+        return self.stores or {UNLABELLED: self}
+
+    @property
+    def for_a_config(self) -> str | dict[str, str]:
+        """As the `data` of a space."""
+        return {label: store.path for label, store in self.stores.items()} or self.path
+
+    def used_by(self, parameters: Mapping[str, Value]) -> "DataRecord":
+        return self.by_label[label_in(parameters)]
+
+    def changes_in(self, now: "DataRecord") -> Iterator[str]:
+        """Labels that came or went are changes of the parameter `features`."""
+        for label, store in now.by_label.items():
+            if (before := self.by_label.get(label)) and before.hash != store.hash:
+                yield f"the store {store.path} differs from the run's data, {before.name}"
+        if bool(self.stores) != bool(now.stores):
+            yield f"`data` had {'labels' if self.stores else 'one store, with no label'}"
+
+    @classmethod
+    def _of_one(cls, store: Store) -> "DataRecord":
         about = store.manifest
         cached = store.path == cache_path(about.name).resolve()
         return cls(
@@ -60,8 +107,8 @@ class DataRecord(_Strict):
             hash=store.content_hash,
             demo=about.demo,
             encoder=about.encoder.name,
+            tokenizer=about.tokenizer,
             images={split: counts.images for split, counts in about.counts.items()},
-            doubts=list(doubts),
         )
 
 
@@ -80,10 +127,12 @@ class RunDescription(_Strict):
     """Resolved, with every default filled in."""
     defaults: dict[str, Any] = {}
     """Those that the run began with, and keeps."""
+    bounds: dict[str, list[Bounds]] = {}
+    """What the user's own architectures allow, for a report that may not import them."""
     seed: int
     data: DataRecord
     code: dict[str, str] = {}
-    """The SHA-256 of each file of the user's own architectures, as the run began."""
+    """The SHA-256 of each file of the user's own architectures and metric, as the run began."""
     versions: dict[str, str]
     """The libraries of the first start."""
     later_starts: list[Start] = []
@@ -117,6 +166,23 @@ class RunDescription(_Strict):
         return list(self.space["parameters"])
 
     @property
+    def limits(self) -> dict[str, float]:
+        return dict(self.space.get("limits", {}))
+
+    @property
+    def max_length(self) -> int:
+        """Each epoch is scored with captions of up to this length."""
+        lengths = self.space["decoding"].get("max_length", Decoding().max_length)
+        return int(max(lengths) if isinstance(lengths, list) else lengths)
+
+    def decoding_for_a_config(self, how: Decoding, chosen: Mapping[str, Value]) -> dict[str, Any]:
+        """With the longest length too, where the same weights cannot be trained without it."""
+        length_matters = chosen.get("keep") == "objective" or chosen.get("self_critical_epochs")
+        if length_matters and how.max_length < self.max_length:
+            return how.model_dump() | {"max_length": [how.max_length, self.max_length]}
+        return how.model_dump()
+
+    @property
     def latest_versions(self) -> dict[str, str]:
         return self.later_starts[-1].versions if self.later_starts else self.versions
 
@@ -132,15 +198,13 @@ class RunDescription(_Strict):
         # A key that the run predates counts as having had its default.
         before = flattened(now.defaults) | before
         earlier = [f"parameters.{name}" for name in self.parameter_names]
+        earlier += [f"limits.{name}" for name in self.limits]
         changes = [
-            f"{key} was {before.get(key)}, and is now {after.get(key, 'gone')}"
+            f"{key} was {before.get(key, 'not set')}, and is now {after.get(key, 'gone')}"
             for key in dict.fromkeys([*after, *earlier])
-            if before.get(key) != after.get(key)
+            if before.get(key) != after.get(key) and key != "limits"
         ]
-        if self.data.hash != now.data.hash:
-            changes.append(
-                f"the store {now.data.path} differs from the run's data, {self.data.name}"
-            )
+        changes += self.data.changes_in(now.data)
         return changes + [f"{file} was edited" for file in edited_files(self.code, now.code)]
 
     @property

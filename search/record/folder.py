@@ -13,13 +13,14 @@ from typing import Any, Protocol
 from data.errors import InputError, first_few
 from data.files import FORMAT_VERSION, contents, read_versioned, require_plain, write_json
 from data.locks import lease_of, locking
+from search.record.bounds import Bounds
 from search.record.description import DataRecord, RunDescription
 from search.record.journal import Key, read_journal
 from search.record.versions import changed_versions, installed_versions
 
 log = logging.getLogger(__name__)
 
-DESCRIPTION, LOCK = "run.json", ".lock"
+DESCRIPTION, LOCK, CHARTS = "run.json", ".lock", "charts"
 LEASE = lease_of(Path(LOCK)).name
 REMEDY = "Restore the file, or start a new run with another --out."
 
@@ -27,9 +28,9 @@ REMEDY = "Restore the file, or start a new run with another --out."
 class OtherSearchError(InputError):
     """The folder holds a run that this one cannot continue, though it could reuse it."""
 
-    def __init__(self, message: str, refused: RunDescription) -> None:
+    def __init__(self, message: str, path: Path, refused: RunDescription) -> None:
         super().__init__(message)
-        self.refused = refused
+        self.path, self.refused = path, refused
 
 
 class ResolvedSpace(Protocol):
@@ -38,6 +39,9 @@ class ResolvedSpace(Protocol):
 
     @property
     def defaults(self) -> dict[str, Any]: ...
+
+    @property
+    def bounds(self) -> dict[str, list[Bounds]]: ...
 
     def to_plain(self) -> dict[str, Any]: ...
 
@@ -49,6 +53,10 @@ class RunFolder:
     @property
     def journal(self) -> Path:
         return self.path / "journal.jsonl"
+
+    @property
+    def kept_out(self) -> Path:
+        return self.path / "kept_out.jsonl"
 
     @property
     def tensorboard(self) -> Path:
@@ -95,8 +103,8 @@ class RunFolder:
 
     def require_no_links(self) -> None:
         """Other files are replaced whole, which does no harm to a link's target."""
-        written_in_place = [self.journal, self.checkpoints, self.tensorboard]
-        require_plain([*written_in_place, self.path / LOCK, self.path / "model"])
+        written_in_place = [self.journal, self.checkpoints, self.tensorboard, self.path / CHARTS]
+        require_plain([*written_in_place, self.kept_out, self.path / LOCK, self.path / "model"])
 
     def remove_drafts(self) -> None:
         """Delete what workers were writing when they were stopped. None may be running."""
@@ -117,6 +125,7 @@ def open_run(path: Path, space: ResolvedSpace, data: DataRecord, seed: int) -> I
         format_version=FORMAT_VERSION,
         space=space.to_plain(),
         defaults=space.defaults,
+        bounds=space.bounds,
         seed=seed,
         data=data,
         code=space.code,
@@ -149,10 +158,17 @@ def _continued(folder: RunFolder, now: RunDescription) -> RunDescription:
         raise OtherSearchError(
             f"{folder.path} holds another search: {'; '.join(changes)}. "
             "Undo that to continue it, or choose another --out.",
+            folder.path,
             now,
         )
     if changed := changed_versions(before.latest_versions, now.versions):
         log.warning(
             "The run goes on under other versions (%s), which its report will say.", changed
+        )
+    if before.data.metric_check != now.data.metric_check:
+        log.warning(
+            "%s no longer gives the same captions the same scores. Unless it is random, the run's "
+            "earlier trials cannot be compared with later ones: choose another --out.",
+            now.objective.name,
         )
     return before.continued_as(now, len(read_journal(folder.journal)))

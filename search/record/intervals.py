@@ -43,6 +43,12 @@ class Sample(BaseModel):
         )
 
 
+def samples_of(seeds: list[Scores]) -> dict[str, Sample]:
+    """For each metric that every seed has. METEOR may have dropped out on the way."""
+    metrics = [m for m in seeds[0].corpus if all(m in s.corpus for s in seeds)] if seeds else []
+    return {metric: Sample.of(seeds, metric) for metric in metrics}
+
+
 class Figure(BaseModel):
     mean: float
     sd: float | None
@@ -81,6 +87,11 @@ def difference(first: Sample, second: Sample) -> Difference:
     return Difference(mean=mean, low=mean - below, high=mean + above)
 
 
+def students_t(freedom: float) -> float:
+    """How many standard errors an interval spans each way."""
+    return float(stdtrit(freedom, _UPPER))
+
+
 def _half_widths(seeds: list[list[float]], by_image: NDArray[np.float64]) -> tuple[float, float]:
     from_seeds = _from_seeds(seeds)
     below, above = _from_images(by_image)
@@ -94,7 +105,7 @@ def _from_seeds(groups: list[list[float]]) -> float:
     if total == 0:
         return 0
     freedom = 1 / sum((part / total) ** 2 / degrees for part, degrees in parts)
-    return float(stdtrit(freedom, _UPPER)) * math.sqrt(total)
+    return students_t(freedom) * math.sqrt(total)
 
 
 def _from_images(values: NDArray[np.float64]) -> tuple[float, float]:
@@ -104,5 +115,5 @@ def _from_images(values: NDArray[np.float64]) -> tuple[float, float]:
     draws = (rng.integers(count, size=(_BLOCK, count)) for _ in range(_RESAMPLES // _BLOCK))
     low, high = np.quantile([centred[rows].mean(axis=1) for rows in draws], [1 - _UPPER, _UPPER])
     # A bootstrap of few images is too narrow, by about this much.
-    widening = stdtrit(count - 1, _UPPER) / ndtri(_UPPER) * math.sqrt(count / (count - 1))
+    widening = students_t(count - 1) / ndtri(_UPPER) * math.sqrt(count / (count - 1))
     return float(-low * widening), float(high * widening)

@@ -29,6 +29,15 @@ class Key(NamedTuple):
         return f"trial-{self.trial:04}" + (f"-retraining-{self.repeat}" if self.repeat else "")
 
 
+class Footprint(BaseModel, frozen=True):
+    """What a configuration's model costs to keep and to use. None is not known."""
+
+    parameter_count: int | None = None
+    latency_ms: float | None = None
+    timed_on: str = ""
+    """The model of the CPU."""
+
+
 class _Event(BaseModel):
     event: str
     time: float = Field(default_factory=time.time)
@@ -49,6 +58,7 @@ class TrialStarted(_Event):
     parameters: dict[str, Value]
     choices: dict[str, Value]
     seed: int
+    footprint: Footprint | None = None
 
 
 class EpochEnded(_Event):
@@ -62,6 +72,8 @@ class EpochEnded(_Event):
     worker: int
     """The process id."""
     threads: int
+    footprint: Footprint | None = None
+    """Only where it says more than the trial's start did."""
 
 
 class TrialPaused(_Event):
@@ -107,7 +119,7 @@ class JournalReader:
 
     def news(self) -> list[Event]:
         """The events since the last call."""
-        content = _whole_lines(self._path)[self._bytes_read :]
+        content = whole_lines(self._path)[self._bytes_read :]
         self._bytes_read += len(content)
         return [self._parse(line) for line in content.splitlines()]
 
@@ -146,7 +158,7 @@ class JournalWriter:
     def __init__(self, path: Path) -> None:
         self._path = path
         with path.open("ab") as file:
-            self._size = file.truncate(len(_whole_lines(path)))
+            self._size = file.truncate(len(whole_lines(path)))
 
     def append(self, *events: Event) -> None:
         with self._path.open("ab") as file:
@@ -166,6 +178,6 @@ def _with_check(line: bytes) -> bytes:
     return b'%s,"check":"%08x"}' % (line[:-1], zlib.crc32(line))
 
 
-def _whole_lines(path: Path) -> bytes:
+def whole_lines(path: Path) -> bytes:
     content = path.read_bytes() if path.is_file() else b""
     return content[: content.rfind(b"\n") + 1]

@@ -12,6 +12,7 @@ from models.training.history import Epoch, kept_epoch
 from search.record.journal import (
     EpochEnded,
     Event,
+    Footprint,
     Key,
     TrialEnded,
     TrialPaused,
@@ -32,12 +33,18 @@ class TrialRecord:
     promotions: list[TrialPromoted] = field(default_factory=list)
     core_seconds: float = 0
     """Spent in this run, on epochs that had to be repeated too."""
+    footprint: Footprint = field(init=False)
+    """Its `parameter_count` and `latency_ms`."""
+
+    def __post_init__(self) -> None:
+        self.footprint = self.start.footprint or Footprint()
 
     def add(self, event: EpochEnded | TrialPaused | TrialPromoted | TrialEnded) -> None:
         self.paused = isinstance(event, TrialPaused)
         match event:
             case EpochEnded():  # After a lost checkpoint, epochs are reported again.
                 self.reports[event.result.epoch - 1 :] = [event]
+                self.footprint = event.footprint or self.footprint
             case TrialPromoted():
                 self.promotions.append(event)
             case TrialEnded():
@@ -133,6 +140,9 @@ class Ledger:
         found = Counter(record.state for record in self)
         return {state: found[state] for state in get_args(TrialState)}
 
+    def paused_count(self) -> int:
+        return sum(record.paused for record in self)
+
     def ranking(self) -> list[TrialRecord]:
         """The scored trials, best first. Any complete trial ranks above every other."""
         scored = [(record, score) for record in self if (score := record.score) is not None]
@@ -144,8 +154,14 @@ class Ledger:
 
 
 def max_epochs_of(parameters: Mapping[str, Value]) -> int:
-    return int(parameters.get("max_epochs") or Parameters().max_epochs)
+    """Self-critical ones included."""
+    likelihood = parameters.get("max_epochs") or Parameters().max_epochs
+    return int(likelihood) + int(parameters.get("self_critical_epochs", 0))
 
 
-def describe_counts(counts: Mapping[TrialState, int]) -> str:
-    return ", ".join(f"{count} {state}" for state, count in counts.items())
+def describe_counts(counts: Mapping[TrialState, int], paused: int = 0) -> str:
+    """Until a run ends, the `paused` among its pruned trials may still be promoted."""
+    shown: dict[str, int] = dict(counts.items())
+    if paused:
+        shown |= {"pruned": counts["pruned"] - paused, "paused": paused}
+    return ", ".join(f"{count} {state}" for state, count in shown.items())

@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from statistics import fmean
 
+from data.stores import label_in
 from models.settings import Decoding
 from models.training.history import DecodingScore
 from search.record.ledger import Ledger, TrialRecord
@@ -39,6 +40,11 @@ class Contender:
 
 def best_trials(ledger: Ledger, top: int) -> list[TrialRecord]:
     return [record for record in ledger.ranking()[:top] if record.state == "complete"]
+
+
+def best_on_each_store(ranking: list[TrialRecord]) -> dict[str, TrialRecord]:
+    """By the value of `features`."""
+    return {label_in(record.start.parameters): record for record in reversed(ranking)}
 
 
 def retrained(ledger: Ledger, seeds: int) -> list[Contender]:

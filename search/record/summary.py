@@ -84,6 +84,19 @@ class Contrast(BaseModel):
     test: dict[str, Difference]
 
 
+class BestOnStore(BaseModel):
+    """The best finalist on one of several stores, or else the best trial of the search."""
+
+    features: str
+    trial: int
+    state: TrialState
+    fresh_seeds: int
+    """0 for a trial of the search."""
+    val: Figure
+    """The objective."""
+    against_winner: Difference | None
+
+
 class Summary(_File):
     name = "summary.json"
     data: str
@@ -98,6 +111,8 @@ class Summary(_File):
     best: Best
     finalists: list[Finalist]
     contrasts: list[Contrast] = []
+    encoders: list[BestOnStore] = []
+    kept_out: int = 0
 
     @property
     def metric(self) -> Metric:
@@ -123,6 +138,17 @@ class WinnerScores(_File):
     test: dict[str, Sample]
 
 
+class Looks(BaseModel):
+    """Where the decoder looked for each word."""
+
+    words: list[str]
+    shares: list[list[list[float]]]
+    """[words, rows, columns]"""
+    photo_size: tuple[int, int]
+    seen: tuple[float, float] | None
+    """The shares of the photo's width and height that the map covers, about its centre."""
+
+
 class Exhibit(BaseModel):
     group: Group
     image: str
@@ -132,6 +158,7 @@ class Exhibit(BaseModel):
     references: list[str]
     jpeg: str | None
     """In Base64."""
+    looks: Looks | None = None
 
 
 class Gallery(_File):

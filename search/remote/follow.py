@@ -8,7 +8,7 @@ import time
 from dataclasses import asdict
 
 from data.errors import CaptuneError
-from data.store import Store
+from data.stores import Stores
 from models.model_folder import include_encoder_weights
 from search.cluster.resources import Limits
 from search.cluster.signals import SIGNALS, Interrupted
@@ -19,20 +19,22 @@ from search.remote.cluster_file import Head
 from search.remote.link import LinkError, linked
 from search.remote.remote_job import JobState, RemoteJob, plan_of
 from search.report.console import note
+from search.report.pages import write_report
 from search.report.progress import Progress
-from search.report.tensorboard_log import TensorBoardLog
+from search.report.tensorboard_log import TensorBoardLog, show_gallery
 from search.space import Space
 
 log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_LOOKS = 1.5
 _SECONDS_TO_RECONNECT = 60
-_SECONDS_TO_COME_HOME = 10  # taken off a time budget, to start the job and copy the run back
+# Taken off a time budget: to start the job, copy the run back and write its report here.
+_SECONDS_TO_COME_HOME = 15
 _CONTINUES = "The same command continues the run."
 
 
 def run_on_cluster(
-    head: Head, space: Space, store: Store, folder: RunFolder, limits: Limits
+    head: Head, space: Space, stores: Stores, folder: RunFolder, limits: Limits
 ) -> int:
     """Returns the job's exit status, once the run's folder is back."""
     goes_on = (
@@ -43,9 +45,9 @@ def run_on_cluster(
     try:
         with linked(head) as link:
             job = RemoteJob(link, folder)
-            _start_or_find(job, space, store, folder, limits)
+            _start_or_find(job, space, stores, folder, limits)
             following = True
-            state = _Follower(job, space, store, folder, limits).until_the_end()
+            state = _Follower(job, space, stores, folder, limits).until_the_end()
     except LinkError as error:
         if following:
             raise CaptuneError(f"The link to the head was lost ({error}). {goes_on}") from error
@@ -61,7 +63,7 @@ def run_on_cluster(
 
 
 def _start_or_find(
-    job: RemoteJob, space: Space, store: Store, folder: RunFolder, limits: Limits
+    job: RemoteJob, space: Space, stores: Stores, folder: RunFolder, limits: Limits
 ) -> None:
     state, same_plan = job.state(), job.record.plan == plan_of(space)
     if state.active or (state.status == "SUCCEEDED" and same_plan):
@@ -74,11 +76,12 @@ def _start_or_find(
         return
     if limits.seconds and time.monotonic() > limits.started + limits.seconds:
         raise CaptuneError("The time budget ran out before the job was sent. Raise --time-budget.")
-    store_path, about = job.send(space, store), folder.description()
+    job.send(space)
+    paths, about = {label: job.send_store(s) for label, s in stores.items()}, folder.description()
     left = limits.seconds and limits.started + limits.seconds - time.monotonic()
     ticket = asdict(limits) | {
         "seconds": left and max(1, left - _SECONDS_TO_COME_HOME),
-        "store": store_path,
+        "stores": paths,
         "data": about.data.model_dump(),
         "seed": about.seed,
         "trials": space.plan.trials,
@@ -91,12 +94,12 @@ class _Follower:
     """Copies the journal as it grows, and shows it as a local run's would be shown."""
 
     def __init__(
-        self, job: RemoteJob, space: Space, store: Store, folder: RunFolder, limits: Limits
+        self, job: RemoteJob, space: Space, stores: Stores, folder: RunFolder, limits: Limits
     ) -> None:
         self._job, self._journal = job, JournalReader(folder.journal)
         self._ledger = Ledger(space.objective)
         self._running: set[Key] = set()
-        self._board = TensorBoardLog(folder.tensorboard, space, store)
+        self._board = TensorBoardLog(folder.tensorboard, space, *stores.values())
         end = limits.started + (limits.seconds or math.inf)
         self._progress = Progress(space, self._ledger, self._running, limits.started, end)
         self._lines_shown = 0
@@ -150,6 +153,8 @@ class _Follower:
 def _exit_status(state: JobState, folder: RunFolder) -> int:
     if state.status == "SUCCEEDED":
         include_encoder_weights(folder.path / "model")
+        write_report(folder)  # The head's own has the name and the paths of its copy.
+        show_gallery(folder)
         return 0
     if state.status == "STOPPED":
         raise Interrupted(signal.SIGTERM, f"The job was stopped. {_CONTINUES}")

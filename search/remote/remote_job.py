@@ -67,11 +67,8 @@ class RemoteJob:
         lines: list[str] = own.split("\n")[1:-1]
         return lines
 
-    def send(self, space: "Space", store: Store) -> str:
-        """Put the code, the space, the store and any earlier work on the head.
-
-        Returns the store's path there.
-        """
+    def send(self, space: "Space") -> None:
+        """Put the code, the space and any earlier work on the head."""
         # Imported here, so that `captune stop` needs no torch.
         from search.cluster.bundle import write_bundle
         from search.space.document import to_yaml
@@ -84,13 +81,16 @@ class RemoteJob:
         if "absent" in self.link.run(f"test -d {place}/run || echo absent"):
             self.link.send(self._folder.path, f"{place}/arriving", "--delete", *_KEPT_APART)
             self.link.run(f"mv {place}/arriving {place}/run")
+
+    def send_store(self, store: Store) -> str:
+        """Returns its path on the head."""
         seen = self.link.run(f"cat {shlex.quote(str(store.path / MANIFEST))} 2>/dev/null || true")
         if seen.endswith((store.path / MANIFEST).read_text(encoding="utf-8")):
             return str(store.path)
         copy = f".cache/captune/{COPIES}/{store.content_hash}"
         if "absent" in self.link.run(f"test -f {copy}/{MANIFEST} || echo absent"):
             size = sum(record.size for record in store.manifest.files.values())
-            log.info("Sending the store, %s MB.", f"{size / 1e6:,.0f}")
+            log.info("Sending the store %s, %s MB.", store.manifest.name, f"{size / 1e6:,.0f}")
         self.link.send(store.path, copy, "--checksum", "--partial-dir=.partial")
         return f"~/{copy}"
 

@@ -1,57 +1,41 @@
-"""The report's charts, as SVG."""
+"""The charts of a search's course, and of what mattered in it."""
 
-import base64
-import io
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+import textwrap
+from collections.abc import Callable
 from statistics import median
 from typing import Any
 
-import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
-from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
+from numpy.typing import NDArray
 
-from models.training.history import kept_epoch
+from models.settings import Value
+from models.training.history import Epoch, kept_epoch
+from search.record.ledger import TrialRecord
 from search.report.console import printable, short
-from search.report.run_view import RunView
-from search.report.what_mattered import is_continuous, is_logarithmic, values_of
+from search.report.drawing import (
+    BLUE,
+    GREEN,
+    GREY,
+    INK,
+    ORANGE,
+    SMALL,
+    WIDE,
+    Chart,
+    drawing,
+    legend,
+)
+from search.report.ranges import ranges_of, settled_values
+from search.report.run_view import RunView, drawn_values
+from search.report.what_mattered import NO_EFFECT, scale_of
 
-_BLUE, _ORANGE, _GREY, _INK = "#2563a8", "#d9590b", "#a9b0ba", "#39414d"
-_COLOURS = {"pruned": _GREY, "unfinished": "#8fb9a0", "complete": _BLUE}
-_STYLE: Any = {
-    "svg.fonttype": "none",
-    "svg.hashsalt": "captune",
-    "text.parse_math": False,
-    "axes.formatter.use_mathtext": False,
-    "font.size": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.grid": True,
-    "axes.axisbelow": True,
-    "axes.edgecolor": _GREY,
-    "grid.color": "#eceef1",
-    "legend.frameon": False,
-    **dict.fromkeys(("text.color", "axes.labelcolor", "xtick.color", "ytick.color"), _INK),
-}
-_WIDE, _SMALL = (4.0, 2.9), (3.0, 2.2)
-_LONGEST_LABEL = 14
+_COLOURS = {"pruned": GREY, "unfinished": GREEN, "complete": BLUE}
+_LABEL_WIDTH, _LABEL_LINES = 14, 4
 _MOST_TICKS = 9
 
-
-@dataclass
-class Chart:
-    title: str
-    svg: bytes = b""
-
-    @property
-    def address(self) -> str:
-        """As an image, nothing in a chart can act on the page."""
-        return f"data:image/svg+xml;base64,{base64.b64encode(self.svg).decode()}"
+_Numbers = NDArray[np.float64]
 
 
 def course_of_the_search(run: RunView) -> list[Chart]:
@@ -61,43 +45,56 @@ def course_of_the_search(run: RunView) -> list[Chart]:
 
 def importance(shares: dict[str, float]) -> Chart:
     chart = Chart("Parameter importance")
-    with _drawing(chart, (_WIDE[0], 0.7 + 0.24 * len(shares))) as axes:
-        axes.barh(list(shares)[::-1], list(shares.values())[::-1], color=_BLUE, height=0.62)
+    with drawing(chart, (WIDE[0], 0.85 + 0.24 * len(shares))) as axes:
+        axes.barh(list(shares)[::-1], list(shares.values())[::-1], color=BLUE, height=0.62)
         axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        axes.set_xlabel("Share of the importance")
         axes.grid(visible=False, axis="y")
     return chart
 
 
 def score_by(run: RunView, name: str) -> Chart:
-    values, chart = values_of(run, name), Chart(name)
-    scores = np.array([record.score for record in run.compared])
-    with _drawing(chart, _SMALL) as axes:
-        if is_continuous(values):
+    chart, scale = Chart(f"Score by {name}"), scale_of(run, name)
+    shown = [r for r in run.compared if name in drawn_values(r.start) or not scale]
+    values = [settled_values(record.start).get(name, NO_EFFECT) for record in shown]
+    scores = np.array([record.score for record in shown])
+    with drawing(chart, SMALL) as axes:
+        if scale:
             places = np.array(values, dtype=float)
-            if is_logarithmic(places.tolist()):
-                axes.set_xscale("log")
-                axes.xaxis.set_major_formatter(lambda number, _: f"{number:g}")
-                axes.xaxis.set_minor_formatter("")
+            axes.set_xscale(scale)
+            # The axis spans all that was on offer, so that an edge shows as one.
+            ends = (span[end] for span in ranges_of(run, name) for end in ("low", "high"))
+            axes.update_datalim([(end, scores[0]) for end in (*ends, *places)])
         else:
-            kinds = sorted(set(values), key=lambda value: (isinstance(value, str), value))
-            columns = np.array([kinds.index(value) for value in values])
-            places = columns + np.random.default_rng(0).uniform(-0.18, 0.18, len(values))
-            for column in range(len(kinds)):
-                middle = median(scores[columns == column])
-                axes.hlines(middle, column - 0.32, column + 0.32, color=_INK, linewidth=1.2)
-            every = -(-len(kinds) // _MOST_TICKS)
-            labels = [printable(short(kind))[-_LONGEST_LABEL:] for kind in kinds[::every]]
-            slant = {"rotation": 25, "ha": "right"} if sum(map(len, labels)) > 28 else {}
-            axes.set_xticks(range(0, len(kinds), every), labels, **slant)  # type: ignore[arg-type]
-            axes.set_xlim(-0.6, len(kinds) - 0.4)
-            axes.grid(visible=False, axis="x")
+            places = _in_columns(axes, values, scores)
         for state, colour in _COLOURS.items():
-            chosen = [record.state == state for record in run.compared]
+            chosen = [record.state == state for record in shown]
             axes.plot(places[chosen], scores[chosen], "o", color=colour, markersize=3.5, alpha=0.8)
-        won = [bool(run.leader and r.number == run.leader.trial) for r in run.compared]
-        axes.plot(places[won], scores[won], "o", color=_ORANGE, markersize=5.5)
-        axes.set_ylabel(run.objective.label)
+        won = [bool(run.leader and r.number == run.leader.trial) for r in shown]
+        axes.plot(places[won], scores[won], "o", color=ORANGE, markersize=5.5)
+        axes.set(xlabel=name, ylabel=f"Validation {run.objective.label}")
     return chart
+
+
+def _in_columns(axes: Axes, values: list[Value], scores: _Numbers) -> _Numbers:
+    """Draw a column with a median for each value, and give each score its place across."""
+    kinds = sorted(set(values), key=lambda value: (isinstance(value, str), value))
+    columns = np.array([kinds.index(value) for value in values])
+    for column in range(len(kinds)):
+        middle = median(scores[columns == column])
+        axes.hlines(middle, column - 0.32, column + 0.32, color=INK, linewidth=1.2)
+    # A number between two labels can be guessed, and a name cannot.
+    every = 1 if isinstance(kinds[0], str) else -(-len(kinds) // _MOST_TICKS)
+    labels = [_wrapped(printable(short(kind))) for kind in kinds[::every]]
+    slant: Any = {"rotation": 25, "ha": "right"} if sum(map(len, labels)) > 28 else {}
+    axes.set_xticks(range(0, len(kinds), every), labels, **slant)
+    axes.set_xlim(-0.6, len(kinds) - 0.4)
+    axes.grid(visible=False, axis="x")
+    return np.random.default_rng(0).uniform(columns - 0.18, columns + 0.18, len(values))
+
+
+def _wrapped(label: str) -> str:
+    return textwrap.fill(label, _LABEL_WIDTH, max_lines=_LABEL_LINES, placeholder="…")
 
 
 def _best_against_compute(run: RunView) -> Chart | None:
@@ -106,16 +103,16 @@ def _best_against_compute(run: RunView) -> Chart | None:
     chart = Chart("Best score against compute")
     unit, name = (3600, "hours") if points[-1][0] > 7200 else (60, "minutes")
     times, scores, improved = map(np.array, zip(*points, strict=True))
-    with _drawing(chart, _WIDE) as axes:
-        axes.plot(times / unit, scores, "o", color=_BLUE, markersize=4, label="a complete trial")
+    with drawing(chart) as axes:
+        axes.plot(times / unit, scores, "o", color=BLUE, markersize=4, label="a complete trial")
         steps = (
             [*times[improved] / unit, times[-1] / unit],
             [*scores[improved], scores[improved][-1]],
         )
-        axes.step(*steps, where="post", color=_ORANGE, zorder=1, label="the best so far")
+        axes.step(*steps, where="post", color=ORANGE, zorder=1, label="the best so far")
         axes.set(xlabel=f"Trial time in all, in {name}", ylabel=f"Validation {run.objective.label}")
         axes.set_xlim(left=0)
-        _legend(axes)
+        legend(axes)
     return chart
 
 
@@ -123,7 +120,7 @@ def _learning_curves(run: RunView) -> Chart | None:
     if not run.compared:
         return None
     chart = Chart("Learning curves")
-    with _drawing(chart, _WIDE) as axes:
+    with drawing(chart) as axes:
         for state, colour in _COLOURS.items():
             records = [record for record in run.compared if record.state == state]
             curves = [[(e.epoch, e.objective) for e in record.epochs] for record in records]
@@ -137,43 +134,38 @@ def _learning_curves(run: RunView) -> Chart | None:
         for record in run.compared:
             if run.leader and record.number == run.leader.trial:
                 curve = [(epoch.epoch, epoch.objective) for epoch in record.epochs]
-                axes.plot(*zip(*curve, strict=True), ".-", color=_ORANGE, label="winner")
-        axes.set(xlabel="Epoch", ylabel=f"Validation {run.objective.label}, greedy")
+                axes.plot(*zip(*curve, strict=True), ".-", color=ORANGE, label=run.leader_is)
+        _mark_self_critical(axes, run.compared, lambda epoch: epoch.objective)
+        decoding = ", greedy" if run.objective.judges_captions else ""
+        axes.set(xlabel="Epoch", ylabel=f"Validation {run.objective.label}{decoding}")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-        _legend(axes)
+        legend(axes)
     return chart
 
 
 def _winners_losses(run: RunView) -> Chart | None:
     if run.leader is None:
         return None
-    chart = Chart("The winner's loss, a line for each seed")
-    with _drawing(chart, _WIDE) as axes:
+    chart = Chart("The winner's loss, by seed")
+    with drawing(chart) as axes:
         for record in run.leader.records:
             epochs, kept = record.epochs, kept_epoch(record.epochs)
             numbers = [epoch.epoch for epoch in epochs]
-            axes.plot(numbers, [e.train_loss for e in epochs], ".-", color=_GREY, label="training")
-            axes.plot(numbers, [e.val_loss for e in epochs], ".-", color=_BLUE, label="validation")
-            axes.plot(kept.epoch, kept.val_loss, "o", color=_ORANGE, zorder=3, label="kept epoch")
+            axes.plot(numbers, [e.train_loss for e in epochs], ".-", color=GREY, label="training")
+            axes.plot(numbers, [e.val_loss for e in epochs], ".-", color=BLUE, label="validation")
+            axes.plot(kept.epoch, kept.val_loss, "o", color=ORANGE, zorder=3, label="kept epoch")
+        _mark_self_critical(axes, run.leader.records, lambda epoch: epoch.val_loss)
         axes.set(xlabel="Epoch", ylabel="Loss per word")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-        _legend(axes)
+        legend(axes)
     return chart
 
 
-def _legend(axes: Axes) -> None:
-    handles, labels = axes.get_legend_handles_labels()
-    once = dict(zip(labels, handles, strict=True))
-    place: Any = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderaxespad": 0, "ncols": 4}
-    axes.legend(once.values(), once.keys(), handlelength=1.2, columnspacing=1.2, **place)
-
-
-@contextmanager
-def _drawing(chart: Chart, inches: tuple[float, float]) -> Iterator[Axes]:
-    # The browser draws the text, so it does not matter that matplotlib's font lacks a letter.
-    with mpl.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):
-        figure = Figure(figsize=inches, layout="constrained")
-        yield figure.subplots()
-        blank = dict.fromkeys(("Date", "Creator", "Format", "Type"))
-        figure.savefig(drawn := io.BytesIO(), format="svg", metadata=blank)
-    chart.svg = drawn.getvalue()
+def _mark_self_critical(
+    axes: Axes, records: list[TrialRecord], height: Callable[[Epoch], float]
+) -> None:
+    """Each training's first such epoch, which early stopping puts in a place of its own."""
+    firsts = (next((e for e in record.epochs if e.self_critical), None) for record in records)
+    if points := [(epoch.epoch, height(epoch)) for epoch in firsts if epoch]:
+        style: Any = {"color": INK, "fillstyle": "none", "markersize": 7, "zorder": 4}
+        axes.plot(*zip(*points, strict=True), ">", label="first self-critical epoch", **style)

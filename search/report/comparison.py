@@ -1,20 +1,26 @@
 """The winners of several runs, side by side and in pairs."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
 
 from data.errors import InputError
 from data.files import write_json, write_text
-from models.scoring.metrics import METRICS
+from models.scoring.metrics import METRICS, in_table_order
+from search.record.description import DataRecord
 from search.record.folder import RunFolder
 from search.record.intervals import Difference, difference
 from search.record.summary import Summary, WinnerScores
+from search.report.caveats import few_seeds, tokens_behind_scores
 from search.report.console import duration, short
 from search.report.demo_notice import demo_notice
-from search.report.result_tables import differing, interval, signed
+from search.report.markup import flattened, markdown_prose
+from search.report.paper import ModelRow, as_printed, exceptions, models_table
+from search.report.ranges import searched
+from search.report.result_tables import data_name, differing, interval, signed
 from search.report.run_view import RunView
-from search.report.table import Table, markdown_text
+from search.report.table import Table
 
 # Beyond this ratio of compute, a gap may come from the budgets and not from the spaces.
 _EQUAL_ENOUGH = 1.5
@@ -25,7 +31,12 @@ class _Run:
     name: str
     summary: Summary
     scores: WinnerScores
-    encoder: str | None
+    data: DataRecord
+    searched: dict[str, str]
+
+    @property
+    def encoder(self) -> str | None:
+        return self.data.used_by(self.summary.best.parameters).encoder
 
     @property
     def trainings(self) -> int:
@@ -54,16 +65,19 @@ class Comparison:
         for run in runs[1:]:
             _require_same_data(runs[0], run)
         self.warnings, self._pairs = _warnings(runs), _pairs(runs)
-        self.tables = [_scores_table(runs), _pairs_table(self._pairs), _setup_table(runs)]
+        self._setup = [_setup_table(runs), *filter(None, [_ranges_table(runs)])]
+        self.tables = [_scores_table(runs), _pairs_table(self._pairs), *self._setup]
 
     def write(self, out: Path) -> None:
         out.mkdir(parents=True, exist_ok=True)
         parts = [
-            *map(markdown_text, self.warnings),
+            *map(markdown_prose, self.warnings),
             *(table.as_markdown() for table in self.tables),
         ]
         write_text(out / "compare.md", "\n\n".join(parts) + "\n")
-        write_text(out / "compare.tex", "\n".join(table.as_latex() for table in self.tables))
+        printed = [_paper_scores(self._runs), _paper_pairs(self._pairs), *self._setup]
+        comments = [f"% {flattened(warning)}" for warning in self.warnings]
+        write_text(out / "compare.tex", "\n".join([*comments, *(t.as_latex() for t in printed)]))
         shown = {"objective", "trials", "core_seconds", "best"}
         content = {
             "runs": {run.name: run.summary.model_dump(include=shown) for run in self._runs},
@@ -85,7 +99,8 @@ def _read(paths: list[Path]) -> list[_Run]:
         if view.summary is None:
             raise InputError(f"{path} has not finished. Give its command again, to let it end.")
         name = view.name if names_differ else str(path)
-        runs.append(_Run(name, view.summary, WinnerScores.read(path), view.about.data.encoder))
+        scores = WinnerScores.read(path)
+        runs.append(_Run(name, view.summary, scores, view.about.data, searched(view)))
     return runs
 
 
@@ -113,10 +128,22 @@ def _warnings(runs: list[_Run]) -> list[str]:
         warnings.append("The runs were trained on different images or captions.")
     if len({run.summary.objective for run in runs}) > 1:
         warnings.append("The runs chose their winners by different objectives.")
+    elif len({run.data.metric_check for run in runs}) > 1:
+        warnings.append(
+            f"{runs[0].summary.objective} scored the same captions differently in these runs. "
+            "Unless it is random, its figures cannot be compared."
+        )
     if single := [run.name for run in runs if len(run.summary.best.seeds) == 1]:
         warnings.append(
             f"{', '.join(single)}: with one seed, the intervals leave out the noise between seeds, "
             "so they are too narrow."
+        )
+    if few := {run.name: warning for run in runs if (warning := few_seeds(run.summary))}:
+        warnings.append(f"{', '.join(few)}: {next(iter(few.values()))}")
+    if len({run.data.tokenizer for run in runs}) > 1:
+        warnings.append(
+            "The runs have different versions of the tokenizer, which cut a few words outside "
+            "ASCII differently."
         )
     return warnings
 
@@ -129,27 +156,53 @@ def _pairs(runs: list[_Run]) -> list[_Pair]:
         for b, a in combinations(runs, 2)
         for split in ("test", "val")
         for m in metrics
+        if m in a.scores.test and m in b.scores.test  # A user's own is only in its own runs.
     ]
 
 
 def _scores_table(runs: list[_Run]) -> Table:
     tests = [run.summary.best.test for run in runs]
     rows = [
-        [metric.label, *(f"{test[name].mean:.3f} ({interval(test[name])})" for test in tests)]
-        for name, metric in METRICS.items()
+        [
+            METRICS[name].label,
+            *(f"{test[name].mean:.3f} ({interval(test[name])})" for test in tests),
+        ]
+        for name in in_table_order(tests[0])
         if all(name in test for test in tests)
     ]
     title = "The winners' test scores, with 95% intervals."
-    return Table(title, ["Metric", *(run.name for run in runs)], rows)
+    note = tokens_behind_scores([run.data.tokenizer for run in runs])
+    return Table(title, ["Metric", *(run.name for run in runs)], rows, note=note)
 
 
-def _pairs_table(pairs: list[_Pair]) -> Table:
+def _paper_scores(runs: list[_Run]) -> Table:
+    rows = [ModelRow([r.name], r.summary.best.test, len(r.summary.best.seeds)) for r in runs]
+    data = " and ".join(dict.fromkeys(data_name(run.summary) for run in runs))
+    objectives = [run.summary.metric for run in runs]
+    return models_table(["Model"], rows, objectives, data, [run.data.tokenizer for run in runs])
+
+
+def _paper_pairs(pairs: list[_Pair]) -> Table:
+    def gap(pair: _Pair) -> str:
+        numbers = pair.gap.mean, pair.gap.low, pair.gap.high
+        mean, low, high = (as_printed(number, METRICS[pair.metric], "+") for number in numbers)
+        return f"{mean} ({low} to {high})"
+
+    scale = f"times 100{exceptions([METRICS[pair.metric] for pair in pairs])}"
+    return _pairs_table(pairs, gap, f"Paired differences, {scale}, with 95% intervals.")
+
+
+def _pairs_table(
+    pairs: list[_Pair],
+    gap: Callable[[_Pair], str] = lambda pair: signed(pair.gap),
+    title: str = "Paired differences, with 95% intervals.",
+) -> Table:
     rows = [
-        [f"{p.first} minus {p.second}", p.split, METRICS[p.metric].label, signed(p.gap), p.verdict]
+        [f"{p.first} minus {p.second}", p.split, METRICS[p.metric].label, gap(p), p.verdict]
         for p in pairs
     ]
     headings = ["Runs", "Split", "Metric", "Difference", "Verdict"]
-    return Table("Paired differences, with 95% intervals.", headings, rows)
+    return Table(title, headings, rows)
 
 
 def _setup_table(runs: list[_Run]) -> Table:
@@ -159,9 +212,16 @@ def _setup_table(runs: list[_Run]) -> Table:
     rows += [
         ["Decoding", *(str(best.decoding) for best in winners)],
         ["Encoder", *(run.encoder or "not recorded" for run in runs)],
+        ["Tokenizer", *(f"words, version {run.data.tokenizer}" for run in runs)],
         ["Parameters", *(f"{best.parameter_count:,}" for best in winners)],
         ["Seeds", *(str(len(best.seeds)) for best in winners)],
         ["Configurations tried", *(f"{run.trainings:,}" for run in runs)],
         ["Core time", *(duration(run.summary.core_seconds) for run in runs)],
     ]
     return Table("The winners, and the compute spent.", ["", *(run.name for run in runs)], rows)
+
+
+def _ranges_table(runs: list[_Run]) -> Table | None:
+    names = dict.fromkeys(name for run in runs for name in run.searched)
+    rows = [[name, *(run.searched.get(name, "not searched") for run in runs)] for name in names]
+    return Table("The ranges searched.", ["", *(run.name for run in runs)], rows) if rows else None

@@ -1,14 +1,18 @@
 """Text for the terminal: results go to standard output, and all else to standard error."""
 
 import logging
+import math
 import re
 import shlex
+import shutil
 import sys
+import textwrap
 from collections.abc import Mapping
 from pathlib import Path
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _BREAKS = re.compile(r"[\t\n\r\u2028\u2029]")
+_LONGEST_LINE = 100
 
 
 def printable(text: str) -> str:
@@ -27,6 +31,17 @@ def say(text: str = "") -> None:
 
 def note(text: str) -> None:
     print(printable(text), file=sys.stderr, flush=True)
+
+
+def terminal_width() -> float:
+    """Of standard output. A pipe has no end."""
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else math.inf
+
+
+def wrapped(text: str, indent: str = "") -> str:
+    width = int(min(_LONGEST_LINE, terminal_width())) - len(indent)
+    lines = textwrap.wrap(text, max(1, width), break_long_words=False, break_on_hyphens=False)
+    return "\n".join(indent + line for line in lines)
 
 
 class _NoteHandler(logging.Handler):
@@ -66,7 +81,8 @@ def score_table(columns: Mapping[str, Mapping[str, float]]) -> str:
     for metric in metrics:
         cells = (f"{scores[metric]:.4f}" if metric in scores else "" for scores in columns.values())
         rows.append([metric, *cells])
-    return "\n".join(f"  {name:<20}" + "".join(f"{c:>9}" for c in cells) for name, *cells in rows)
+    width = max([20, *map(len, metrics)])
+    return "\n".join(f"  {n:<{width}}" + "".join(f" {c:>8}" for c in cells) for n, *cells in rows)
 
 
 def tensorboard_command(out: Path) -> str:

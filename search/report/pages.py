@@ -2,28 +2,44 @@
 
 import base64
 import hashlib
-import shlex
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from data.files import write_text
+from data.files import new_file, require_plain, write_text
 from models.scoring.metrics import METRICS
-from search.record.folder import RunFolder
+from search.record.folder import CHARTS, RunFolder
 from search.record.ledger import describe_counts
-from search.report import charts, what_mattered
-from search.report.console import printable, short
+from search.report import attention_maps, caveats, charts, commands, what_mattered
+from search.report.console import one_line, printable, short
 from search.report.demo_notice import demo_notice
-from search.report.result_tables import answer_tables, paper_table, winner_table
+from search.report.drawing import Chart
+from search.report.edges import advise
+from search.report.encoders import encoders_section
+from search.report.markup import Prose, html_prose, markdown_prose, markdown_text
+from search.report.paper import results_table
+from search.report.ranges import ranges_table
+from search.report.result_tables import answer_tables
 from search.report.run_view import RunView
-from search.report.table import markdown_text
+from search.report.section import Section
+from search.report.self_critical import self_critical_section
+from search.report.trade_offs import trade_offs_section
 
-HTML, MARKDOWN, LATEX = "report.html", "report.md", "results.tex"
+HTML, MARKDOWN, RESULTS, RANGES = "report.html", "report.md", "results.tex", "ranges.tex"
 
 _TEMPLATES = Path(__file__).parent / "templates"
 _HEADLINE_METRICS = ("cider", "bleu4", "rouge_l", "meteor")
 _TRIALS_IN_MARKDOWN = 20
+# Older galleries hold a sample at temperature 5, which is noise.
+_HOTTEST_SHOWN = 1
+# In the order of the page. Each gives None for a run that it does not apply to.
+_SECTIONS: list[Callable[[RunView], Section | None]] = [
+    encoders_section,
+    trade_offs_section,
+    self_critical_section,
+]
 
 
 def write_report(folder: RunFolder) -> list[Path]:
@@ -31,58 +47,85 @@ def write_report(folder: RunFolder) -> list[Path]:
     content = _content(run)
     texts = {HTML: _html(run, content), MARKDOWN: _markdown(run, content)}
     if run.summary:
-        texts[LATEX] = (paper_table(run.summary) or winner_table(run.summary)).as_latex()
+        texts[RESULTS] = results_table(run.summary, run.about.data.tokenizer).as_latex()
+    else:  # A run that has gone on may get another winner than the other files would name.
+        (folder.path / RESULTS).unlink(missing_ok=True)
+    if content["ranges"]:
+        texts[RANGES] = content["ranges"].as_latex()
+    texts[commands.SEARCHED_SPACE] = commands.searched_space(run)
     for name, text in texts.items():
         write_text(folder.path / name, text)
-    return [folder.path / name for name in texts]
+    drawn = [*content["course"], *content["importance_charts"], *content["parameter_charts"]]
+    drawn += [chart for section in content["sections"] for chart in section.charts]
+    _write_charts(folder.path, drawn)
+    return [folder.path / name for name in (*texts, CHARTS)]
+
+
+def _write_charts(run: Path, drawn: list[Chart]) -> None:
+    require_plain([run / CHARTS])
+    (run / CHARTS).mkdir(exist_ok=True)
+    for chart in drawn:
+        with new_file(run / chart.file) as draft:
+            draft.write_bytes(chart.pdf)
 
 
 def _content(run: RunView) -> dict[str, Any]:
     summary, ledger = run.summary, run.ledger
-    retrain = ["captune", "train", "best_config.yaml", "--out", "retrained"]
-    if summary:
-        retrain += ["--seed", str(summary.best.seed), "--threads", str(summary.best.threads)]
+    shares, advice = what_mattered.importances(run), advise(run)
+    names = sorted(run.searched, key=lambda name: -shares.get(name, 0)) if run.compared else []
     return {
         "run": run,
         "summary": summary,
         "demo_notice": demo_notice() if run.about.data.demo else None,
-        "counts": describe_counts(ledger.counts()),
+        "counts": describe_counts(ledger.counts(), run.paused_count),
         "parameters": run.leader and run.leader.records[0].start.parameters,
         "metrics": METRICS,
-        "retrain": shlex.join(retrain),
+        "retrain": summary and commands.retraining(run, summary),
+        "few_seeds": summary and caveats.few_seeds(summary),
+        "tokens": caveats.tokens_behind_scores([run.about.data.tokenizer]),
         "answer_tables": answer_tables(summary) if summary else [],
-        "importances": what_mattered.importances(run),
+        "course": charts.course_of_the_search(run),
+        "importances": shares,
+        "importance_charts": [charts.importance(shares)] if shares else [],
+        "parameter_charts": [charts.score_by(run, name) for name in names],
+        "sections": [section for make in _SECTIONS if (section := make(run))],
         "caveat": what_mattered.caveat(run),
-        "edges": what_mattered.edges(run),
+        "ranges": ranges_table(run),
+        "edges": advice.sentences,
+        "widen": advice.changes and commands.widening(run, advice.changes),
         "short": short,
     }
 
 
 def _html(run: RunView, content: dict[str, Any]) -> str:
-    shares, ledger = content["importances"], run.ledger
-    names = sorted(run.varying, key=lambda name: -shares.get(name, 0)) if run.compared else []
+    ledger = run.ledger
     style, script = ((_TEMPLATES / f"report.{kind}").read_text() for kind in ("css", "js"))
     tested = run.summary.best.test if run.summary else {}
     wanted = dict.fromkeys((run.objective.name, *_HEADLINE_METRICS))
     environment = _environment(autoescape=True, finalize=_without_control_characters)
+    environment.filters["prose"] = html_prose
+    environment.tests["prose"] = lambda cell: isinstance(cell, Prose)
     return environment.get_template("report.html.jinja").render(
         **content,
+        hottest_shown=_HOTTEST_SHOWN,
         style=style,
+        veils=attention_maps.veils,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         headline=[name for name in wanted if name in tested][:4],
-        course=charts.course_of_the_search(run),
-        importance_chart=charts.importance(shares) if shares else None,
-        parameter_charts=[charts.score_by(run, name) for name in names],
         trials_table=run.trials_table(list(ledger), "The search. Click a heading to sort."),
-        retrainings_table=run.trials_table(list(ledger.retrainings.values()), "Retrainings."),
+        retrainings_table=run.retrainings_table(),
     )
 
 
 def _markdown(run: RunView, content: dict[str, Any]) -> str:
     failed = [record for record in run.ledger.trainings if record.state == "failed"]
     environment = _environment(autoescape=False)
-    environment.filters["text"] = markdown_text
+    environment.filters |= {
+        "text": markdown_text,
+        "prose": markdown_prose,
+        "line": lambda text: printable(one_line(text)),
+    }
     return environment.get_template("report.md.jinja").render(
         **content,
         trials_table=run.trials_table(

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console, Group
 from rich.live import Live
 from rich.table import Table
@@ -24,12 +25,17 @@ from search.record.journal import (
     TrialStarted,
 )
 from search.record.ledger import Ledger, TrialRecord
-from search.report.console import duration, note, pairs, printable, short
+from search.report.console import duration, note, pairs, short
+from search.report.markup import flattened
 from search.report.silence import Silence
 from search.space import Space
+from search.space.dimensions import Range
 
 _REFRESH_SECONDS = 0.5
 _LINES_AROUND_TABLE = 9
+_OWN_COLUMNS = {"trial": 5, "state": 8, "epochs": 6, "score": 6, "time": 6}
+_GAP = 2
+_FRACTION_WIDTH, _WIDEST_VALUE = len("0.000123"), 20
 _STYLES = {"running": "cyan", "promoted": "cyan", "complete": "green", "failed": "red"}
 _STYLES |= {"paused": "dim", "pruned": "dim", "silent": "yellow"}
 
@@ -37,7 +43,8 @@ _STYLES |= {"paused": "dim", "pruned": "dim", "silent": "yellow"}
 def describe_epoch(epoch: Epoch, objective: Metric) -> str:
     score = f", greedy {objective.name} {epoch.objective:.4f}" if objective.judges_captions else ""
     losses = f"train loss {epoch.train_loss:.3f}, val loss {epoch.val_loss:.3f}"
-    return f"epoch {epoch.epoch}: {losses}{score} ({duration(epoch.seconds)})"
+    kind = " (self-critical)" if epoch.self_critical else ""
+    return f"epoch {epoch.epoch}{kind}: {losses}{score} ({duration(epoch.seconds)})"
 
 
 class Progress:
@@ -49,6 +56,7 @@ class Progress:
         self._space, self._ledger, self._running = space, ledger, running
         self._started, self._end = started, end
         self._varying = space.parameters.varying()
+        self._widths = {name: _width_of(space, name) for name in self._varying}
         self._live: Live | None = None
         self._drawn = -math.inf
         self._most_at_once = 1
@@ -105,7 +113,7 @@ class Progress:
         trials = [record for record in ledger if record.end or record.paused]
         retrainings = [record for record in ledger.retrainings.values() if record.end]
         planned = 0 if space.trains_whole_grid else max(space.planned, len(ledger))
-        paused = sum(record.paused for record in trials)
+        paused = ledger.paused_count()
         counts = f"{len(ledger)} of {planned} trials started, {len(trials) - paused} ended"
         parts = [f"{counts}, {paused} paused" if paused else counts] if planned else []
         if ledger.retrainings:
@@ -130,24 +138,36 @@ class Progress:
         others = [*ledger.retrainings.values(), *ledger.ranking(), *unscored]
         records = [ledger[key] for key in sorted(self._running)]
         records += [record for record in others if record.key not in self._running]
-        table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-        headings = ("trial", "state", "epochs", "score", "time")
-        for heading, width in zip(headings, (9, 10, 6, 6, 7), strict=True):
-            table.add_column(heading, no_wrap=True, min_width=width)
-        # One cell that can be cut short, where a column for each would not fit a narrow terminal.
-        table.add_column(", ".join(self._varying), no_wrap=True, max_width=console.width - 50)
-        for record in records[: max(3, console.height - _LINES_AROUND_TABLE)]:
-            cells = self._cells(record)
-            table.add_row(*(Text(printable(c)) for c in cells), style=_STYLES.get(cells[1]))
+        records = records[: max(3, console.height - _LINES_AROUND_TABLE)]
+        table, left_out = self._table(records, console.width)
         warnings = (Text(self._about_silence(key), style="yellow") for key in self._silent)
-        return Group(table, *warnings, Text(self._status(), style="bold"))
+        more = [
+            Text(f"No room for {', '.join(left_out)}.", "dim", no_wrap=True, overflow="ellipsis")
+        ]
+        return Group(table, *more * bool(left_out), *warnings, Text(self._status(), style="bold"))
+
+    def _table(self, records: list[TrialRecord], width: int) -> tuple[Table, list[str]]:
+        """With a column for each searched parameter that fits, and the names of the others."""
+        table = Table(box=box.SIMPLE_HEAD, pad_edge=False, padding=0, show_edge=False)
+        rows = [self._cells(record) for record in records]
+        for place, (heading, least) in enumerate(_OWN_COLUMNS.items()):
+            needed = max([least, *(cell_len(row[place]) for row in rows)])
+            table.add_column(heading, no_wrap=True, width=needed + _GAP - 1)
+            width -= needed + _GAP
+        shown = _fitting(self._widths, width + 1)
+        for name, heading in shown.items():
+            needed = max(self._widths[name], *map(cell_len, heading.splitlines()))
+            table.add_column(Text(heading), no_wrap=True, width=needed + _GAP - 1)
+        for record, row in zip(records, rows, strict=True):
+            row += [short(record.start.parameters.get(name, "-")) for name in shown]
+            table.add_row(*(Text(flattened(cell)) for cell in row), style=_STYLES.get(row[1]))
+        return table, [name for name in self._varying if name not in shown]
 
     def _about_silence(self, key: Key) -> str:
         silence = duration(self._silent[key])
         return f"{key} has reported nothing for {silence}, many times its usual epoch. It may hang."
 
     def _cells(self, record: TrialRecord) -> list[str]:
-        parameters = record.start.parameters
         return [
             f"{record.number} seed {record.start.seed}"
             if record.key.repeat
@@ -156,7 +176,6 @@ class Progress:
             f"{len(record.reports)}/{record.max_epochs}",
             "" if record.score is None else f"{record.score:.4f}",
             duration(record.seconds),
-            ", ".join(short(parameters.get(name, "-")) for name in self._varying),
         ]
 
     def _state(self, record: TrialRecord) -> str:
@@ -165,3 +184,24 @@ class Progress:
         if record.key in self._running:
             return "promoted" if record.promotions else "running"
         return "paused" if record.paused else record.state
+
+
+def _width_of(space: Space, name: str) -> int:
+    """For any value that may come, so that the columns stay where they are."""
+    leaves = space.parameters.leaves(name)
+    has_fractions = any(isinstance(leaf, Range) and isinstance(leaf.low, float) for leaf in leaves)
+    widths = [cell_len(short(value)) for value in space.parameters.landmarks(name)]
+    return min(_WIDEST_VALUE, max(*widths, _FRACTION_WIDTH * has_fractions))
+
+
+def _fitting(widths: dict[str, int], room: int) -> dict[str, str]:
+    """The headings of the columns that fit. Unless all do, names break after their underscores."""
+    if sum(max(width, cell_len(name)) + _GAP for name, width in widths.items()) <= room:
+        return {name: name for name in widths}
+    headings = {}
+    for name, width in widths.items():
+        heading = name if cell_len(name) <= width else name.replace("_", "_\n", 2)
+        if (needed := max(width, *map(cell_len, heading.splitlines())) + _GAP) <= room:
+            headings[name] = heading
+            room -= needed
+    return headings

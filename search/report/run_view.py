@@ -9,36 +9,59 @@ from statistics import fmean, median
 
 from data.errors import counted
 from models.scoring.metrics import Metric
+from models.settings import Value
+from models.training.history import DecodingScore
 from search.record.description import RunDescription
 from search.record.folder import RunFolder
-from search.record.journal import EpochEnded, TrialEnded, TrialPaused, read_journal
+from search.record.journal import EpochEnded, TrialEnded, TrialPaused, TrialStarted, read_journal
+from search.record.kept_out import KeptOut, read_kept_out
 from search.record.ledger import Ledger, TrialRecord
 from search.record.priors import Priors
 from search.record.standings import Contender, standings
 from search.record.summary import Gallery, Summary
 from search.record.versions import changed_versions
 from search.report.console import duration, short
+from search.report.markup import Prose
 from search.report.result_tables import differing
 from search.report.table import Table
+
+_DECODING_OPTIONS = {
+    "temperature": "Temperature",
+    "beam_width": "Beam width",
+    "length_penalty": "Length penalty",
+    "max_length": "Most words",
+    "no_repeat_ngram": "No n-gram twice",
+}
+
+
+def drawn_values(start: TrialStarted) -> dict[str, Value]:
+    """What the sampler chose, by parameter, whichever branch of a `by` it came from."""
+    return {label.partition("/")[0]: value for label, value in start.choices.items()}
 
 
 @dataclass(frozen=True)
 class RunView:
-    name: str
+    path: Path
     about: RunDescription
     ledger: Ledger
     summary: Summary | None
     """None until the run has ended, and again once it has gone on."""
     gallery: Gallery | None
     priors: Priors
+    kept_out: list[KeptOut]
 
     @classmethod
     def of(cls, folder: RunFolder) -> "RunView":
         about, events, path = folder.description(), read_journal(folder.journal), folder.path
         summary = Summary.read_if_current(path, len(events))
         ledger = Ledger(about.objective, events)
+        kept_out = read_kept_out(folder.kept_out)
         gallery = Gallery.read(path) if summary else None
-        return cls(path.resolve().name, about, ledger, summary, gallery, Priors.read(path))
+        return cls(path.resolve(), about, ledger, summary, gallery, Priors.read(path), kept_out)
+
+    @property
+    def name(self) -> str:
+        return self.path.name
 
     @property
     def objective(self) -> Metric:
@@ -52,6 +75,16 @@ class RunView:
         over = bool(self.summary and self.summary.best.confirmed)
         return next(iter(standings(self.ledger, seeds, over)), None)
 
+    @property
+    def leader_is(self) -> str:
+        return "winner" if self.summary else "leader"
+
+    @cached_property
+    def decodings(self) -> list[DecodingScore]:
+        """The leader's, best first."""
+        winner = self.summary.best if self.summary else self.leader
+        return winner.decodings if winner else []
+
     @cached_property
     def compared(self) -> list[TrialRecord]:
         """The scored trainings that say what mattered: the search's, or else the whole grid's."""
@@ -61,6 +94,11 @@ class RunView:
     @cached_property
     def varying(self) -> list[str]:
         return differing([record.start.parameters for record in self.ledger.trainings])
+
+    @cached_property
+    def searched(self) -> list[str]:
+        """Those that were drawn in several ways. Others may vary by following them."""
+        return differing([drawn_values(record.start) for record in self.ledger.trainings])
 
     def scores_by_compute(self) -> list[tuple[float, float, bool]]:
         """For each complete training: all trainings' seconds so far, its score, if it is a best."""
@@ -77,8 +115,13 @@ class RunView:
                 points.append((spent, record.score, improved))
         return points
 
+    @cached_property
+    def paused_count(self) -> int:
+        """Those that may still go on. Once there is a winner, they count as pruned."""
+        return 0 if self.summary else self.ledger.paused_count()
+
     def state_of(self, record: TrialRecord) -> str:
-        return "paused" if record.paused and not self.summary else record.state
+        return "paused" if record.paused and self.paused_count else record.state
 
     def pauses_and_promotions(self) -> str:
         pauses = Counter(e.trial for e in self.ledger.events if isinstance(e, TrialPaused))
@@ -101,30 +144,34 @@ class RunView:
         epochs = [max(0, usual * r.max_epochs - len(r.reports)) for r in pruned]
         saved = sum(n * _epoch_seconds(r) for n, r in zip(epochs, pruned, strict=True))
         spent = sum(record.seconds for record in self.ledger)
+        held = "has held back" if self.paused_count else "stopped"
+        saves = "So far that saves" if self.paused_count else "That saved"
         return (
-            f"ASHA stopped {len(pruned):,} of {counted(len(self.ledger), 'trial')}. That saved "
+            f"ASHA {held} {len(pruned):,} of {counted(len(self.ledger), 'trial')}. {saves} "
             f"about {counted(round(sum(epochs)), 'epoch')}, or {duration(saved)} of trial time: "
             f"{saved / max(saved + spent, 1e-9):.0%} of what the search would have cost without it."
         )
 
     def decoding_table(self) -> Table | None:
         """The winner's score under each option, like table 4 of Lister 2022."""
-        winner = self.summary.best if self.summary else self.leader
-        if not winner or not winner.decodings:
+        if not (self.leader and self.decodings):
             return None
-        entries = sorted(winner.decodings, key=lambda entry: entry.decoding.sort_key)
-        best = winner.decodings[0]
+        entries = sorted(self.decodings, key=lambda entry: entry.decoding.sort_key)
+        best = self.decodings[0]
+        options = dict(_DECODING_OPTIONS)
+        if not any(entry.decoding.no_repeat_ngram for entry in entries):
+            del options["no_repeat_ngram"]
         rows = [
             [
-                *map(short, entry.decoding.model_dump().values()),
+                *(short(getattr(entry.decoding, option)) for option in options),
                 f"{entry.score:.4f}",
                 "" if entry is best else f"{entry.score - best.score:+.4f}",
             ]
             for entry in entries
         ]
         metric = self.objective.for_decodings.label
-        headings = ["Temperature", "Beam width", "Length penalty", "Most words", metric, "Gap"]
-        title = f"Validation {metric} of trial {winner.trial}, as a mean over its seeds."
+        headings = [*options.values(), metric, "Gap"]
+        title = f"Validation {metric} of trial {self.leader.trial}, as a mean over its seeds."
         return Table(title, headings, rows, entries.index(best))
 
     def trials_table(self, records: list[TrialRecord], title: str) -> Table | None:
@@ -147,12 +194,14 @@ class RunView:
             *self.varying,
         ]
         headings.append("Node")
-        where_any = {
+        where_any: dict[str, list[str]] = {
+            "Parameters": [str(r.footprint.parameter_count or "") for r in records],
+            "Latency in ms": [str(r.footprint.latency_ms or "") for r in records],
             "Promoted up to": [
                 ", ".join(str(p.until_epoch) for p in r.promotions) for r in records
             ],
             "Reused from": [record.start.reused_from for record in records],
-            "Reason": [record.end.reason if record.end else "" for record in records],
+            "Reason": [Prose(record.end.reason if record.end else "") for record in records],
         }
         for heading, cells in where_any.items():
             if any(cells):
@@ -160,6 +209,33 @@ class RunView:
                 for row, cell in zip(rows, cells, strict=True):
                     row.append(cell)
         return Table(title, headings, rows)
+
+    def retrainings_table(self) -> Table | None:
+        records = list(self.ledger.retrainings.values())
+        table = self.trials_table(records, "Retrainings.")
+        if not (table and self.summary and self.objective.judges_captions):
+            return table
+        name, label = self.objective.name, self.objective.label
+        as_finalist = {
+            (finalist.trial, seed.seed): f"{seed.val[name]:.4f}"
+            for finalist in self.summary.finalists
+            for seed in finalist.seeds
+        }
+        after = table.headings.index(label) + 1
+        column = [
+            "As a finalist",
+            *(as_finalist.get((r.number, r.start.seed), "") for r in records),
+        ]
+        headings, *rows = (
+            [*row[:after], cell, *row[after:]]
+            for row, cell in zip([table.headings, *table.rows], column, strict=True)
+        )
+        note = (
+            f"{label} is under the decoding that is best for that one seed. A finalist keeps one "
+            "decoding for all its seeds, so its scores can be lower. Their mean is the one in the "
+            "finalists' table."
+        )
+        return Table(table.title, headings, rows, note=note)
 
     def provenance(self) -> dict[str, str]:
         about, data = self.about, self.about.data
@@ -174,6 +250,7 @@ class RunView:
             "Data": f"{data.name}: " + ", ".join(f"{n:,} {s}" for s, n in data.images.items()),
             "Encoder": data.encoder or "not recorded",
             "Store hash": data.hash[:16],
+            "Tokenizer": f"words, version {data.tokenizer}",
             "Sampler": about.space["sampler"],
             "ASHA": asha if asha == "none" else ", ".join(f"{k} {v}" for k, v in asha.items()),
             "Seeds": seeds,

@@ -20,6 +20,8 @@ def describe_contents(store: Store) -> list[str]:
     lengths = np.diff(store.tokens.caption_starts)
     unit = "characters, as this script has no spaces" if store.goes_by_character else "words"
     length = f"usually {np.median(lengths):.0f} and at most {lengths.max():,} {unit}"
+    if grid := store.manifest.encoder.grid:
+        understood.setdefault("grid", str(grid))
     return [
         *labelled(understood | {"example": f"{name}: {shown}", "length": length}),
         *(

@@ -16,6 +16,7 @@ from search.record.standings import Contender
 from search.record.summary import Best, Finalist, Fingerprint, Result, Summary, WinnerScores
 from search.report.demo_notice import demo_notice
 from search.results.contrasts import contrasts
+from search.results.encoders import compare_encoders
 from search.results.measurement import Measured, measure
 from search.results.scorer import Scorer
 from search.space.document import to_yaml
@@ -25,10 +26,12 @@ def write_results(
     coordinator: Coordinator, contenders: list[Contender], budget: Budget, scorer: Scorer
 ) -> None:
     ledger, folder = coordinator.ledger, coordinator.folder.path
-    data, objective = coordinator.folder.description().data, ledger.objective.name
+    run = coordinator.folder.description()
+    data, objective = run.data, ledger.objective.name
     winner, *_ = measured = measure(coordinator, contenders, budget, scorer)
-    write_results_by_id(folder, coordinator.store)
     exported = winner.best_record
+    store = coordinator.stores.used_by(exported.start.parameters)
+    write_results_by_id(folder, store)
     retrained = exported.key.repeat > 0 and exported.state == "complete"
     finalists = [_finalist(coordinator, entry, winner) for entry in measured if retrained]
     [seed] = (seed for seed in winner.seeds if seed.seed == exported.start.seed)
@@ -41,18 +44,18 @@ def write_results(
         **seed.model_dump(include={"seed", "threads", "kept_epoch"}),
     )
     WinnerScores(
-        fingerprints=_fingerprints(coordinator.store),
+        fingerprints=_fingerprints(store),
         val=winner.val_samples,
         test=winner.test_samples,
     ).write(folder)
-    config = {"data": data.path, "objective": objective, "parameters": best.parameters}
+    config = {"data": data.for_a_config, "objective": objective, "parameters": best.parameters}
     seeds = ", ".join(str(entry.seed) for entry in best.seeds)
     comments = [f"Trial {best.trial}, with seeds {seeds}. model/ is that of --seed {best.seed}."]
     comments += textwrap.wrap(demo_notice(), 98) if data.demo else []
-    text = to_yaml(config | {"decoding": best.decoding.model_dump()})
+    text = to_yaml(config | {"decoding": run.decoding_for_a_config(best.decoding, best.parameters)})
     write_text(folder / "best_config.yaml", "".join(f"# {line}\n" for line in comments) + text)
     Summary(
-        data=data.name,
+        data=data.name if coordinator.space.trains_whole_grid else store.manifest.name,
         demo=data.demo,
         objective=objective,
         cut_short=coordinator.is_cut_short,
@@ -60,9 +63,11 @@ def write_results(
         trials=ledger.counts(),
         core_seconds=ledger.core_seconds,
         certainty=_certainty(coordinator, best, finalists),
+        kept_out=len(coordinator.space.gate.kept_out),
         best=best,
         finalists=finalists,
         contrasts=list(contrasts([entry for entry in measured if entry.test], objective)),
+        encoders=list(compare_encoders(coordinator, measured, budget, scorer)),
     ).write(folder)
 
 

@@ -51,7 +51,7 @@ class Scored:
 def score(training: Training, decoding: Decoding, on_test: bool) -> Scored:
     about = training.network.parameter_count, len(training.vocabulary), training.history
     if not on_test:
-        return Scored(*about, training.validation.evaluate(decoding))
+        return Scored(*about, training.validation.evaluate(decoding, training.objective))
     both = score_both_splits(training, decoding)
     return Scored(*about, both.val, both.test)
 

@@ -7,13 +7,14 @@ from functools import cached_property, partial
 
 from data.errors import CaptuneError
 from models.scoring.meteor import Meteor
+from models.scoring.own_metric import MetricError
 from models.scoring.scores import Scores
 from models.settings import Decoding
 from models.training.checkpoint import LostCheckpointError
 from models.training.history import DecodingScore, kept_epoch
 from search.policy.budget import Budget
 from search.policy.coordinator import Coordinator
-from search.record.intervals import Sample
+from search.record.intervals import Sample, samples_of
 from search.record.ledger import TrialRecord
 from search.record.standings import Contender
 from search.record.summary import SeedResult
@@ -41,11 +42,11 @@ class Measured:
 
     @cached_property
     def val_samples(self) -> dict[str, Sample]:
-        return _samples(self.val)
+        return samples_of(self.val)
 
     @cached_property
     def test_samples(self) -> dict[str, Sample]:
-        return _samples(self.test)
+        return samples_of(self.test)
 
     @property
     def best_record(self) -> TrialRecord:
@@ -57,12 +58,6 @@ class Measured:
             return next(e.score for e in record.end.decodings if e.decoding == self.decoding)
 
         return max(self.contender.records, key=under_decoding)
-
-
-def _samples(seeds: list[Scores]) -> dict[str, Sample]:
-    """For each metric that every seed has. METEOR may have dropped out on the way."""
-    metrics = [m for m in seeds[0].corpus if all(m in s.corpus for s in seeds)] if seeds else []
-    return {metric: Sample.of(seeds, metric) for metric in metrics}
 
 
 def measure(
@@ -92,6 +87,18 @@ def measure(
                         delivery.write_captions(folder)
                 _add_seed(result, record, scored, val, test)
     return results
+
+
+def measure_on_validation(
+    coordinator: Coordinator, record: TrialRecord, winner: Measured, scorer: Scorer
+) -> Measured:
+    """A trial of the search. One that has tried no decoding options gets the winner's."""
+    contender = Contender([record])
+    result = Measured(contender, contender.decodings or winner.decodings)
+    job = partial(score, decoding=result.decoding, on_test=False)
+    scored = _ask(scorer, job, coordinator, record)
+    _add_seed(result, record, scored, scored.val.scores, None)
+    return result
 
 
 def _add_seed(
@@ -130,6 +137,8 @@ def _ask(scorer: Scorer, job: Job[Answer], coordinator: Coordinator, record: Tri
     order = coordinator.order(record.key, record.reports[-1].threads)
     try:
         return scorer(job, order)
+    except MetricError as error:
+        raise MetricError(f"{error} The same command then ends the run.") from error
     except LostCheckpointError as error:
         order.checkpoint.unlink(missing_ok=True)
         raise CaptuneError(

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Protocol, TypeVar
 
 from data.store import Store
+from data.stores import Stores
 from models.training.checkpoint import LostCheckpointError, require_same_computation
 from models.training.loop import Training
 from search.trial.worker import Order, Storage, new_training
@@ -19,11 +20,12 @@ class Scorer(Protocol):
 
 @dataclass(frozen=True)
 class InThisProcess:
-    store: Store
+    stores: Stores
 
     def __call__(self, job: Job[Answer], order: Order) -> Answer:
+        store = self.stores.used_by(order.parameters)
         # This process has the code that the run began with, whatever the files hold by now.
-        return job(kept_training(replace(order, code={}), self.store, Storage()))
+        return job(kept_training(replace(order, code={}), store, Storage()))
 
 
 def kept_training(order: Order, store: Store, storage: Storage) -> Training:

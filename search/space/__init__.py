@@ -7,34 +7,62 @@ from pathlib import Path
 from typing import Any
 
 from data.errors import InputError, first_few
-from models.architectures import configure
-from models.own_code import code_hashes, users_files
+from data.stores import UNLABELLED
+from models.architectures import BUILT_IN, configure
+from models.own_code import code_hashes, homes_of, users_files
 from models.scoring.metrics import OBJECTIVES, Metric
 from models.settings import Decoding, Parameters, Value
+from search.record.bounds import Bounds
+from search.space.data import Data, named_data
 from search.space.dimensions import Choice
+from search.space.document import Origin
+from search.space.gate import Gate
+from search.space.gauge import Gauge
 from search.space.parameter_space import ParameterSpace, Point
-from search.space.sections import Asha, Finalists, Plan
+from search.space.sections import Asha, Finalists, ModelLimits, Plan
+from search.space.values import bounds_of
 
-__all__ = ["Asha", "Finalists", "Plan", "Space", "import_folders_of"]
+__all__ = ["Asha", "Finalists", "ModelLimits", "Plan", "Space", "import_folders_of"]
 
 
 @dataclass(frozen=True)
 class Space:
+    origin: Origin
     path: Path
+    """Its file. A dict counts as a file called `space`, in the current folder."""
     overrides: tuple[str, ...]
     data: str | None
+    """The one store that the file names, if it does."""
+    stores: dict[str, str]
+    """Or those that `features` chooses among, by label."""
+    data_flag: Data | None
     plan: Plan
     asha: Asha | None
     finalists: Finalists | None
+    limits: ModelLimits
     start_with: list[dict[str, Value]]
     parameters: ParameterSpace
     decoding: dict[str, Choice]
     defaults: dict[str, Any]
     """What each key is where the file and the flags do not set it, in the shape of `to_plain`."""
+    gauge: Gauge | None = None
+    """Sizes depend on the data, so the limits hold only once `within_limits` has added it."""
 
     @property
     def objective(self) -> Metric:
         return OBJECTIVES[self.plan.objective]
+
+    @property
+    def sources(self) -> dict[str, str]:
+        """What to open for each store that a configuration can use, by label."""
+        flag, folder = self.data_flag, self.path.parent
+        if not self.stores:
+            return {UNLABELLED: named_data(None if flag is None else str(flag), self.data, folder)}
+        return {
+            label: source if flag else named_data(None, source, folder)
+            for label, source in self.stores.items()
+            if label in self.parameters.landmarks("features")
+        }
 
     @cached_property
     def decodings(self) -> list[Decoding]:
@@ -46,15 +74,25 @@ class Space:
         return self.finalists is not None and self.finalists.top == "all"
 
     @cached_property
-    def planned(self) -> int:
-        """How many configurations are to be tried."""
-        return int(min(self.plan.trials, self.parameters.count()))
+    def gate(self) -> Gate:
+        return Gate(self.parameters, self.limits, self.gauge)
 
     @cached_property
+    def count(self) -> float:
+        """Of its distinct trainings, allowed or not."""
+        return self.parameters.count()
+
+    @property
+    def planned(self) -> int:
+        """How many configurations are to be tried. It falls if too many are kept out."""
+        return int(min(self.plan.trials, self.count - len(self.gate.kept_out)))
+
+    @property
     def whole_grid(self) -> dict[int, Point]:
-        """The finalists of `top: all`, by their trial numbers."""
-        points = itertools.islice(self.parameters.distinct_points(), self.planned)
-        return dict(enumerate(points, start=1))
+        """The finalists of `top: all`, by their places in the grid, which no timing can move."""
+        numbered = enumerate(self.parameters.distinct_points(), start=1)
+        allowed = (pair for pair in numbered if self.gate.may_admit(pair[1]))
+        return dict(itertools.islice(allowed, self.planned))
 
     @property
     def has_one_vocabulary(self) -> bool:
@@ -79,32 +117,45 @@ class Space:
 
     @property
     def import_folders(self) -> list[Path]:
-        return import_folders_of(self.path)
+        """With any that only a calling script's import path has, such as the script's own."""
+        return list(dict.fromkeys([*import_folders_of(self.path), *homes_of(self._named)]))
 
     @property
     def own_files(self) -> dict[Path, Path]:
-        """The code of the user's own architectures, by its path among importable modules."""
-        return users_files(map(str, self.parameters.landmarks("architecture")), self.import_folders)
+        """The code of the user's own architectures and metric, by its path among modules."""
+        return users_files(self._named, self.import_folders)
 
     @cached_property
     def code(self) -> dict[str, str]:
-        architectures = map(str, self.parameters.landmarks("architecture"))
-        return code_hashes(architectures, self.import_folders)
+        return code_hashes(self._named, self.import_folders)
+
+    @property
+    def _named(self) -> list[str]:
+        return [*map(str, self.parameters.landmarks("architecture")), self.plan.objective]
+
+    @property
+    def bounds(self) -> dict[str, list[Bounds]]:
+        """Of the numbers that the user's own architectures declare."""
+        every = self.parameters.fields.by_architecture
+        own = [kind for architecture, kind in every.items() if architecture not in BUILT_IN]
+        found = {name: bounds_of(own, name) for name in self.parameters.varying()}
+        return {name: bounds for name, bounds in found.items() if bounds}
 
     def to_plain(self) -> dict[str, Any]:
         """The space with every default filled in. It is a valid space itself."""
         return {
-            **({"data": self.data} if self.data else {}),
+            **({"data": self.stores or self.data} if self.stores or self.data else {}),
             **self.plan.model_dump(),
             "asha": self.asha.model_dump() if self.asha else "none",
             "finalists": self.finalists.model_dump() if self.finalists else "none",
+            **({"limits": self.limits.model_dump(exclude_none=True)} if self.limits.any else {}),
             "start_with": self.start_with,
             "parameters": self.parameters.to_plain(),
             "decoding": {name: choice.to_plain() for name, choice in self.decoding.items()},
         }
 
     def only_configuration(self) -> Parameters:
-        if self.parameters.count() > 1:
+        if self.count > 1:
             varying = self.parameters.varying()
             example = f"parameters.{varying[0]}={self.parameters.landmarks(varying[0])[0]}"
             raise InputError(
@@ -115,7 +166,7 @@ class Space:
 
 
 def import_folders_of(space: Path) -> list[Path]:
-    """Where a user's own architectures are looked for."""
+    """Where a user's own architectures and metric are looked for."""
     return [Path.cwd(), space.resolve().parent]
 
 

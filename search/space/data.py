@@ -1,9 +1,20 @@
-"""The data that a space names."""
+"""The data that a space names: one store, or several under labels."""
 
+import json
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from data.catalog import is_name
 from data.demo import DEMO
+from data.errors import InputError
+from search.space.document import BadValueError
+
+Data = str | dict[str, str]
+"""A store's path or a data set's name, or several of them by label."""
+
+# In a parameter's entry, these would be read as its form and not as a branch.
+_RESERVED_LABELS = ("", "by", "when")
 
 
 def named_data(flag: str | None, in_space: str | None, space_folder: Path) -> str:
@@ -13,3 +24,61 @@ def named_data(flag: str | None, in_space: str | None, space_folder: Path) -> st
     beside = space_folder / in_space
     elsewhere = is_name(in_space) or Path(in_space).exists() or not beside.exists()
     return in_space if elsewhere else str(beside)
+
+
+def read_data(raw: Any) -> Data | None:
+    if isinstance(raw, list):
+        paths = list(map(str, raw)) or ["stores/resnet", "stores/siglip"]
+        names = [Path(path).name for path in paths]
+        labels = names if len(set(names)) == len(names) else paths
+        example = json.dumps(dict(zip(labels, paths, strict=True)), ensure_ascii=False)
+        raise BadValueError(
+            ("data",), f"several stores need labels, for the parameter `features`: data: {example}"
+        )
+    if not isinstance(raw, dict):
+        return None if raw is None else str(raw)
+    if not raw:
+        raise BadValueError(("data",), "it names no store. Give a path, or {label: path, ...}.")
+    for label, source in raw.items():
+        if label.strip() in _RESERVED_LABELS:
+            raise BadValueError(("data", label), f"{label!r} cannot be a label. Choose another.")
+        if source in (None, "") or isinstance(source, dict | list):
+            raise BadValueError(
+                ("data", label), "expected one store's path, or one data set's name."
+            )
+    return {label: str(source) for label, source in raw.items()}
+
+
+def labelled_stores(in_space: Data | None, flag: Data | None, parameters: Any) -> dict[str, str]:
+    """Those that `features` chooses among, if any. `parameters` is the section as it was typed."""
+    if isinstance(flag, dict):
+        read_data(flag)
+        return flag
+    keeps_labels = flag is None or (isinstance(parameters, dict) and "features" in parameters)
+    return in_space if isinstance(in_space, dict) and keeps_labels else {}
+
+
+def standing_in(flag: str, stores: Mapping[str, str], used: Sequence[object]) -> dict[str, str]:
+    """A store with no label takes the place of the one that the space uses."""
+    if len(used) > 1:
+        each = " ".join(f"--data {label}=STORE" for label in used)
+        raise InputError(
+            f"--data gives one store, but parameters.features chooses among {len(used)}. Give each "
+            f"its own, as in {each}, or add --set parameters.features={used[0]}."
+        )
+    return {**stores, str(used[0]): flag}
+
+
+def data_from_flags(flags: Sequence[str]) -> Data | None:
+    """What every `--data STORE` and `--data LABEL=STORE` come to. Of equals, the last counts."""
+    labelled = {
+        label: source
+        for flag in flags
+        for label, equals, source in [flag.partition("=")]
+        if equals and "/" not in label and not Path(flag).exists()
+    }
+    if not labelled:
+        return flags[-1] if flags else None
+    if plain := [flag for flag in flags if flag.partition("=")[0] not in labelled]:
+        raise InputError(f"--data {plain[0]} has no label, though others do. Write LABEL=STORE.")
+    return labelled

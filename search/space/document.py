@@ -1,6 +1,7 @@
 """A YAML file as plain values that remember their lines, with `--set` laid over it."""
 
-from collections.abc import Iterator, Sequence
+import json
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from io import StringIO
@@ -20,6 +21,8 @@ from data.text import read_text
 
 Key = tuple[str | int, ...]
 """The way from the top of the document to a value."""
+Origin = Path | Mapping[str, Any]
+"""A file, or the plain values that one would hold."""
 
 # Far above any real space. They stop a runaway file, or aliases that multiply each other.
 MOST_BYTES = 100_000
@@ -73,13 +76,17 @@ class _Constructor(RoundTripConstructor):
 
 
 class Document:
-    def __init__(self, path: Path, overrides: Sequence[str] = ()) -> None:
-        self.path = path
+    def __init__(self, origin: Origin, overrides: Sequence[str] = ()) -> None:
+        self.path = path = origin if isinstance(origin, Path) else Path("space")
         self.overridden: list[Key] = []
         self._lines: dict[Key, int] = {}
         self._spellings: dict[str, str] = {}
         self._values_read = 0
-        text = read_text(Member.of_file(path), most_bytes=MOST_BYTES)
+        self._has_lines = isinstance(origin, Path)
+        if self._has_lines:
+            text = read_text(Member.of_file(path), most_bytes=MOST_BYTES)
+        else:
+            text = json.dumps(origin, ensure_ascii=False)  # JSON is YAML too.
         with self.locating_errors():
             self.content = self._parse(text, (), str(path))
         if not isinstance(self.content, dict):
@@ -104,7 +111,7 @@ class Document:
         for length in range(len(key), 0, -1):
             if any(key[: len(overridden)] == overridden for overridden in self.overridden):
                 return "--set"
-            if key[:length] in self._lines:
+            if self._has_lines and key[:length] in self._lines:
                 return f"{self.path}, line {self._lines[key[:length]]}"
         return str(self.path)
 

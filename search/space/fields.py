@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from pydantic.fields import FieldInfo
 
-from data.errors import InputError, first_few
+from data.errors import InputError, first_few, suggest
 from models.architectures import BUILT_IN, find_architecture, parameters_of
 from models.settings import Follows, Needs, Parameters, Value
 from search.record.format_1 import in_column_order
@@ -27,6 +27,8 @@ class Fields:
     """The architectures for which the entry being read holds, if it does not hold for all."""
     left_out: frozenset[str] = frozenset()
     """The trainer's parameters that are newer than the run being continued."""
+    labels: tuple[str, ...] = ()
+    """The values of `features`. With none, there is no such parameter."""
 
     @classmethod
     def named_in(cls, parameters: Any, default_architecture: str) -> "Fields":
@@ -41,7 +43,8 @@ class Fields:
     @cached_property
     def names(self) -> list[str]:
         every = (name for kind in self.by_architecture.values() for name in kind.model_fields)
-        return in_column_order(name for name in every if name not in self.left_out)
+        left_out = self.left_out - {"features"} if self.labels else self.left_out | {"features"}
+        return in_column_order(name for name in every if name not in left_out)
 
     @cached_property
     def in_use(self) -> dict[str, dict[str, Needs | None]]:
@@ -58,6 +61,9 @@ class Fields:
 
     def under(self, architectures: Iterable[Value]) -> "Fields":
         return replace(self, focus=frozenset(architectures))
+
+    def with_stores(self, labels: Iterable[str]) -> "Fields":
+        return replace(self, labels=tuple(labels))
 
     def without(self, names: Iterable[str], parameters: Any) -> "Fields":
         """Less `names`, except those that a space's `parameters` section sets."""
@@ -83,6 +89,8 @@ class Fields:
         """A value that suits every architecture which is to get it."""
         if name == "architecture":
             return _read_architecture(raw, key)
+        if name == "features":
+            return self._read_label(raw, key)
         owners = self._owners(name)
         values = [read_value(owner, name, raw, key) for owner in owners.values()]
         if len(set(map(repr, values))) > 1:
@@ -107,7 +115,18 @@ class Fields:
         owners = {a: kind for a, kind in self.by_architecture.items() if name in kind.model_fields}
         return {a: kind for a, kind in owners.items() if a in self.focus} or owners
 
+    def _read_label(self, raw: Any, key: Key) -> str:
+        as_text = str(raw) if isinstance(raw, int | float) else raw
+        typed = str(read_value(Parameters, "features", as_text, key))
+        alike = (label for label in self.labels if label.strip().lower() == typed.lower())
+        if (label := typed if typed in self.labels else next(alike, None)) is None:
+            advice = suggest(typed, self.labels)
+            raise BadValueError(key, f"{typed!r} is not a label of `data`. {advice}")
+        return label
+
     def _default(self, name: str) -> Any:
+        if name == "features":
+            return list(self.labels)
         entries: dict[str, Any] = {}
         for architecture, owner in self._owners(name).items():
             follows = _mark(field := owner.model_fields[name], Follows)
@@ -118,6 +137,11 @@ class Fields:
         return {"by": "architecture"} | dict.fromkeys(self.by_architecture, first) | entries
 
     def _unknown(self, name: str) -> str:
+        if name == "features":
+            return (
+                "`features` chooses among labelled stores, and there are none. Write "
+                "`data: {LABEL: STORE, ...}`, or give --data LABEL=STORE for each."
+            )
         own = [architecture for architecture in self.by_architecture if ":" in architecture]
         remedy = f" Or declare it in a `class Options(captune.Options)` of {first_few(own)}."
         return unknown_key(name, self.names) + (remedy if own else "")

@@ -12,30 +12,42 @@ from data.bfloat16 import warn_if_bfloat16_is_slow
 from data.doubts import doubts_about
 from data.errors import first_few
 from data.store import SPLITS, Store
+from data.stores import Stores
 from data.vocabulary import Vocabulary
-from models.architectures import BUILT_IN, build_network, configure, find_architecture
+from models.architectures import BUILT_IN, build_network, configure, find_architecture, spec_for
 from models.architectures.captioner import Captioner
-from models.network import ModelSpec
 from models.scoring.metrics import CIDER
+from models.scoring.own_metric import try_metric
 from models.settings import LONGEST_CAPTION
-from models.training.loop import require_fitting_features
+from search.record.description import DataRecord
 from search.space import Space
+from search.space.grid_fit import require_grids
 
 log = logging.getLogger(__name__)
 
 
-def check_fit(space: Space, store: Store) -> list[str]:
-    """Refuse what cannot work. Warn of the reasons to doubt the scores, and return them."""
+def check_fit(space: Space, stores: Stores) -> DataRecord:
+    """Refuse what cannot work, and warn of reasons to doubt the scores. Returns a run's record."""
     threshold = min(map(int, space.parameters.landmarks("min_token_count")))
-    Vocabulary.from_store(store, threshold)
+    Vocabulary.from_store(stores.first, threshold)
+    require_grids(space, stores)
+    unused = [label for label in space.stores if label not in stores]
+    if unused and space.parameters.varying():
+        log.info("parameters.features leaves out %s of `data`.", first_few(unused))
     for architecture in map(str, space.parameters.landmarks("architecture")):
-        require_fitting_features(find_architecture(architecture), store)
         with suppress(Exception):  # A user's class may fail here. Its trials will say why.
-            _warn_of_overwritten_weights(architecture, space, store)
-    doubts = [*_doubts_about_features(store), *_doubts_about_scoring(space, store)]
+            _warn_of_overwritten_weights(architecture, space, stores)
+    doubts = [
+        f"{label}: {doubt}" if label else doubt
+        for label, store in stores.items()
+        for doubt in _doubts_about_features(store)
+    ]
+    doubts += [*_doubts_about_scoring(space, stores.first), *_doubts_about_warmup(space)]
     for doubt in doubts:
         log.warning("%s", doubt)
-    return doubts
+    objective = space.objective
+    check = try_metric(objective.name, stores.first) if objective.is_own else None
+    return DataRecord.of(stores).model_copy(update={"doubts": doubts, "metric_check": check})
 
 
 def warn_of_slow_precision(space: Space, device_type: str) -> None:
@@ -71,11 +83,28 @@ def _doubts_about_scoring(space: Space, store: Store) -> Iterator[str]:
             "Losses cannot be compared across vocabularies: a higher min_token_count will win "
             "by having fewer words to predict. Fix it, or choose another objective."
         )
+    names, landmarks = space.parameters.names, space.parameters.landmarks
+    is_rewarded = "self_critical_epochs" in names and any(landmarks("self_critical_epochs"))
+    if is_rewarded and not space.objective.judges_captions:
+        yield (
+            "Self-critical epochs raise the loss, so with the loss as the objective their weights "
+            "are hardly ever kept. Set objective=cider, or self_critical_epochs=0."
+        )
     if space.objective == CIDER and store.manifest.counts["val"].images == 1:
         yield "With one validation image CIDEr is always 0. Add images, or set objective=bleu1."
 
 
-def _warn_of_overwritten_weights(architecture: str, space: Space, store: Store) -> None:
+def _doubts_about_warmup(space: Space) -> Iterator[str]:
+    names, landmarks = space.parameters.names, space.parameters.landmarks
+    warmup = max(map(float, landmarks("warmup_epochs"))) if "warmup_epochs" in names else 0
+    if warmup > max(map(int, landmarks("max_epochs"))):
+        yield (
+            f"warmup_epochs, {warmup:g}, is more than max_epochs, so the learning rate is never "
+            "reached. It counts epochs, not steps: try 0.5."
+        )
+
+
+def _warn_of_overwritten_weights(architecture: str, space: Space, stores: Stores) -> None:
     """Weights that come out the same in two builds were set by `__init__`, and not drawn."""
     inherits_filling = find_architecture(architecture).fill_weights is Captioner.fill_weights
     if architecture in BUILT_IN or not inherits_filling:
@@ -83,9 +112,9 @@ def _warn_of_overwritten_weights(architecture: str, space: Space, store: Store) 
     wanted = {"architecture": architecture, "init": "xavier"}
     if (point := space.parameters.draw_matching(wanted, random.Random(0))) is None:
         return
-    chosen = configure(point.parameters)
+    chosen, store = configure(point.parameters), stores.used_by(point.parameters)
     tokens = Vocabulary.from_store(store, chosen.min_token_count).tokens
-    spec = ModelSpec(chosen, store.manifest.encoder.feature_size, len(tokens))
+    spec = spec_for(chosen, store.manifest.encoder, len(tokens))
     network, twin = build_network(spec), dict(build_network(spec).named_parameters())
     fixed = {name: own for name, own in network.named_parameters() if torch.equal(own, twin[name])}
     as_set = {name: own.detach().clone() for name, own in fixed.items()}

@@ -10,15 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from data.errors import InputError
-from data.store import Store
+from data.errors import InputError, suggest
+from data.stores import Stores
 from models.architectures import look_for_architectures_in
+from models.scoring.metrics import OBJECTIVES
+from models.scoring.own_metric import find_metric
 from models.settings import LONGEST_CAPTION, Decoding, Parameters, Value
 from search.record.description import flattened
 from search.record.folder import RunFolder
-from search.space import Asha, Finalists, Plan, Space, import_folders_of
+from search.space import Asha, Finalists, ModelLimits, Plan, Space, import_folders_of
+from search.space.data import Data, labelled_stores, read_data, standing_in
 from search.space.dimensions import Choice, read_choice
-from search.space.document import BadValueError, Document, Key
+from search.space.document import BadValueError, Document, Key, Origin
 from search.space.fields import Fields
 from search.space.parameter_space import ParameterSpace
 from search.space.values import Section, means_none, read_mapping, read_section, read_value
@@ -31,21 +34,27 @@ _SHIPPED_SPACES = (_PACKAGE / "shipped_spaces", _PACKAGE.parent / "spaces")
 
 _MOST_GRID_POINTS = _MOST_DECODINGS = 10_000
 
-_KEYS = ("data", *Plan.model_fields, "asha", "finalists", "start_with", "parameters", "decoding")
+_SECTIONS = ("asha", "finalists", "limits", "start_with", "parameters", "decoding")
+_KEYS = ("data", *Plan.model_fields, *_SECTIONS)
 
 
 def load_space(
-    path: Path,
+    origin: Origin,
     overrides: Sequence[str] = (),
     kept_defaults: Mapping[str, Any] | None = None,
     newer_parameters: Iterable[str] = (),
+    *,
+    data: Data | None = None,
 ) -> Space:
-    """`kept_defaults` are those that a run began with. They outrank today's.
+    """`data` is `--data`, which outranks the space's own.
+
+    `kept_defaults` are those that a run began with. They outrank today's.
 
     `newer_parameters` came after that run began. They are left out unless the space sets them, so
     that the run's files keep their columns.
     """
-    document, kept = Document(_find(path), overrides), kept_defaults or {}
+    origin = _find(origin) if isinstance(origin, Path) else origin
+    document, kept = Document(origin, overrides), kept_defaults or {}
     for folder in import_folders_of(document.path):
         look_for_architectures_in(folder)
     with document.locating_errors():
@@ -53,21 +62,29 @@ def load_space(
         architecture = kept.get("parameters", {}).get("architecture", Parameters().architecture)
         fields = Fields.named_in(content.get("parameters"), architecture)
         fields = fields.without(newer_parameters, content.get("parameters"))
-        _check_top_level(content, fields)
+        in_space = read_data(content.get("data"))
+        stores = labelled_stores(in_space, data, content.get("parameters"))
+        _check_top_level(content, fields := fields.with_stores(stores))
         defaults = _defaults(fields, kept)
         parameters = ParameterSpace(content["parameters"], fields, defaults["parameters"])
+        if stores and isinstance(data, str):
+            stores = standing_in(data, stores, parameters.landmarks("features"))
         finalists = _read_optional(Finalists, content, "finalists", defaults)
         whole_grid = finalists is not None and finalists.top == "all"
         if whole_grid and ("trials",) not in document.overridden:
             # The file's `trials` is for a search; only a flag shortens the grid.
             content.pop("trials", None)
         return Space(
+            origin=origin,
             path=document.path,
             overrides=tuple(overrides),
-            data=_read_data(content.get("data")),
+            data=in_space if isinstance(in_space, str) and not stores else None,
+            stores=stores,
+            data_flag=data,
             plan=_read_plan(content, parameters, whole_grid, defaults),
             asha=_read_optional(Asha, content, "asha", defaults),
             finalists=finalists,
+            limits=_read_limits(content.get("limits")),
             start_with=_read_start_with(content.get("start_with"), parameters, document.overridden),
             parameters=parameters,
             decoding=_read_decoding(content.get("decoding"), defaults["decoding"]),
@@ -75,15 +92,16 @@ def load_space(
         )
 
 
-def with_room_for(space: Space, store: Store) -> Space:
+def with_room_for(space: Space, stores: Stores) -> Space:
     """Where tokens are characters, the default `max_length` grows to hold whole captions."""
-    store.require_training_split()
+    (store := stores.first).require_training_split()
     if store.manifest.tokenizer == 1 or not store.goes_by_character:
         return space
     usual = space.defaults["decoding"]
     enough = int(np.percentile(store.caption_lengths("train"), 99, method="higher"))
     longer = usual | {"max_length": min(max(usual["max_length"], enough), LONGEST_CAPTION)}
-    return load_space(space.path, space.overrides, space.defaults | {"decoding": longer})
+    defaults = space.defaults | {"decoding": longer}
+    return load_space(space.origin, space.overrides, defaults, data=space.data_flag)
 
 
 def as_run_began(space: Space, run: Path) -> Space:
@@ -93,7 +111,9 @@ def as_run_began(space: Space, run: Path) -> Space:
     about = folder.description()
     newer = Parameters.model_fields.keys() - about.parameter_names
     try:
-        kept = load_space(space.path, space.overrides, about.defaults, newer)
+        kept = load_space(
+            space.origin, space.overrides, about.defaults, newer, data=space.data_flag
+        )
     except InputError:  # The run is another search, which `open_run` then explains.
         return space
     today, began = flattened(space.to_plain()), flattened(kept.to_plain())
@@ -111,7 +131,10 @@ def _defaults(fields: Fields, kept: Mapping[str, Any]) -> dict[str, Any]:
         "decoding": Decoding().model_dump(),
     }
     plan = {name: kept.get(name, default) for name, default in Plan()}
-    return plan | {name: section | kept.get(name, {}) for name, section in sections.items()}
+    defaults = plan | {name: section | kept.get(name, {}) for name, section in sections.items()}
+    if fields.labels:  # A store that was added to `data` must not be passed over in silence.
+        defaults["parameters"]["features"] = list(fields.labels)
+    return defaults
 
 
 def _find(path: Path) -> Path:
@@ -134,16 +157,11 @@ def _check_top_level(content: dict[str, Any], fields: Fields) -> None:
         raise BadValueError(("parameters",), "this section is missing. Add it.")
 
 
-def _read_data(raw: Any) -> str | None:
-    if isinstance(raw, dict | list):
-        raise BadValueError(("data",), "expected one store's path, or one data set's name.")
-    return None if raw is None else str(raw)
-
-
 def _read_plan(
     content: dict[str, Any], parameters: ParameterSpace, whole_grid: bool, defaults: dict[str, Any]
 ) -> Plan:
     given = {name: value for name, value in content.items() if name in Plan.model_fields}
+    _check_objective(given.get("objective", defaults["objective"]))
     plan = read_section(Plan, given, (), defaults)
     if plan.sampler != "grid" and not whole_grid:
         return plan
@@ -164,11 +182,39 @@ def _read_plan(
     return plan
 
 
+def _check_objective(raw: Any) -> None:
+    key = ("objective",)
+    if isinstance(raw, dict | list):
+        raise BadValueError(key, "expected one metric's name, or module:function with no space.")
+    try:
+        if ":" in str(raw):
+            find_metric(str(raw).strip())
+        read_value(Plan, "objective", raw, key)
+    except InputError as error:
+        raise BadValueError(key, str(error)) from error
+    except BadValueError as error:
+        raise BadValueError(
+            key,
+            f"{raw!r} is not a known value. {suggest(raw, OBJECTIVES)} "
+            "Name a function of your own as module:function.",
+        ) from error
+
+
 def _read_optional(
     kind: type[Section], content: dict[str, Any], name: str, defaults: dict[str, Any]
 ) -> Section | None:
     raw = content.get(name, {})
     return None if means_none(raw) else read_section(kind, raw, (name,), defaults[name])
+
+
+def _read_limits(raw: Any) -> ModelLimits:
+    given = {} if means_none(raw) else read_mapping(raw, ModelLimits.model_fields, ("limits",))
+    values = {
+        name: read_value(ModelLimits, name, value, ("limits", name))
+        for name, value in given.items()
+        if not means_none(value)
+    }
+    return ModelLimits.model_validate(values)
 
 
 def _read_start_with(

@@ -9,6 +9,9 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import islice
 from typing import Any
 
+from pydantic import ValidationError
+
+from data.errors import first_problem
 from models.settings import Parameters, Value
 from search.space.dimensions import (
     By,
@@ -85,9 +88,25 @@ class ParameterSpace:
         parameters = {
             name: value_of(name)
             for name, needs in self.fields.in_use[str(value_of("architecture"))].items()
-            if needs is None or value_of(needs.other) == needs.value
+            if needs is None or needs.is_met_by(value_of(needs.other))
         }
         return Point(parameters, choices)
+
+    def with_choices(self, choices: Mapping[str, Value]) -> Point | None:
+        """The point that has just these choices, if the space has one."""
+
+        def choose(label: str, leaf: Leaf) -> Value:
+            return choices[label] if label in choices and choices[label] in leaf else _ends(leaf)[0]
+
+        return point if (point := self.point(choose)).choices == choices else None
+
+    def refusal(self, point: Point) -> str | None:
+        """Why its architecture's own validators do not allow these values together, if so."""
+        try:
+            self.fields.by_architecture[str(point.parameters["architecture"])](**point.parameters)
+        except ValidationError as error:
+            return first_problem(error).replace("Value error, ", "")
+        return None
 
     def leaves_behind(self, values: Mapping[str, Value]) -> dict[str, Leaf]:
         """The choice or range behind each of a point's choices, by label.
@@ -189,17 +208,19 @@ class ParameterSpace:
             return math.inf
         return len({point.identity for point in points}) * math.prod(free.values())
 
-    def corners(self) -> Iterator[Point]:
-        """A few points, among which is the largest model of the space."""
-        deciding = self._deciding()
+    def corners(self, *, smallest: bool = False) -> Iterator[Point]:
+        """A few points, among which is the largest model on each store, or else the smallest."""
+        deciding = self._deciding() | {"features"}
 
         def narrow(label: str, leaf: Leaf) -> Leaf:
             name, values = label.partition("/")[0], _ends(leaf)
+            if isinstance(leaf, Range):  # A `when` may single out a value inside it.
+                values = [*values, *(value for value in self._singled_out(name) if value in leaf)]
             numbers = [value for value in values if type(value) in (int, float)]
             if name in deciding or (numbers != values and name not in Parameters.model_fields):
                 return Choice(values)  # Any of an architecture's variants may be the largest.
-            largest = min if name == "min_token_count" else max
-            return Choice([largest(numbers, default=values[0])])
+            extreme = max if (name == "min_token_count") == smallest else min
+            return Choice([extreme(numbers, default=values[0])])
 
         return islice(self.grid(narrow), _MOST_POINTS_TO_COUNT)
 
@@ -239,7 +260,7 @@ class ParameterSpace:
         for architecture in self.landmarks("architecture"):
             in_use = self.fields.in_use[str(architecture)]
             if needs := in_use.get(name):
-                yield from (value == needs.value for value in self.landmarks(needs.other))
+                yield from map(needs.is_met_by, self.landmarks(needs.other))
             else:
                 yield name in in_use
 
@@ -247,6 +268,11 @@ class ParameterSpace:
         """The parameters on which another one's value, or its effect, depends."""
         every = (needs for in_use in self.fields.in_use.values() for needs in in_use.values())
         return {"architecture", *(n.other for n in every if n)}.union(*self._references.values())
+
+    def _singled_out(self, name: str) -> Iterator[Value]:
+        for part in (part for other in self.names for part in self._parts(other)):
+            if isinstance(part, When) and name in part.conditions:
+                yield from part.conditions[name].values
 
     def _follows(self, name: str, leader: str) -> bool:
         others = (part.other for part in self._parts(name) if isinstance(part, SameAs))

@@ -21,6 +21,15 @@ class Finalists(Settings):
     seeds: Annotated[int, Field(ge=1, le=1000)] = 3
 
 
+class ModelLimits(Settings):
+    parameter_count: Count | None = None
+    latency_ms: Annotated[float, Field(gt=0, le=1e15, allow_inf_nan=False)] | None = None
+
+    @property
+    def any(self) -> bool:
+        return bool(self.parameter_count or self.latency_ms)
+
+
 class Plan(Settings):
     objective: ObjectiveName = "cider"
     trials: Count = 40

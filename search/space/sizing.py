@@ -1,50 +1,51 @@
 """How large a space's models get, found without building them."""
 
 import random
-from collections.abc import Iterable
 from functools import cache
 
 import torch
 
-from data.errors import InputError
-from data.store import Store
+from data.store import Encoder
+from data.stores import Stores
 from data.vocabulary import Vocabulary
-from models.architectures import build_network, configure
+from models.architectures import build_network, configure, spec_for
 from models.network import ModelSpec
 from models.settings import Parameters
+from models.training.self_critical import BATCH_FACTOR
 from search.space import Space
-from search.space.parameter_space import ParameterSpace, Point
+from search.space.gauge import Specs
 
 _WORDS_PER_CAPTION = 16
 _DRAWS = 200
 
 
-def largest_model(space: Space, data: Store | tuple[int, int]) -> ModelSpec:
-    """`data` is the store, or else the numbers of features and of tokens to assume."""
+def specs_on(data: Stores | tuple[int, int]) -> Specs:
+    """`data` is the stores, or else the numbers of features and of tokens to assume."""
 
     @cache
-    def sizes(min_token_count: int) -> tuple[int, int]:
+    def sizes(features: str, min_token_count: int) -> tuple[Encoder, int]:
         if isinstance(data, tuple):
-            return data
-        return data.manifest.encoder.feature_size, Vocabulary.size_at(data, min_token_count)
+            return Encoder(name=None, feature_size=data[0]), data[1]
+        return data[features].manifest.encoder, Vocabulary.size_at(data[features], min_token_count)
 
-    corners = _valid(space.parameters.corners(), space.parameters)
-    return max((ModelSpec(c, *sizes(c.min_token_count)) for c in corners), key=training_bytes)
+    return lambda chosen: spec_for(chosen, *sizes(chosen.features, chosen.min_token_count))
 
 
-def _valid(points: Iterable[Point], parameters: ParameterSpace) -> list[Parameters]:
-    """Those of `points` that their architecture's own validators allow, or else random ones."""
-    rng, refusals = random.Random(0), []
-    for candidates in (points, (parameters.draw(rng) for _ in range(_DRAWS))):
-        valid = []
-        for point in candidates:
-            try:
-                valid.append(configure(point.parameters))
-            except InputError as refusal:
-                refusals.append(refusal)
-        if valid:
-            return valid
-    raise refusals[0]
+def largest_model(space: Space, data: Stores | tuple[int, int]) -> ModelSpec:
+    return max(map(specs_on(data), corners(space)), key=training_bytes)
+
+
+def corners(space: Space) -> list[Parameters]:
+    """Configurations among which is every variant of every architecture, at its largest.
+
+    Where one of those is not allowed, random ones stand in.
+    """
+    every, gate, rng = list(space.parameters.corners()), space.gate, random.Random(0)
+    if len(points := list(filter(gate.may_admit, every))) < len(every):
+        points += filter(gate.may_admit, (space.parameters.draw(rng) for _ in range(_DRAWS)))
+    if gate.example:
+        points.append(gate.example)
+    return [configure(point.parameters) for point in points]
 
 
 def training_bytes(spec: ModelSpec) -> int:
@@ -52,7 +53,9 @@ def training_bytes(spec: ModelSpec) -> int:
     chosen, (weights, per_word) = spec.parameters, _sizes(spec)
     # Weights, gradients, the kept epoch's weights, and the optimizer's one or two averages.
     copies = 4 if chosen.optimizer == "sgd" else 5
-    return 4 * (copies * weights + chosen.batch_size * _WORDS_PER_CAPTION * per_word)
+    # A self-critical batch is larger, and keeps its logits.
+    captions = chosen.batch_size * (2 * BATCH_FACTOR if chosen.self_critical_epochs else 1)
+    return 4 * (copies * weights + captions * _WORDS_PER_CAPTION * per_word)
 
 
 def parameter_count(spec: ModelSpec) -> int:

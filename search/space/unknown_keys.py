@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from data.errors import suggest
 from models.architectures import BUILT_IN, parameters_of
 from models.settings import Decoding
-from search.space.sections import Asha, Finalists, Plan
+from search.space.sections import Asha, Finalists, ModelLimits, Plan
 
 # What other libraries call ours, where no spelling is near.
 _ALIASES = {
@@ -56,6 +56,7 @@ def _every_key() -> dict[str, str]:
         "decoding.": Decoding.model_fields,
         "asha.": Asha.model_fields,
         "finalists.": Finalists.model_fields,
+        "limits.": ModelLimits.model_fields,
         "": Plan.model_fields,
     }
     return {name: section + name for section, names in sections.items() for name in names}

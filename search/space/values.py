@@ -1,6 +1,6 @@
 """Single values as people type them, checked against the field that they are for."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from functools import cache
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
@@ -8,6 +8,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from data.errors import suggest
 from models.settings import Value
+from search.record.bounds import Bounds
 from search.space.document import BadValueError, Key
 from search.space.unknown_keys import unknown_key
 
@@ -41,6 +42,12 @@ def read_section(owner: type[Section], raw: Any, key: Key, defaults: dict[str, A
     given = read_mapping(raw, owner.model_fields, key)
     given = {name: defaults[name] for name in owner.model_fields} | given
     return owner(**{name: read_value(owner, name, given[name], (*key, name)) for name in given})
+
+
+def bounds_of(owners: Iterable[type[BaseModel]], field: str) -> list[Bounds]:
+    """Those that each of the `owners` sets on its `field`, if it has one."""
+    schemas = (_adapter(o, field).json_schema() for o in owners if field in o.model_fields)
+    return [bounds for bounds in dict.fromkeys(map(Bounds.of, schemas)) if bounds]
 
 
 def means_none(raw: Any) -> bool:

@@ -36,7 +36,8 @@ class Delivery:
 
 def score_both_splits(training: Training, decoding: Decoding) -> Delivery:
     test = Evaluator(training.network, training.vocabulary, training.store, "test", training.seed)
-    return Delivery(training.validation.evaluate(decoding), test.evaluate(decoding))
+    splits = (training.validation, test)
+    return Delivery(*(split.evaluate(decoding, training.objective) for split in splits))
 
 
 def deliver(

@@ -5,18 +5,20 @@ A change in them raises `MachineError`, which stops the run and fails no configu
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import cache
 from pathlib import Path
 
 from data.errors import InputError, MachineError, first_few
 from data.store import Store
 from models.architectures import find_architecture, look_for_architectures_in
 from models.own_code import code_hashes, edited_files
+from models.scoring.metrics import Metric
+from models.scoring.own_metric import find_metric
 
 
-@lru_cache(maxsize=1)
+@cache
 def open_same_store(path: Path, content_hash: str) -> Store:
-    """A reused worker keeps its mapping and its word counts from one trial to the next."""
+    """A reused worker keeps each store's mapping and word counts from one trial to the next."""
     with _as_changed_since_the_start():
         if (store := Store(path)).content_hash != content_hash:
             raise MachineError(f"{path} now holds other data than the run's. Put the store back.")
@@ -24,12 +26,16 @@ def open_same_store(path: Path, content_hash: str) -> Store:
     return store
 
 
-def import_same_code(architecture: str, hashes: dict[str, str], folders: list[Path]) -> None:
+def import_same_code(
+    architecture: str, objective: Metric, hashes: dict[str, str], folders: list[Path]
+) -> None:
     for folder in folders:
         look_for_architectures_in(folder)
     with _as_changed_since_the_start():
         find_architecture(architecture)
-    if edited := edited_files(hashes, code_hashes([architecture], folders)):
+        if objective.is_own:
+            find_metric(objective.name)
+    if edited := edited_files(hashes, code_hashes([architecture, objective.name], folders)):
         raise MachineError(
             f"{first_few(edited)} was edited while the run was going. "
             "Undo that, or choose a new --out."

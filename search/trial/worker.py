@@ -66,7 +66,8 @@ class Storage:
 
 
 def checkpoint_owner(start: TrialStarted, store_hash: str, objective: Metric) -> str:
-    parameters = identity(start.parameters)
+    # The hash stands for the store, which another run may know by another label.
+    parameters = identity({n: value for n, value in start.parameters.items() if n != "features"})
     return f"seed {start.seed}, data {store_hash}, objective {objective.name}, {parameters}"
 
 
@@ -92,7 +93,8 @@ def run_trial(
 
 def new_training(order: Order, store: Store) -> Training:
     use_threads(order.threads)
-    import_same_code(str(order.parameters["architecture"]), order.code, order.import_folders)
+    architecture = str(order.parameters["architecture"])
+    import_same_code(architecture, order.objective, order.code, order.import_folders)
     return Training(
         store,
         configure(order.parameters),

@@ -27,6 +27,7 @@ QUIET = {
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
     "AWS_EC2_METADATA_DISABLED": "true",
 }
+UNNICED = {"RAY_worker_niceness": "0"}  # as in tests/conftest.py
 # The first process reaps orphans, and takes its whole host down when the tests close its input.
 INIT = "import signal, sys; signal.signal(signal.SIGCHLD, signal.SIG_IGN); print(flush=True); sys.stdin.read()"  # noqa: E501
 
@@ -88,7 +89,8 @@ class Host:
         self.network, self.name, self.address = network, name, ADDRESSES[name]
         self.folder = network.folder / name
         self.home = self.folder / "home" / "user"
-        self.environment = QUIET | ({"RAY_OVERRIDE_RESOURCES": resources} if resources else {})
+        self.environment = QUIET | UNNICED
+        self.environment |= {"RAY_OVERRIDE_RESOURCES": resources} if resources else {}
         self._write_files()
         kept = ROOT if name == "laptop" else Path(sys.prefix)
         share = "mkdir home/user/shared; mount --bind ../shared home/user/shared" if shares else ""

@@ -12,7 +12,7 @@ import captune
 from data.store import Store
 from tests.cluster.hosts import ADDRESSES, HOME
 from tests.gpu.stand_in import SOUND, install
-from tests.helpers import ROOT, read_events, read_json, read_trials
+from tests.helpers import ROOT, make_two_stores, read_events, read_json, read_trials
 
 # While a worker's home has a file called `slow`, an epoch there takes seconds.
 OWN_ARCHITECTURE = """
@@ -152,6 +152,23 @@ def test_a_job_that_fails_gives_its_status_and_its_reason(site):
     result = site.laptop.run(f"{broken} --gpus-per-trial 0.5")
     assert result.status == 1
     assert "ZeroDivisionError" in result.err.split("error: ")[-1]
+
+
+def test_several_stores_and_a_users_metric_travel(site):
+    make_two_stores(home := site.laptop.home)
+    (home / "judge.py").write_text("def length(captions, *_):\n    return map(len, captions)")
+    (home / "two.yaml").write_text(
+        "{objective: 'judge:length', finalists: none, parameters: {hidden_size: 8, max_epochs: 1}}"
+    )
+    site.laptop.run(
+        "captune run two.yaml --data a=narrow --data b=wide --out two --gpus-per-trial 0.5 "
+        "--set parameters.architecture=own:Paced"
+    ).succeeded()
+    assert [row["node"].startswith("worker") for row in read_trials(home / "two")] == [True] * 2
+    summary = read_json(home / "two" / "summary.json")
+    assert summary["best"]["test"]["judge:length"]["mean"] > 0
+    assert [best["features"] for best in summary["encoders"]] == ["a", "b"]
+    assert f"b: {HOME}/wide" in (home / "two" / "best_config.yaml").read_text()
 
 
 def test_check_describes_the_clusters_nodes(site):

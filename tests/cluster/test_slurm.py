@@ -7,7 +7,7 @@ import pytest
 
 from models.own_code import CAPTUNES_MODULES
 from tests.cluster.hosts import HOME, SYSTEM_PATH
-from tests.helpers import NO_FLOCK, ROOT, read_events, read_json, read_trials
+from tests.helpers import NO_FLOCK, ROOT, make_two_stores, read_events, read_json, read_trials
 
 CONFIGURATION = """
 ClusterName=test
@@ -28,15 +28,20 @@ NodeName=worker[1-2] CPUs=1 RealMemory=1000
 PartitionName=all Nodes=ALL Default=YES
 """
 SPACE = """
+data: {a: narrow, b: wide}
+objective: own:length
 finalists: none
 asha: none
-parameters: {architecture: "own:Held", hidden_size: [8, 9], max_epochs: 3, patience: none}
+parameters: {architecture: "own:Held", hidden_size: 8, max_epochs: 3, patience: none}
 """
 # While the shared folder has a file called `hold`, a trial does not get past its first epoch.
 OWN_ARCHITECTURE = """
 import time
 from pathlib import Path
 from captune import Captioner
+
+def length(captions, references, images):
+    return map(len, captions)
 
 class Held(Captioner):
     trainings = 0
@@ -69,6 +74,7 @@ def slurm(network):
     (shared / "slurm.conf").write_text(CONFIGURATION)
     (shared / "space.yaml").write_text(SPACE)
     (shared / "own.py").write_text(OWN_ARCHITECTURE)
+    make_two_stores(shared)
     login, *nodes = (network.add(name, shares=True) for name in ("laptop", "worker1", "worker2"))
     daemons = [login.start(f"{SHELL} slurmctld -D")]
     daemons += [node.start(f"{SHELL} slurmd -D") for node in nodes]

@@ -73,7 +73,8 @@ def test_each_published_form(case, zipped, prepare, tmp_path):
         assert sample["caption"] in stored[sample["image"]]
     if "tokens" in expected:
         assert tokens["img03.jpg"][0] == expected["tokens"]
-    options = ReadOptions.from_flags(command_line().parse_args(["prepare", "source", *flags]))
+    given = vars(command_line().parse_args(["prepare", "source", *flags]))
+    options = ReadOptions(**{name: given[name] for name in vars(ReadOptions())})
     stated = Counter(image.split for image in read_captions(source, options).images)
     assert {s: stated[s] for s in SPLITS} == (expected["splits"] or dict.fromkeys(SPLITS, 0))
 

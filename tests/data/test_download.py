@@ -3,6 +3,8 @@
 import hashlib
 import io
 import json
+import re
+import sys
 import threading
 import time
 import zipfile
@@ -17,8 +19,9 @@ import torchvision
 from data import busy_server, catalog, download
 from data.encoders import PhotoEncoder
 from data.store import SPLITS, Store
+from search.report.demo_notice import demo_notice
 from tests.data.photos import encoded, picture
-from tests.helpers import write_space
+from tests.helpers import ROOT, write_space
 
 NAMES = [f"{number}.jpg" for number in range(20)]
 SPLIT_OF = dict(zip(NAMES, ["train"] * 12 + ["val"] * 4 + ["test"] * 4, strict=True))
@@ -193,6 +196,36 @@ def test_only_the_data_flag_starts_a_download(captune, server, tiny_encoder, tmp
     captune(*train, "--data", "flickr8k").succeeded()
     assert "on flickr8k" in captune(*train).succeeded().err
     assert len(server.requests) == 2
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+def test_a_terminal_user_may_take_flickr8k_in_place_of_coco(
+    captune, server, tiny_encoder, tmp_path, monkeypatch
+):
+    from data import encoders
+
+    local = encoders.PhotoEncoder(tiny_encoder[1], tiny_encoder[3])
+    monkeypatch.setattr(encoders, "PhotoEncoder", lambda *_, **__: local)
+    monkeypatch.setattr("search.estimate.encoding.DEFAULT_ENCODER", tiny_encoder[1])
+    monkeypatch.setattr("models.training.pace._ENOUGH_SECONDS", 1e-9)
+    monkeypatch.setattr(sys, "stdin", Terminal("y\nFlickr8k\n"))
+    monkeypatch.setattr(sys, "stderr", screen := Terminal())
+    config = write_space(tmp_path, "data: coco2014\nparameters: {hidden_size: 8, max_epochs: 1}")
+    captune("train", config, "--out", tmp_path / "out").succeeded()
+    shown, time = screen.getvalue(), r"[\d.,]+ (seconds|minutes|hours|days)"
+    assert re.search(rf"demo +none +none +{time}", shown)
+    for name, size in (("flickr8k", 1), ("coco2014", 20)):
+        assert re.search(rf"{name} +about {size} GB, {time} +{time} +{time}", shown)
+    assert shown.count("Type `demo`, `flickr8k` or `coco2014`:") == 2
+    assert "on flickr8k" in shown
+    assert [name for name, _ in server.requests] == ["Flickr8k_text.zip", "Flickr8k_Dataset.zip"]
+    readme = " ".join((ROOT / "README.md").read_text().split())
+    for text in (shown, demo_notice(), readme):
+        assert catalog.advice_on_data().rstrip(".") in text
 
 
 @pytest.mark.parametrize(

@@ -87,7 +87,7 @@ class Trap:
         ("f.pt", lambda p: torch.save(Trap(), p), ["pickle", "torch.load"]),
         ("f.mat", lambda p: savemat(p, {"feats": MATRIX[:4].T}), ["4 images", "6 images"]),
         ("f.npy", lambda p: np.save(p, np.where(MATRIX == 4, np.nan, 1)), ["NaN", "img4.jpg"]),
-        ("f.npy", lambda p: np.save(p, np.zeros((6, 7, 7, 5))), ["Average"]),
+        ("f.npy", lambda p: np.save(p, np.ones((6, 2, 7, 7, 5))), ["(2, 7, 7, 5)", "channels"]),
         ("f.npz", lambda p: None, ["f.npz", "Check the path"]),
     ],
 )

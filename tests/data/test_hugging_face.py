@@ -167,3 +167,15 @@ def test_the_programs_own_settings_are_restored(saved, tmp_path, monkeypatch):
     PhotoEncoder(str(tmp_path))
     assert transformers.logging.get_verbosity() == transformers.logging.WARNING
     assert os.environ["USE_HUB_KERNELS"] == "YES"
+
+
+def test_a_local_folder_is_found_from_anywhere_and_must_not_change(saved, tmp_path, monkeypatch):
+    saved("ViTModel")
+    monkeypatch.chdir(tmp_path.parent)
+    first = PhotoEncoder(name := f"./{tmp_path.name}")
+    monkeypatch.chdir(tmp_path)
+    again = PhotoEncoder(name, None, first.record.preprocessing)
+    assert np.array_equal(features_of(again), features_of(first))
+    edit_weights(tmp_path, lambda old: {key: 2 * tensor for key, tensor in old.items()})
+    with pytest.raises(InputError, match="have changed"):
+        PhotoEncoder(name, None, first.record.preprocessing)

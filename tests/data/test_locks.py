@@ -13,6 +13,7 @@ from data.cache import taking_turns
 from data.errors import InputError
 from data.files import new_folder
 from data.locks import lease_of, locking
+from data.stores import Stores
 from search.record.description import DataRecord
 from search.record.folder import RunFolder, open_run
 from search.space.loading import load_space
@@ -72,7 +73,7 @@ def test_the_lack_of_flock_is_told_once_and_leaves_no_file(number, monkeypatch):
 def test_a_second_process_is_kept_out_of_a_run_until_the_first_is_killed(demo_store):
     def opened():
         space = load_space(ROOT / "spaces" / "demo.yaml")
-        return open_run(Path("run"), space, DataRecord.of(demo_store), seed=0)
+        return open_run(Path("run"), space, DataRecord.of(Stores(demo_store)), seed=0)
 
     with opened() as run:
         assert RunFolder(Path("run")).holder()[1] == os.getpid()

@@ -108,6 +108,7 @@ def test_features_are_the_encoders_own_on_its_own_preprocessing(prepare, tiny_en
     assert store.manifest.encoder.preprocessing["crop_pct"] == network.pretrained_cfg["crop_pct"]
     thumbnails = pa.ipc.open_file(store.path / "thumbnails.arrow").read_all()
     assert thumbnails["image"].to_pylist() == store.image_names("test")
+    assert list(store.thumbnails("val")) == store.image_names("val")[:3]
 
 
 def test_a_folder_a_zip_and_parquet_give_the_same_store(prepare, tmp_path):

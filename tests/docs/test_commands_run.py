@@ -74,7 +74,7 @@ def test_every_offline_command_runs(tmp_path, tiny_encoder, monkeypatch):
             if not NEEDS_MORE.search(re.sub("#.*", "", code)):
                 arguments = [code] if language == "python" else [through_bash, shell + code]
                 with Command("-c", *arguments, cwd=tmp_path) as command:
-                    finished = command.finish()
+                    finished = command.finish(commands=len(code.splitlines()))
                 assert finished.status == 0, f"{page.name}:\n{code}\n{finished.err}"
                 ran += code
     for expected in ("search.run", "prepare", "train", "caption", "compare", "score", "load_model"):

@@ -10,8 +10,10 @@ from safetensors.torch import load_file, save_file
 import captune as api
 from data.errors import InputError
 from data.store import Store
-from search.cli.dry_run import dry_run
+from search.api.dry_run import dry_run
 from search.record.folder import RunFolder
+from search.report.edges import advise
+from search.report.ranges import ranges_table
 from search.report.run_view import RunView
 from search.space.document import to_yaml
 from tests.helpers import ROOT, make_store, read_events, read_json, space_from, write_space
@@ -104,7 +106,8 @@ def test_a_journal_gives_its_own_first_events_or_is_refused(copy):
 
 def read_everything(copy):
     view = RunView.of(RunFolder(copy / "run"))
-    return view.provenance(), view.decoding_table(), view.pruning_saved()
+    ranges = ranges_table(view), advise(view)
+    return view.provenance(), view.decoding_table(), view.pruning_saved(), ranges
 
 
 @pytest.mark.parametrize(
@@ -132,7 +135,7 @@ def test_each_value_of_a_space(whole, tmp_path):
     cases = list(variations(space_from(tmp_path, SPACE, *sets).to_plain(), ODD_VALUES))
 
     def sized(case):
-        dry_run(space_from(tmp_path, to_yaml(case)), str(whole / "store"))
+        dry_run(space_from(tmp_path, to_yaml(case), data=str(whole / "store")))
         return True
 
     chosen = random.Random(0).sample([case for case in cases if isinstance(case, dict)], 200)

@@ -22,8 +22,18 @@ RELEASE = "6a73b40"
 
 def test_the_store_and_the_model_open(old):
     (store := Store(old / "store")).verify()
-    captions = api.load_model(old / "model").caption_features(store.features[store.rows("test")])
-    assert captions == captions_of(old)
+    rows = store.rows("test")
+    given = store.grid.patches[rows] if store.grid else store.features[rows]
+    assert api.load_model(old / "model").caption_features(given) == captions_of(old)
+
+
+def test_a_finished_run_of_version_2_opens_whole(captune, tmp_path):
+    old = shutil.copytree(ROOT / "tests/formats/version-2", tmp_path / "old")
+    captune("report", run := old / "finished").succeeded()
+    assert "Self-critical epochs" in (run / "report.md").read_text()
+    figures = captune("evaluate", run, "--data", old / "store", "--json").succeeded().out
+    assert json.loads(figures)["cider"] == pytest.approx(api.open_run(run).best["test"]["cider"])
+    assert len(api.open_run(run).study().trials) == 6
 
 
 def test_finished_runs_open_whole(released, captune):

@@ -110,7 +110,9 @@ def test_a_runs_config_does_not_bring_its_modules_along(home, captune, module):
     assert not (home / "ran").exists()
 
 
-@pytest.mark.parametrize("name", ["model", ".lock", "journal.jsonl", "checkpoints", "tensorboard"])
+@pytest.mark.parametrize(
+    "name", ["model", ".lock", "journal.jsonl", "checkpoints", "tensorboard", "charts"]
+)
 def test_nothing_is_written_through_a_link(home, captune, name):
     (precious := home / "precious").mkdir()
     (precious / ".profile").write_text("mine")

@@ -17,12 +17,22 @@ SPACES = (ROOT / "docs" / "spaces.md").read_text()
 
 def test_every_key_of_a_space_has_an_entry_with_its_default():
     entries = dict(re.findall(r"^\| `([\w.]+)` \| `?([^|`]+)`?[^|]* \|", SPACES, re.MULTILINE))
-    assert {"data", "start_with", "asha", "finalists"} <= set(entries)
+    assert {
+        "data",
+        "limits.parameter_count",
+        "limits.latency_ms",
+        "start_with",
+        "asha",
+        "finalists",
+    } <= set(entries)
     sections = {Plan: "", Asha: "asha.", Finalists: "finalists.", Decoding: ""}
     sections |= dict.fromkeys(map(parameters_of, BUILT_IN), "")
+    newer = parameters_of("attention"), parameters_of("transformer")
     for section, prefix in sections.items():
         for name, field in section.model_fields.items():
-            default = "as " if name.endswith("embedding_size") else str(field.default)
+            if section in newer and name in ("layers", "feature_norm"):
+                continue  # Their other defaults are in the text.
+            default = "as " if name.endswith("embedding_size") else str(field.default) or "all"
             assert entries[prefix + name] == default.removesuffix(".0"), name
 
 
@@ -35,5 +45,5 @@ def test_a_pages_links_spaces_and_commands_are_valid(page, tmp_path):
         assert space_from(tmp_path, example).parameters.count()
     lines = text.replace("\\\n", "").replace("python -m search.run", "captune run")
     for command in re.findall(r"^captune ([^[>#\n]+)", lines, re.MULTILINE):
-        if command.split()[0] in ("prepare", "run", "train", "caption", "compare", "info", "score"):
+        if command.split()[0] not in ("check", "report", "stop"):
             assert command_line().parse_args(shlex.split(command)).command

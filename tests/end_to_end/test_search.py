@@ -94,8 +94,11 @@ def test_trials_are_distinct_and_some_are_pruned(search):
         "node",
         "score",
         *BUILT_IN_NAMES,
+        "val_loss",
+        "parameter_count",
+        "latency_ms",
     ]
-    assert len({tuple(row.values())[6:] for row in trials}) == 12
+    assert len({tuple(row.values())[6:-3] for row in trials}) == 12
     assert {row["state"] for row in trials} == {"complete", "pruned"}
     assert all(int(row["epochs"]) < 8 for row in trials if row["state"] == "pruned")
     assert (trials[0]["architecture"], trials[0]["learning_rate"]) == ("merge", "0.01")
@@ -149,7 +152,7 @@ def test_piped_progress_is_plain_lines(search):
 def test_the_folder_holds_no_pickle_and_few_checkpoints(search):
     files = [p for p in search.run.rglob("*") if p.is_file() and "tfevents" not in p.name]
     finalists = read_json(search.run / "summary.json")["finalists"]
-    kinds = {"json", "jsonl", "csv", "yaml", "safetensors", "html", "md", "tex", "lock"}
+    kinds = {"json", "jsonl", "csv", "yaml", "safetensors", "html", "md", "tex", "pdf", "lock"}
     assert {path.name.rpartition(".")[2] for path in files} == kinds
     paused = sum(row["state"] == "pruned" for row in read_trials(search.run))
     assert len(list((search.run / "checkpoints").iterdir())) == paused + 1 + 2 * len(finalists)
@@ -191,6 +194,8 @@ def test_tensorboard_has_every_curve_and_sample_captions(search):
             str(make_ndarray(point.tensor_proto)) for point in events.Tensors(name, "captions")
         ]
         assert any(epoch["samples"]["demo-400.jpg"] in text for text in texts)
+    assert events.Tensors("trial-0001", "photos/validation 1")[0].step == 1
+    assert len(events.Tensors(".", "photos of the winner/test, worst 3")) == 1
 
 
 def test_tensorboards_hparams_table_is_complete(search):
@@ -223,5 +228,5 @@ def test_a_moved_run_is_extended_by_a_higher_trials(search, tmp_path):
     trials = read_trials(moved)
     for before, after in zip(read_trials(search.run), trials, strict=False):
         assert after == before or int(after["epochs"]) > int(before["epochs"])
-    assert len({tuple(row.values())[6:] for row in trials}) == 14
+    assert len({tuple(row.values())[6:-3] for row in trials}) == 14
     assert len(tensorboard(moved).Runs()) == 1 + len(read_events(moved, "trial_started"))

@@ -10,10 +10,9 @@ def test_the_unfinished_run_continues_from_its_last_epochs(old, captune):
     began = read_json(old / "run" / "run.json")
     run_search("space.yaml", "--data", "store", "--out", "run", cwd=old).succeeded()
     now = read_json(old / "run" / "run.json")
-    assert (now["space"]["asha"].pop("promote"), now["space"]["asha"].pop("disk_gb")) == (
-        "quota",
-        20,
-    )
+    if began["format_version"] == 1:
+        began["space"]["asha"] |= {"promote": "quota", "disk_gb": 20}
+        began["space"]["decoding"] |= {"no_repeat_ngram": 0}
     assert (now["space"], now["versions"]) == (began["space"], began["versions"])
     epochs = read_events(old / "run", "epoch_ended")
     assert (epochs[: len(before)], read_events(old / "run", "trial_ended")[: len(ended)]) == (
@@ -33,5 +32,6 @@ def test_a_finished_run_gives_its_answer_again_and_is_extended(released):
     assert ((run / "journal.jsonl").read_text(), captions_of(run)) == (journal, captions)
     assert read_json(run / "summary.json")["best"]["parameters"] == best["parameters"]
     run_search(*command, "--trials", 8, cwd=released).succeeded()
-    assert (run / "trials.csv").read_text().startswith(table)
+    rows = zip(table.splitlines(), (run / "trials.csv").read_text().splitlines(), strict=False)
+    assert all(now.startswith(f"{then},") for then, now in rows)
     assert len(read_trials(run)) == 8

@@ -94,8 +94,15 @@ def test_pauses_survive_kill_9_and_a_wider_search_reuses_them(tmp_path):
 
 def test_a_run_cut_short_by_its_budget_exports_its_best_model_so_far(tmp_path):
     space = write_space(tmp_path, LONG_TRIAL + "decoding: {beam_width: [1, 2]}")
-    flags = ("--set", "parameters.max_epochs=100000", "--time-budget", "60s", "--out", "run")
-    result = run_search(space, *flags, cwd=tmp_path).succeeded()
+    # A budget holds few epochs on busy cores, or none. So the first ones come before it, at a
+    # rate at which one is enough to write captions.
+    endless = ("--set", "parameters.max_epochs=100000", "--set", "parameters.learning_rate=0.03")
+    arguments = (space, *endless, "--out", "run")
+    with start_search(*arguments, cwd=tmp_path) as command:
+        command.wait_until(lambda: len(read_events(tmp_path / "run", "epoch_ended")) >= 2)
+        command.process.terminate()
+        command.finish()
+    result = run_search(*arguments, "--time-budget", "50s", cwd=tmp_path).succeeded()
     summary = read_json(tmp_path / "run" / "summary.json")
     assert summary["cut_short"]
     assert summary["best"]["state"] == read_trials(tmp_path / "run")[0]["state"] == "unfinished"

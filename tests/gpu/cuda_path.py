@@ -15,7 +15,7 @@ from models.settings import Decoding
 from models.training import loop
 from models.training.checkpoint import restore_checkpoint, save_checkpoint
 from tests.gpu.stand_in import DEVICE_SIDE_ASSERT, ECC_ERROR
-from tests.helpers import make_store, small
+from tests.helpers import REGIONS, make_store, small
 
 LIBRARY = ctypes.CDLL("libcuda.so.1")
 LAUNCHES, WAITS = (ctypes.c_long.in_dll(LIBRARY, f"stand_in_{n}") for n in ("launches", "waits"))
@@ -27,10 +27,12 @@ GB = 2**30
 @pytest.fixture(scope="module")
 def store(tmp_path_factory):
     folder = tmp_path_factory.mktemp("stores") / "store"
-    return make_store(folder, train=CAPTIONS * 3, val=CAPTIONS, test=CAPTIONS)
+    return make_store(folder, REGIONS, train=CAPTIONS * 3, val=CAPTIONS, test=CAPTIONS)
 
 
 def training_on(device, store, **changes):
+    if changes.get("architecture") == "transformer":
+        changes["residual_dropout"] = 0  # The devices draw different numbers.
     parameters = small(**{"batch_size": 6, "min_token_count": 1} | changes)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(loop, "default_device", lambda: torch.device(device))
@@ -59,8 +61,14 @@ def waits_in_an_epoch(training):
     return waits[0]
 
 
-@pytest.mark.parametrize("cell", ["lstm", "gru", "rnn"])
-@pytest.mark.parametrize("architecture", BUILT_IN)
+@pytest.mark.parametrize(
+    ("architecture", "cell"),
+    [
+        (name, cell)
+        for name, kind in BUILT_IN.items()
+        for cell in ["lstm", "gru", "rnn"][: 1 if "cell" in kind.unused_parameters else 3]
+    ],
+)
 def test_each_architecture_learns_as_on_the_cpu(store, architecture, cell):
     choices = {"architecture": architecture, "cell": cell, "layers": 2}
     cpu, gpu = (training_on(device, store, **choices) for device in ("cpu", "cuda"))
@@ -100,6 +108,16 @@ def test_decoding_gives_the_cpus_captions_and_waits_once_a_step(store, choices):
     waits = [after - before for before, after in pairwise(steps)]
     assert len(waits) > 2
     assert set(waits) == {1}
+
+
+@pytest.mark.parametrize("architecture", ["merge", "attention", "transformer"])
+def test_a_self_critical_epoch_and_a_beam_go_as_on_the_cpu(store, architecture):
+    choices = {"architecture": architecture, "self_critical_epochs": 1}
+    cpu, gpu = (training_on(device, store, **choices) for device in ("cpu", "cuda"))
+    assert gpu.learn_from_reward(1) == pytest.approx(cpu.learn_from_reward(1))
+    assert gpu.validation.loss() == pytest.approx(cpu.validation.loss(), rel=1e-4)
+    how = Decoding(beam_width=2, max_length=4, no_repeat_ngram=2)
+    assert gpu.validation.caption(how) == cpu.validation.caption(how)
 
 
 def test_a_checkpoint_moves_between_the_gpu_and_the_cpu(store, tmp_path):

@@ -13,7 +13,6 @@ from tests.gpu.stand_in import (
     install,
 )
 from tests.helpers import (
-    ROOT,
     Command,
     make_store,
     read_events,
@@ -81,7 +80,7 @@ def test_with_no_sound_card_no_trial_starts_and_the_remedy_uses_no_gpu(tmp_path)
     for words in ("Tesla V100", "580.65.06", OLDER_BUILD, "--gpus-per-trial 0"):
         assert words in refusal.err.split("error: ")[-1]
     assert not read_events(tmp_path / "run", "trial_started")
-    with Command(ROOT / "captune.py", "check", cwd=tmp_path, **machine) as command:
+    with Command("-m", "captune", "check", cwd=tmp_path, **machine) as command:
         checked = command.finish()
     assert (checked.status, "No search could run" in checked.err) == (1, True)
     for words in ("is left out", "python 3.", "torch 2.", "Tesla V100", "Memory", "Disk", "Java"):
@@ -103,5 +102,6 @@ def test_a_search_goes_on_past_a_bad_card_and_a_cuda_error(tmp_path):
     [epoch] = read_events(tmp_path / "run", "epoch_ended")
     assert epoch["device"] == "NVIDIA A100"
     assert epoch["worker"] != spoilt
-    [(scorer, device)] = (u for u in users(tmp_path) if u[0] not in (epoch["worker"], spoilt))
+    others = {user for user in users(tmp_path) if user[0] not in (epoch["worker"], spoilt)}
+    [(scorer, device)] = others - {(driver, "cpu")}  # The driver times the model's latency.
     assert (scorer != driver, device) == (True, "cuda")

@@ -1,4 +1,5 @@
 import itertools
+from functools import cache
 
 import numpy as np
 import pytest
@@ -8,11 +9,14 @@ from data.vocabulary import EDGE, UNKNOWN
 from models import decoding
 from models.architectures import BUILT_IN
 from models.decoding import decode
+from models.images import Images
 from models.packing import Words
 from models.settings import Decoding
-from tests.helpers import new_network, small
+from tests.helpers import REGIONS, new_network, random_grid, small
 
 FEATURES = np.random.default_rng(0).normal(size=(12, 8)).astype(np.float32)
+GRID = random_grid(len(FEATURES), REGIONS)
+ROWS = range(len(FEATURES))
 METHODS = [Decoding(), Decoding(temperature=1), Decoding(temperature=5), Decoding(beam_width=3)]
 
 
@@ -20,62 +24,86 @@ def opinionated(architecture="merge", tokens=5):
     """An untrained network with large weights, whose captions differ in words and length."""
     torch.manual_seed(1)
     parameters = small(architecture=architecture, output_dropout=0.5)
-    network = new_network(parameters, tokens).eval().requires_grad_(False)
+    network = new_network(parameters, tokens, grid=REGIONS).eval().requires_grad_(False)
     for parameter in network.parameters():
         parameter *= 3
     return network
 
 
-def next_log_probabilities(network, features, tokens):
-    state = network.look(torch.tensor(features)[None])
-    for token in (EDGE, *tokens):
-        logits, state = network.logits(Words.one_each(torch.tensor([token])), state)
-    return logits[0].log_softmax(0).tolist()
+@cache
+def next_log_probabilities(network, row, tokens):
+    """From a full forward pass, with no cache and no other image."""
+    one = slice(row, row + 1)
+    state = network.look(network.as_features(Images.of(FEATURES[one], GRID[one], network.device)))
+    ids = torch.tensor([EDGE, *tokens])
+    logits, _ = network.logits(Words(torch.zeros_like(ids), [1] * len(ids), ids), state)
+    return logits[-1].log_softmax(0).tolist()
 
 
-def brute_force(network, features, how):
+def repeats(tokens, size):
+    ngrams = [tuple(tokens[start : start + size]) for start in range(len(tokens) - size + 1)]
+    return size > 0 and len(set(ngrams)) < len(ngrams)
+
+
+def brute_force(network, row, how):
     words = range(UNKNOWN + 1, network.spec.vocabulary_size)
     totals, captions = {(): 0.0}, []
     for length in range(how.max_length):
         for prefix in itertools.product(words, repeat=length):
-            for token, value in enumerate(next_log_probabilities(network, features, prefix)):
+            for token, value in enumerate(next_log_probabilities(network, row, prefix)):
                 totals[*prefix, token] = totals[prefix] + value
             captions += [(*prefix, EDGE)] if prefix else []
     captions += itertools.product(words, repeat=how.max_length)
+    captions = [caption for caption in captions if not repeats(caption, how.no_repeat_ngram)]
     best = max(captions, key=lambda caption: totals[caption] / len(caption) ** how.length_penalty)
     return [token for token in best if token != EDGE]
 
 
-def plain_beam_search(network, features, how):
+def plain_beam_search(network, row, how):
     beam = [((), 0.0)]
     for _ in range(how.max_length):
         offers = [(tokens, total) for tokens, total in beam if EDGE in tokens]
         for tokens, total in beam:
             if EDGE not in tokens:
-                for token, value in enumerate(next_log_probabilities(network, features, tokens)):
-                    if token != UNKNOWN and (tokens or token != EDGE):
+                for token, value in enumerate(next_log_probabilities(network, row, tokens)):
+                    is_new = not repeats((*tokens, token), how.no_repeat_ngram)
+                    if token != UNKNOWN and (tokens or token != EDGE) and is_new:
                         offers.append(((*tokens, token), total + value))
         offers.sort(key=lambda offer: -offer[1] / len(offer[0]) ** how.length_penalty)
         beam = offers[: how.beam_width]
     return [token for token in beam[0][0] if token != EDGE]
 
 
-@pytest.mark.parametrize("penalty", [0, 0.7, 2])
 @pytest.mark.parametrize("architecture", BUILT_IN)
-def test_a_wide_beam_equals_brute_force(architecture, penalty):
+def test_a_wide_beam_equals_brute_force(architecture):
     network = opinionated(architecture)
-    how = Decoding(beam_width=130, length_penalty=penalty, max_length=4)
-    assert decode(network, FEATURES, how) == [brute_force(network, row, how) for row in FEATURES]
+    for penalty, ngram in [(0, 0), (0.7, 0), (2, 0), (2, 1), (2, 2)]:
+        how = Decoding(beam_width=130, length_penalty=penalty, max_length=4, no_repeat_ngram=ngram)
+        expected = [brute_force(network, row, how) for row in ROWS]
+        assert decode(network, FEATURES, how, grid=GRID) == expected
 
 
-@pytest.mark.parametrize(("width", "penalty"), [(1, 0), (2, 0), (3, 0), (3, 1)])
 @pytest.mark.parametrize("architecture", BUILT_IN)
-def test_a_narrow_beam_equals_one_searched_image_by_image(architecture, width, penalty):
-    network = opinionated(architecture, tokens=7)
-    how = Decoding(beam_width=width, length_penalty=penalty, max_length=6)
-    expected = [plain_beam_search(network, row, how) for row in FEATURES]
-    assert decode(network, FEATURES, how) == expected
-    assert len(set(map(tuple, expected))) > 1
+def test_a_narrow_beam_equals_one_searched_image_by_image(architecture):
+    network, found = opinionated(architecture, tokens=7), set()
+    for width, penalty, ngram in [(1, 0, 0), (2, 0, 0), (3, 0, 0), (3, 1, 0), (1, 0, 2), (3, 1, 3)]:
+        how = Decoding(
+            beam_width=width, length_penalty=penalty, max_length=6, no_repeat_ngram=ngram
+        )
+        expected = [plain_beam_search(network, row, how) for row in ROWS]
+        assert decode(network, FEATURES, how, grid=GRID) == expected
+        found.add(len(set(map(tuple, expected))))
+    assert max(found) > 1
+
+
+@pytest.mark.parametrize("size", [1, 2, 3])
+@pytest.mark.parametrize("how", METHODS, ids=str)
+def test_no_ngram_comes_twice_even_if_the_words_run_out(how, size):
+    network = opinionated()
+    network.softmax.from_output.bias[EDGE] = -30
+    assert any(repeats(caption, size) for caption in decode(network, FEATURES, how))
+    captions = decode(network, FEATURES, how.model_copy(update={"no_repeat_ngram": size}))
+    assert all(caption and not repeats(caption, size) for caption in captions)
 
 
 def test_a_length_penalty_favours_longer_captions():
@@ -105,7 +133,7 @@ def test_sampled_words_follow_the_tempered_probabilities():
     network.projection.weight.zero_()  # All images look alike, but draw their own numbers.
     captions = decode(network, copies, Decoding(temperature=2, max_length=1))
     shares = np.bincount(np.ravel(captions), minlength=7)[2:] / len(copies)
-    expected = (torch.tensor(next_log_probabilities(network, FEATURES[0], ()))[2:] / 2).softmax(0)
+    expected = (torch.tensor(next_log_probabilities(network, 0, ()))[2:] / 2).softmax(0)
     assert shares == pytest.approx(expected.numpy(), abs=0.012)
 
 
@@ -126,8 +154,11 @@ def test_a_caption_that_never_ends_is_cut(how):
 
 
 @pytest.mark.parametrize("how", METHODS, ids=str)
-def test_captions_do_not_depend_on_the_grouping_of_images(how, monkeypatch):
-    together = decode(opinionated(), FEATURES, how)
+@pytest.mark.parametrize("architecture", BUILT_IN)
+def test_captions_do_not_depend_on_the_grouping_of_images(architecture, how, monkeypatch):
+    network = opinionated(architecture)
+    together = decode(network, FEATURES, how, grid=GRID)
     monkeypatch.setattr(decoding, "_ROWS_AT_ONCE", 5)
-    assert decode(opinionated(), FEATURES, how) == together
-    assert decode(opinionated(), FEATURES[::-1] * np.float32(1 + 1e-6), how) == together[::-1]
+    assert decode(network, FEATURES, how, grid=GRID) == together
+    backwards = FEATURES[::-1] * np.float32(1 + 1e-6)
+    assert decode(network, backwards, how, grid=GRID[::-1]) == together[::-1]

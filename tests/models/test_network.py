@@ -77,8 +77,17 @@ def test_weights_that_xavier_would_overwrite_are_named(captune, tmp_path, name, 
 @pytest.mark.parametrize("command", ["train", "run"])
 def test_a_network_that_needs_a_grid_is_refused_before_any_training(captune, tmp_path, command):
     config = write_space(tmp_path, "parameters: {architecture: 'tests.own_networks:NeedsGrid'}")
-    captune(command, config, "--out", tmp_path / "out").refused("NeedsGrid needs a grid")
+    captune(command, config, "--out", tmp_path / "out").refused(
+        "NeedsGrid needs a grid", "captune prepare demo --grid"
+    )
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("name", ["attention", "view", "norm", "gate", "image", "memory"])
+def test_no_member_of_a_captioner_hides_a_layer_of_a_users(name):
+    network = new_network(small(), 5)
+    setattr(network, name, layer := torch.nn.Identity())
+    assert getattr(network, name) is layer
 
 
 def test_options_add_to_those_of_the_base_classes_and_the_nearest_default_wins():

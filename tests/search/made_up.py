@@ -3,6 +3,7 @@
 import random
 import time
 
+from data.stores import Stores
 from search.driver import finish
 from search.policy import reuse as reusing
 from search.policy.budget import Budget
@@ -12,6 +13,7 @@ from search.record.folder import open_run
 from search.record.journal import TrialEnded
 from search.record.trials_csv import write_csv_files
 from search.space.fit import check_fit
+from search.space.limits import within_limits
 from search.trial.worker import Storage, run_trial
 from tests.helpers import space_from
 from tests.search.events import complete, epoch, pruned, started
@@ -26,11 +28,12 @@ decoding: {temperature: [0, 0.5], beam_width: [1, 2]}
 
 def run_without_ray(out, store, *overrides, text=QUICK, reuse=(), seed=0):
     space = space_from(out.parent, text, *overrides)
+    space = within_limits(space, stores := Stores(store), out)
     earlier = reusing.read_earlier_runs(reuse, out)
-    with open_run(out, space, DataRecord.of(store, check_fit(space, store)), seed) as folder:
+    with open_run(out, space, check_fit(space, stores), seed) as folder:
         if earlier:
             reusing.reuse(earlier, space, folder)
-        coordinator = Coordinator(space, store, folder, seed)
+        coordinator = Coordinator(space, stores, folder, seed)
         while assignment := coordinator.assign():
             for event in run_trial(coordinator.order(assignment.key, threads=1), Storage()):
                 if not coordinator.take(event):
@@ -64,6 +67,6 @@ def invented_run(out, store, trials, reason="diverged"):
         events += [epoch(number, n, score * n / 10) for n in range(1, epochs + 1)]
         events += [complete(number, score) if epochs == 10 else pruned(number)]
     events[-1] = TrialEnded(trial=trials, state="failed", reason=reason)
-    with open_run(out, space, DataRecord.of(store), seed=0) as folder:
+    with open_run(out, space, DataRecord.of(Stores(store)), seed=0) as folder:
         folder.journal.write_text("".join(f"{event.model_dump_json()}\n" for event in events))
     return out

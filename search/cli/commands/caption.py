@@ -1,11 +1,11 @@
 """`captune caption`: caption photos, a store's split or a features file with a trained model."""
 
 import json
-import re
 from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
 
 from data.catalog import open_data
@@ -16,15 +16,18 @@ from data.members import Member, is_container, list_members
 from data.names import has_photo_extension
 from data.photos import BrokenPhotoError, open_photo
 from data.progress import progress
-from data.store import Encoder, Features
+from data.store import Encoder, Store
+from models.given_features import require_same_grid
 from models.model import Model, model_folder
 from models.model_folder import read_description
+from models.same_encoder import require_same_encoder
 from models.settings import Decoding
 from search.report.console import note, one_line, say
 from search.report.demo_notice import demo_notice
 
 # Fewer photos than this are done before a progress bar could be read.
 _PHOTOS_WORTH_A_BAR = 50
+_ROWS_AT_ONCE = 256
 
 
 def main(arguments: Namespace) -> None:
@@ -39,9 +42,16 @@ def main(arguments: Namespace) -> None:
     if arguments.photos:
         names: list[str] = []
         captions = model.caption(_pictures(arguments.photos, names), **decoding)
+    elif arguments.features:
+        file = open_features(arguments.features, None, None)
+        names, captions = file.names, model.caption_features(file, **decoding)
     else:
-        names, features = _features(arguments, about.encoder)
-        captions = model.caption_features(features, **decoding)
+        store = _store(arguments, about.encoder, model)
+        names, captions = store.image_names(arguments.split), []
+        rows = store.rows(arguments.split)
+        for group in np.array_split(rows, 1 + len(rows) // _ROWS_AT_ONCE):
+            grid = store.grid[group] if store.grid and model.needs_grid else None
+            captions += model.caption_features(store.features[group], grid=grid, **decoding)
     pairs = list(zip(names, captions, strict=True))
     if arguments.json or arguments.data:
         say(json.dumps([{"image_id": name, "caption": text} for name, text in pairs], indent=1))
@@ -78,41 +88,11 @@ def _photos_at(path: Path) -> list[Member]:
     raise InputError(f"There are no photos in {path}. Check the path.")
 
 
-def _features(arguments: Namespace, own: Encoder) -> tuple[list[str], Features]:
-    if arguments.features:
-        file = open_features(arguments.features, None, None)
-        return file.names, file.gather({row: row for row in range(file.count)})
+def _store(arguments: Namespace, own: Encoder, model: Model) -> Store:
     store = open_data(arguments.data)
     store.verify()
-    _require_same_encoder(own, store.manifest.encoder, arguments.data)
+    require_same_encoder(own, store.manifest.encoder, arguments.data)
+    require_same_grid(own, store, needs_grid=model.needs_grid)
     if not len(store.rows(arguments.split)):
         raise InputError(f"{arguments.data} has only a test split. Leave out --split.")
-    return store.image_names(arguments.split), store.features[store.rows(arguments.split)]
-
-
-def _require_same_encoder(own: Encoder, other: Encoder, data: str) -> None:
-    def described(encoder: Encoder) -> str:
-        weights = f", weights {encoder.weights['sha256'][:12]}" if encoder.weights else ""
-        name = re.sub("^timm[/:]", "", encoder.name or "an unknown encoder")
-        return f"{name} ({encoder.feature_size} features{weights})"
-
-    both_known = own.name and other.name
-    if own.feature_size != other.feature_size or (
-        both_known and described(own) != described(other)
-    ):
-        raise InputError(
-            f"The model reads features from {described(own)}, but {data} was made by "
-            f"{described(other)}. Prepare the store again with the model's --encoder."
-        )
-    if own.preprocessing and other.preprocessing and _averages(own) != _averages(other):
-        raise InputError(
-            f"The model's features and those of {data} were pooled differently from {own.name}. "
-            f"Caption the photos themselves, or train the model again on {data}."
-        )
-    if not both_known:
-        note("An encoder is unknown, so the model's and the store's are taken to be the same.")
-
-
-def _averages(encoder: Encoder) -> bool:
-    """Stores that record no pooling have a first patch where later ones have the mean of all."""
-    return (encoder.preprocessing or {}).get("pooling") == "mean"
+    return store

@@ -1,4 +1,4 @@
-"""`captune info`: describe a store or a run."""
+"""`captune info`: describe a store or a run, or print a trial's config."""
 
 import json
 from argparse import Namespace
@@ -9,6 +9,7 @@ import numpy as np
 
 from data.catalog import is_name, is_unprepared, open_data
 from data.errors import InputError
+from data.grid import GridShape
 from data.store import Store, is_store
 from data.vocabulary import Vocabulary
 from search.record.folder import RunFolder
@@ -18,12 +19,16 @@ from search.record.summary import Summary
 from search.report.console import pairs, say, split_line
 from search.report.demo_notice import demo_notice
 from search.report.store_summary import labelled
+from search.report.trial_config import trial_config
 
 _THRESHOLDS = (1, 2, 3, 4, 5, 10)
 
 
 def main(arguments: Namespace) -> None:
     target = arguments.target
+    if arguments.trial is not None:
+        _print_trial(RunFolder(Path(target)), arguments.trial, arguments.json)
+        return
     if RunFolder(Path(target)).is_run:
         facts, describe = _run_facts(Path(target)), _describe_run
     elif is_unprepared(target):
@@ -41,6 +46,16 @@ def main(arguments: Namespace) -> None:
     say("\n".join(describe(facts)))
     if facts["demo"]:
         say(demo_notice())
+
+
+def _print_trial(folder: RunFolder, number: int, as_json: bool) -> None:
+    config, comment = trial_config(folder, number)
+    if as_json:
+        say(json.dumps(config, indent=2))
+        return
+    from search.space.document import to_yaml  # Its package brings in torch.
+
+    say(f"# {comment}\n{to_yaml(config).rstrip()}")
 
 
 def _store_facts(store: Store) -> dict[str, Any]:
@@ -66,9 +81,10 @@ def _store_facts(store: Store) -> dict[str, Any]:
 def _describe_store(facts: dict[str, Any]) -> list[str]:
     encoder, sizes = facts["encoder"], facts["vocabulary_size"]
     lengths = ", ".join(f"{name} {value:g}" for name, value in facts["caption_length"].items())
+    grid = f", and {GridShape(**encoder['grid'])}" if encoder["grid"] else ""
     return [
         f"Store {facts['name']}, from {facts['source']}",
-        f"Encoder: {encoder['name'] or 'not recorded'}, {encoder['feature_size']:,} features",
+        f"Encoder: {encoder['name'] or 'not recorded'}, {encoder['feature_size']:,} features{grid}",
         *labelled(facts["understood"]),
         *(split_line(split, **counts) for split, counts in facts["splits"].items()),
         f"{facts['token'].capitalize()}s per caption: {lengths}",
@@ -95,15 +111,25 @@ def _run_facts(path: Path) -> dict[str, Any]:
         "objective": ledger.objective.name,
         "finished": bool(summary and not summary.cut_short),
         "trials": ledger.counts(),
+        "paused": 0 if summary else ledger.paused_count(),
         "retrainings": len(ledger.retrainings),
         "best": best,
+        "stores": {
+            label: store.model_dump(include={"name", "path", "encoder"})
+            for label, store in run.data.stores.items()
+        },
     }
 
 
 def _describe_run(facts: dict[str, Any]) -> list[str]:
+    counts = describe_counts(facts["trials"], facts["paused"])
     lines = [
         f"{'Finished' if facts['finished'] else 'Unfinished'} run on {facts['data']}",
-        f"Trials: {describe_counts(facts['trials'])}. Retrainings: {facts['retrainings']}.",
+        f"Trials: {counts}. Retrainings: {facts['retrainings']}.",
+    ]
+    lines += [
+        f"Features {label}: {store['path']}, encoder {store['encoder'] or 'not recorded'}"
+        for label, store in facts["stores"].items()
     ]
     if best := facts["best"]:
         score = f"validation {facts['objective']} {best['score']:.4f}"

@@ -6,42 +6,36 @@ from itertools import count
 from pathlib import Path
 
 from data.errors import InputError
-from search import api
+from search.api.named_stores import space_on
+from search.api.searching import JobError, run
+from search.cli.arguments import keywords_of
 from search.cli.closing_words import print_winner
 from search.cli.data_choice import choose_data
-from search.cli.dry_run import dry_run
 from search.cluster.resources import Limits
-from search.cluster.submitted import run_folder
 from search.policy.reuse import reusable_configurations
 from search.record.description import RunDescription
 from search.record.folder import OtherSearchError, RunFolder
-from search.remote.discovery import choose_target
-from search.report.console import note
 from search.space import Space
-from search.space.loading import load_space
+from search.space.data import data_from_flags
 
 
 def main(arguments: Namespace) -> int:
-    trials = [f"trials={arguments.trials}"] if arguments.trials else []
-    space = load_space(arguments.space, [*arguments.set, *trials])
-    if arguments.dry_run:
-        dry_run(space, arguments.data, arguments.out)
+    data = data_from_flags(arguments.data)
+    if arguments.dry_run or arguments.estimate:
+        run(**keywords_of(arguments, data=data))
         return 0
-    limits = Limits(
-        arguments.started, arguments.time_budget, arguments.cpus_per_trial, arguments.gpus_per_trial
-    )
-    data = choose_data(arguments.data, space.data, space.path.parent)
-    out = run_folder(arguments.out, Path("runs") / f"{space.path.stem}-{data.name}")
-    target = choose_target(arguments.local, arguments.cluster, arguments.address, out)
-    note(f"Running on {target}, with {'DEMO DATA' if data.demo else data.name}.")
+    space = space_on(arguments.space, data, arguments.set, arguments.trials)
+    limits = Limits(0, arguments.time_budget, arguments.cpus_per_trial, arguments.gpus_per_trial)
     try:
-        status = api.run(space, data.open(), out, arguments.seed, target, limits, arguments.reuse)
+        path = run(**keywords_of(arguments, data=choose_data(space, limits))).path
     except OtherSearchError as refusal:
-        command = _reusing(arguments, space, out, refusal.refused)
+        command = _reusing(arguments, space, refusal.path, refusal.refused)
         raise InputError(f"{refusal} To go on from its results in a new run:\n{command}") from None
-    if status == 0:
-        print_winner(out, space.data)
-    return status
+    except JobError as error:
+        return error.status
+    nearby = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+    print_winner(arguments.out or nearby)
+    return 0
 
 
 def _reusing(arguments: Namespace, space: Space, run: Path, refused: RunDescription) -> str:
@@ -52,7 +46,7 @@ def _reusing(arguments: Namespace, space: Space, run: Path, refused: RunDescript
     filled = 0 if space.trains_whole_grid else reusable_configurations(earlier, space, refused)
     trials = space.plan.trials + filled if filled else arguments.trials
     flags = {
-        "--data": [arguments.data],
+        "--data": arguments.data,
         "--set": arguments.set,
         "--seed": [arguments.seed or None],
         "--trials": [trials],

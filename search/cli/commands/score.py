@@ -2,88 +2,12 @@
 
 import json
 from argparse import Namespace
-from collections.abc import Collection
-from itertools import islice
-from pathlib import Path
 
-from data.errors import InputError, counted, first_few
-from data.sources import read_captions
-from data.sources.caption_set import CaptionedImage, ReadOptions
-from data.sources.keys import Reading, Readings
-from data.sources.results import read_results
-from data.store import Store, is_store
-from data.tokens import VERSION, tokenize
-from models.scoring import score_captions, vocabulary_used
-from models.scoring.meteor import Meteor
-from models.scoring.ptb import require_ptb, tokenize_ptb
-from models.scoring.scores import Sentence
-from search.report.console import note, say, score_table
+from search.api.scoring import score
+from search.cli.arguments import keywords_of
+from search.report.console import say, score_table
 
 
 def main(arguments: Namespace) -> None:
-    if arguments.tokenizer == "ptb":
-        require_ptb()
-    results = read_results(arguments.results, arguments.encoding)
-    known = read_captions(arguments.references, ReadOptions.from_flags(arguments)).images
-    images = _images_of(results, known, arguments)
-    texts = [*results.values(), *(caption for image in images for caption in image.captions)]
-    sentences = iter(_tokenized(texts, arguments.tokenizer, arguments.references))
-    captions = list(islice(sentences, len(results)))
-    references = [list(filter(None, islice(sentences, len(image.captions)))) for image in images]
-    if bare := [image.name for image, given in zip(images, references, strict=True) if not given]:
-        raise InputError(
-            f"{arguments.references} has no caption with words in it for {first_few(bare)}. "
-            "Add references, or leave those images out of the results."
-        )
-    if len(captions) == 1:
-        note("CIDEr weighs words by how few images have them, so with one image it is always 0.")
-    with Meteor() as meteor:
-        scores = (score_captions(captions, references) | meteor.score(captions, references)).corpus
-    if arguments.vocabulary_size:
-        scores |= vocabulary_used(captions, arguments.vocabulary_size).corpus
+    scores = score(**keywords_of(arguments))
     say(json.dumps(scores) if arguments.json else score_table({"": scores}))
-
-
-def _tokenized(texts: list[str], tokenizer: str, references: Path) -> list[Sentence]:
-    if tokenizer == "ptb":
-        return tokenize_ptb(texts)
-    # Against a store, words are cut as they were for the models that were trained on it.
-    version = Store(references).manifest.tokenizer if is_store(references) else VERSION
-    return [tokenize(text, version) for text in texts]
-
-
-def _images_of(
-    keys: Collection[str], images: list[CaptionedImage], arguments: Namespace
-) -> list[CaptionedImage]:
-    """The reference image for each result."""
-    results, references = arguments.results, arguments.references
-    positions = _reading(Readings.of(keys, images, arguments.keyed_by), arguments.keyed_by, results)
-    if unknown := [key for key in keys if key not in positions]:
-        raise InputError(
-            f"{references} lacks {counted(len(unknown), 'image')} of {results}: "
-            f"{first_few(unknown)}. Give each result an id of the references, or each a file "
-            f"name, such as {first_few(image.source_id or image.name for image in images[:2])}."
-        )
-    owners: dict[int, str] = {}
-    for key in keys:
-        if owners.setdefault(positions[key], key) != key:
-            raise InputError(
-                f"In {results}, {owners[positions[key]]} and {key} are the same image. "
-                "Keep one caption for each image."
-            )
-    if len(owners) < len(images):
-        note(f"Scoring the {len(owners):,} of {len(images):,} reference images that have a result.")
-    return [images[position] for position in owners]
-
-
-def _reading(readings: Readings, keyed_by: str | None, results: Path) -> Reading:
-    """Ids win, as COCO's format has it, unless more of the numbers fit as names."""
-    if keyed_by is None:
-        keyed_by = "names" if len(readings.names) > len(readings.ids) else "ids"
-        other, conflict = "ids" if keyed_by == "names" else "names", readings.conflict
-        if conflict:
-            note(
-                f"Warning: the numbers in {results} could be ids or names: {conflict}. They were "
-                f"taken for {keyed_by}. If that is wrong, pass --keyed-by {other}."
-            )
-    return readings.ids if keyed_by == "ids" else readings.names

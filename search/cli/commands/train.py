@@ -3,21 +3,22 @@
 from argparse import Namespace
 
 from models.settings import Decoding
-from search import api
+from search.api.named_stores import space_on
+from search.api.training import check_training, train
+from search.cli.arguments import keywords_of
 from search.cli.data_choice import choose_data
 from search.report.console import say, score_table
 from search.report.demo_notice import demo_notice
-from search.space.loading import load_space
+from search.space.data import data_from_flags
 
 
 def main(arguments: Namespace) -> None:
-    space = load_space(arguments.space, arguments.set)
-    api.check_training(space, arguments.out)  # before any download
-    store = choose_data(arguments.data, space.data, space.path.parent).open()
-    metrics = api.train(space, store, arguments.out, arguments.seed, arguments.threads)
+    space = space_on(arguments.space, data_from_flags(arguments.data), arguments.set)
+    check_training(space, arguments.out)  # before any question
+    metrics = train(**keywords_of(arguments, data=choose_data(space)))
     decoding = Decoding.model_validate(metrics["decoding"])
     say(f"Kept epoch {metrics['kept_epoch']} of {metrics['epochs']}. Decoding: {decoding}.")
     say(score_table({split: metrics[split] for split in ("val", "test")}))
     say(f"Wrote {arguments.out}.")
-    if store.manifest.demo:
-        say(demo_notice(space.data))
+    if metrics["demo"]:
+        say(demo_notice())

@@ -11,3 +11,15 @@ for (const heading of document.querySelectorAll(".sortable th")) {
     body.append(...rows);
   });
 }
+
+// So that nothing is cut off, a table that is too wide wraps its cells, or else stacks them.
+function fitTables() {
+  for (const table of document.querySelectorAll(".stackable")) {
+    for (const layout of ["", "tight", "stacked"]) {
+      table.className = `stackable ${layout}`;
+      if (table.offsetWidth <= table.parentNode.clientWidth) break;
+    }
+  }
+}
+fitTables();
+addEventListener("resize", fitTables);

@@ -102,7 +102,13 @@ def cudnn_rnn_backward(inputs, weights, _stride, _flat, hidden, cell, _output, *
         return pool.submit(gradients).result()
 
 
+def efficient_attention(queries, keys, values, bias, *_, **__):
+    scores = queries @ keys.mT / keys.shape[-1] ** 0.5
+    return [(scores if bias is None else scores + bias).softmax(-1) @ values, None, None, None]
+
+
 ON_THE_CPU = {
+    aten._scaled_dot_product_efficient_attention.default: efficient_attention,
     aten._cudnn_rnn.default: cudnn_rnn,
     aten._cudnn_rnn_backward.default: cudnn_rnn_backward,
 }

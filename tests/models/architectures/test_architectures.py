@@ -1,4 +1,4 @@
-"""Each test here walks the registry, so a new architecture is covered as soon as it is listed."""
+"""The recurrent architectures that see one vector, against their definitions."""
 
 import itertools
 
@@ -19,8 +19,9 @@ from models.training.batches import CaptionBatches
 from tests.helpers import make_store, new_network, small
 
 CELLS = ("lstm", "gru", "rnn")
+RECURRENT = [name for name, kind in BUILT_IN.items() if not kind.sees_grid]
 every_model = pytest.mark.parametrize(
-    ("architecture", "cell"), list(itertools.product(BUILT_IN, CELLS))
+    ("architecture", "cell"), list(itertools.product(RECURRENT, CELLS))
 )
 CAPTIONS = ["a dog runs on the grass", "cats", "the red cat sleeps", "a dog sleeps", "birds fly"]
 
@@ -30,7 +31,7 @@ def data(tmp_path_factory):
     splits = {"train": [[caption] for caption in CAPTIONS], "val": [["a"]], "test": [["a"]]}
     store = make_store(tmp_path_factory.mktemp("tiny") / "store", **splits)
     vocabulary = Vocabulary.from_store(store, 1)
-    batches = CaptionBatches(store, "train", vocabulary, torch.device("cpu"))
+    batches = CaptionBatches(store, "train", vocabulary, network_for(vocabulary))
     return vocabulary, next(batches.batches(len(CAPTIONS)))
 
 
@@ -177,7 +178,7 @@ def test_an_unusable_architecture_is_explained(name, words):
 def test_batches_are_the_same_when_the_device_keeps_the_features(demo_store, monkeypatch):
     def first_batch():
         vocabulary = Vocabulary.from_store(demo_store, 1)
-        captions = CaptionBatches(demo_store, "val", vocabulary, torch.device("cpu"))
+        captions = CaptionBatches(demo_store, "val", vocabulary, network_for(vocabulary))
         return next(captions.batches(7, np.random.default_rng(0)))
 
     mapped = first_batch()

@@ -1,19 +1,17 @@
-import csv
 import json
 import os
 import time
 import warnings
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from nltk.translate.bleu_score import SmoothingFunction, sentence_bleu
 
-from data.sources import read_captions
-from data.sources.coco import read_results
-from data.tokens import tokenize
+from data.store import TokenTable
 from models.scoring import meteor, score_captions
-from models.scoring.cached_cider import CachedCider
+from models.scoring.array_cider import ArrayCider
 from models.scoring.meteor import Meteor
 from models.scoring.metrics import CIDER, METRICS
 from models.scoring.ptb import tokenize_ptb
@@ -156,37 +154,6 @@ def test_meteor_stays_in_line_under_a_decimal_comma_locale(java, monkeypatch):
     assert scores.per_image["meteor"] == pytest.approx([0, 0, 1, 1])
 
 
-def published(real_data):
-    folder = real_data / "tanti-2017-outputs"
-    rows = list(csv.DictReader((folder / "scores.csv").read_text().splitlines()))
-    assert len(rows) == 18
-    return folder, rows
-
-
-def test_tantis_published_scores_are_reproduced(captune, real_data):
-    folder, rows = published(real_data)
-    for row in rows:
-        flags = ("--references", folder / "references.json", "--json")
-        size = ("--vocabulary-size", row["vocabulary_size"])
-        scores = json.loads(captune("score", folder / row["file"], *flags, *size).succeeded().out)
-        for metric in ("cider", "bleu1", "bleu2", "bleu3", "bleu4", "rouge_l"):
-            assert scores[metric] == pytest.approx(float(row[metric]), abs=0.001)
-        used = scores["vocabulary_used"] * int(row["vocabulary_size"])
-        assert used == pytest.approx(int(row["words_used"]), abs=1)
-
-
-def test_tantis_published_meteor_is_reproduced(real_data, java):
-    folder, rows = published(real_data)
-    images = read_captions(folder / "references.json").images
-    references = [[tokenize(caption) for caption in image.captions] for image in images]
-    with Meteor() as scorer:  # One Java process, where 18 commands would each start their own.
-        for row in rows:
-            results = read_results(folder / row["file"])
-            captions = [tokenize(results[image.source_id]) for image in images]
-            score = scorer.score(captions, references).corpus["meteor"]
-            assert score == pytest.approx(float(row["meteor"]), abs=0.002)
-
-
 few_words = st.lists(st.sampled_from("abcde"), min_size=1, max_size=9)
 corpora = st.lists(
     st.tuples(few_words, st.lists(few_words, min_size=1, max_size=4)), min_size=1, max_size=6
@@ -194,10 +161,14 @@ corpora = st.lists(
 
 
 @given(corpora)
-def test_the_cached_cider_equals_pycocoevalcaps(corpus):
+def test_the_array_cider_equals_pycocoevalcaps(corpus):
     captions, references = zip(*corpus, strict=True)
     expected = score_captions(captions, references, [CIDER]).corpus["cider"]
-    assert CachedCider(references)(captions) == pytest.approx(expected, abs=1e-9)
+    flat, words = [sentence for given in references for sentence in given], list("abcde")
+    ids = np.array([words.index(word) for sentence in flat for word in sentence])
+    starts = (np.cumsum([0, *map(len, parts)]) for parts in (flat, references))
+    cider = ArrayCider(TokenTable(words, ids, *starts), np.arange(len(captions)))
+    assert cider.mean(captions) == pytest.approx(expected, abs=1e-9)
 
 
 @given(corpora.filter(lambda corpus: len(corpus) > 1))

@@ -51,16 +51,16 @@ def compare_steps(store, parameters):
 
 @pytest.mark.parametrize("cell", CELLS)
 @pytest.mark.parametrize("architecture", BUILT_IN)
-def test_only_the_products_are_lowered(demo_store, monkeypatch, architecture, cell):
+def test_only_the_products_are_lowered(grid_store, monkeypatch, architecture, cell):
     monkeypatch.setattr(softmax_layer, "_MOST_LOGITS", 2000)  # several blocks
     parameters = small(architecture=architecture, cell=cell, layers=2, label_smoothing=0.1)
-    assert compare_steps(demo_store, parameters) == {torch.bfloat16}
+    assert compare_steps(grid_store, parameters) == {torch.bfloat16}
 
 
-@pytest.mark.parametrize("architecture", BUILT_IN)
-def test_on_the_gpus_path_the_recurrence_stays_in_float32(demo_store, monkeypatch, architecture):
+@pytest.mark.parametrize("architecture", [name for name in BUILT_IN if name != "transformer"])
+def test_on_the_gpus_path_the_recurrence_stays_in_float32(grid_store, monkeypatch, architecture):
     monkeypatch.setattr(Recurrent, "uses_torch_module", True)
-    types = compare_steps(demo_store, small(architecture=architecture, embeddings="tied"))
+    types = compare_steps(grid_store, small(architecture=architecture, embeddings="tied"))
     assert types == {torch.bfloat16, torch.float32}
 
 

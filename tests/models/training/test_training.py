@@ -63,6 +63,10 @@ CHANGES = [
     ({}, "min_token_count", 401),
     ({}, "max_epochs", 1),
     ({}, "precision", "bfloat16"),
+    ({}, "feature_norm", "standardised"),
+    ({}, "warmup_epochs", 0.5),
+    ({"max_epochs": 1}, "self_critical_epochs", 1),
+    ({"max_epochs": 1, "self_critical_epochs": 1}, "self_critical_learning_rate", 1e-3),
 ]
 
 
@@ -72,7 +76,7 @@ def test_each_parameter_has_an_effect(context, name, value):
 
 
 def test_no_parameter_is_left_out_of_that_test():
-    assert {name for _, name, _ in CHANGES} | {"patience"} == set(BUILT_IN_NAMES)
+    assert {name for _, name, _ in CHANGES} | {"patience", "keep"} == set(BUILT_IN_NAMES)
 
 
 @pytest.mark.parametrize(
@@ -105,6 +109,8 @@ def test_schedules():
     assert [learning_rate(step, at) for at in (0, 2.9, 3, 6)] == pytest.approx([1, 1, 0.1, 0.01])
     cosine = Parameters(learning_rate=1, lr_scheduler="cosine", max_epochs=4)
     assert [learning_rate(cosine, at) for at in (0, 2, 4)] == pytest.approx([1, 0.5, 0])
+    warm = Parameters(learning_rate=1, warmup_epochs=2)
+    assert [learning_rate(warm, at, 0.1) for at in (0, 0.9, 1.9, 5)] == [0.05, 0.5, 1, 1]
 
 
 @pytest.fixture

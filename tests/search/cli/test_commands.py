@@ -1,14 +1,13 @@
 """`captune train`, and what `captune run` settles before Ray starts."""
 
-import io
-import sys
 from importlib import metadata
 from pathlib import Path
 
 import pytest
 
 from data.cache import cache_path
-from data.errors import CaptuneError
+from data.stores import Stores
+from search.api.named_stores import open_stores, space_on
 from search.cli.data_choice import choose_data
 from search.record.description import DataRecord
 from search.record.folder import open_run
@@ -98,7 +97,7 @@ def test_another_search_under_the_same_out_is_refused_with_the_difference(
     captune, config, demo_store
 ):
     make_store(Path("other"), train=[["a"]], val=[["a"]], test=[["a"]])
-    with open_run(Path("run"), load_space(config), DataRecord.of(demo_store), seed=0):
+    with open_run(Path("run"), load_space(config), DataRecord.of(Stores(demo_store)), seed=0):
         captune("run", config, "--out", "run").refused("Another process")
     for flags, difference in [
         (["--set", "parameters.hidden_size=8"], "parameters.hidden_size was 16, and is now 8"),
@@ -109,24 +108,17 @@ def test_another_search_under_the_same_out_is_refused_with_the_difference(
         captune("run", config, "--out", "run", *flags).refused(difference)
 
 
+def chosen(in_space, flag=None):
+    space = {"data": in_space, "parameters": {}}
+    return open_stores(space_on(space, choose_data(space_on(space, flag, ())), ())).first
+
+
 def test_a_named_set_comes_from_the_cache_or_gives_way_to_the_demo(monkeypatch, tmp_path):
     monkeypatch.setenv("CAPTUNE_CACHE", str(tmp_path))
-    assert choose_data(None, "coco2014", tmp_path).open().manifest.demo
+    assert chosen("coco2014").manifest.demo
     make_store(cache_path("coco2014"), train=[["a"]], val=[["a"]], test=[["a"]])
-    assert choose_data(None, "coco2014", tmp_path).open().manifest.name == "coco2014"
-    assert choose_data("demo", "coco2014", tmp_path).open().manifest.demo
-
-
-def test_a_terminal_user_is_asked_before_the_demo_stands_in(monkeypatch):
-    class Terminal(io.StringIO):
-        def isatty(self):
-            return True
-
-    monkeypatch.setattr(sys, "stderr", Terminal())
-    monkeypatch.setattr(sys, "stdin", Terminal("y\ndemo\ndownload\n"))
-    assert choose_data(None, "flickr8k", Path()).open().manifest.demo
-    with pytest.raises(CaptuneError, match=r"127\.0\.0\.1:9/Flickr8k_text\.zip could not be"):
-        choose_data(None, "flickr8k", Path()).open()
+    assert chosen("coco2014").manifest.name == "coco2014"
+    assert chosen("coco2014", flag="demo").manifest.demo
 
 
 def test_the_bare_program_lists_its_commands_and_the_module_is_the_program(captune):

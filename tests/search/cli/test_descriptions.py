@@ -5,7 +5,10 @@ import json
 import pytest
 
 from models.training.loop import Training
+from search.record.journal import TrialPaused
 from tests.helpers import make_store, small, write_space
+from tests.search.events import epoch, started
+from tests.search.made_up import invented_run
 
 
 def test_info_shows_splits_lengths_vocabulary_and_encoder(captune, tmp_path):
@@ -25,6 +28,16 @@ def test_info_refuses_what_is_damaged_or_absent(captune, tmp_path):
     captune("info", tmp_path / "absent").refused("does not exist")
     captune("info", tmp_path.parent).refused("neither a store nor a run")
     captune("info", "coco2014").refused("captune prepare coco2014")
+
+
+def test_a_trial_that_may_still_be_promoted_is_not_called_pruned(captune, tmp_path, demo_store):
+    run = invented_run(tmp_path / "run", demo_store, trials=1)
+    with (run / "journal.jsonl").open("a") as journal:
+        for event in started(2), epoch(2, 1, 0.1), TrialPaused(trial=2):
+            print(event.model_dump_json(), file=journal)
+    assert "0 pruned, 1 failed, 0 unfinished, 1 paused." in captune("info", run).succeeded().out
+    captune("report", run).succeeded()
+    assert "1 paused. ASHA has held back 1 of 2 trials." in (run / "report.md").read_text()
 
 
 @pytest.mark.parametrize(

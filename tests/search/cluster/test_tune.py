@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from data.stores import Stores
 from models.gpu.faults import KernelError
 from search.cluster.resources import Resources
 from search.cluster.trainable import CardFailedError, Place
@@ -19,7 +20,7 @@ from tests.helpers import space_from
 def search(tmp_path, demo_store):
     (folder := RunFolder(tmp_path / "run")).checkpoints.mkdir(parents=True)
     space = space_from(tmp_path, "finalists: none\nparameters: {hidden_size: 8}")
-    coordinator, left_out = Coordinator(space, demo_store, folder, seed=0), {}
+    coordinator, left_out = Coordinator(space, Stores(demo_store), folder, seed=0), {}
     room = Resources(cpus=1, gpus=1, slots=1)
     tuning = Tuning(coordinator, Storage(), lambda: room, lambda: True, left_out.__setitem__)
 

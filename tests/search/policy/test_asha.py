@@ -99,3 +99,16 @@ def test_every_decision_is_that_of_the_papers_algorithm(start, factor):
         elif event.event == "trial_started":
             assert get_job()[0] is None
     assert len(promoted) > 20
+
+
+@pytest.mark.parametrize(("watch", "pauses"), [("loss", False), ("objective", True)])
+def test_no_trial_is_held_back_for_the_loss_of_a_self_critical_epoch(start, watch, pauses):
+    phases = "parameters.max_epochs=1", "parameters.self_critical_epochs=3"
+    dispatcher = start(f"asha.watch={watch}", "trials=9", *phases)
+    assert arrive(dispatcher, [0.5, 2], [0.1, 3]) == [1]
+    assert dispatcher.ledger[1].max_epochs == 4
+    report = epoch(1, 2, 0.6, 9)
+    result = report.result.model_copy(update={"self_critical": True, "is_best": True})
+    dispatcher.record(report.model_copy(update={"result": result}))
+    assert dispatcher.policy.waits(dispatcher.ledger[1]) == pauses
+    assert dispatcher.ledger[1].score == 0.6

@@ -94,6 +94,19 @@ def test_the_field_shrinks_to_what_is_left_and_to_three_fifths_of_the_budget(
     assert not timetable_at(budget_of(200, events), 130).finalists_are_due
 
 
+@pytest.mark.parametrize(("reused_from", "is_due"), [(None, True), ("laptop", False)])
+def test_a_continued_run_may_give_a_short_budget_to_its_finalists(
+    tmp_path, timetable_at, reused_from, is_due
+):
+    space = space_from(tmp_path, SPACE, "finalists.top=1")
+    taken = [event.model_copy(update={"reused_from": reused_from}) for event in training(1)]
+    earlier = [*taken, started(2), epoch(2, 1, 0.1)]
+    budget = Budget(0, 170, space, Ledger(space.objective, earlier))
+    for event in earlier:
+        budget.observe(event)
+    assert timetable_at(budget, 130).finalists_are_due == is_due  # They take 126 s.
+
+
 def test_finalists_are_never_due_when_there_is_nobody_to_retrain(budget_of, timetable_at):
     again = [*training(1), *training(1, repeat=1), *training(1, repeat=2)]
     for budget in (

@@ -2,6 +2,7 @@
 
 import pytest
 
+from data.stores import Stores
 from models.settings import Decoding
 from models.training.history import DecodingScore
 from search.policy import coordinator as coordinating
@@ -26,7 +27,9 @@ GREEDY, BEAM = Decoding(), Decoding(beam_width=3)
 def start(tmp_path, demo_store, monkeypatch):
     monkeypatch.setattr(coordinating, "saved_epochs", lambda *_: 1)
     (folder := RunFolder(tmp_path)).checkpoints.mkdir()
-    return lambda *sets: Coordinator(space_from(tmp_path, SPACE, *sets), demo_store, folder, seed=7)
+    return lambda *sets: Coordinator(
+        space_from(tmp_path, SPACE, *sets), Stores(demo_store), folder, seed=7
+    )
 
 
 def finish(coordinator, assignment, scores):

@@ -144,7 +144,7 @@ def test_a_run_of_format_1_is_taken_over(later, tmp_path):
     text, data = (old / "space.yaml").read_text(), Store(old / "store")
     run = later(reuse=[old / "finished"], text=text, data=data)
     for then, now in zip(read_trials(old / "finished"), read_trials(run), strict=True):
-        assert now == then | {"precision": "float32"} or then["state"] == "pruned"
+        assert now.items() >= (then | {"precision": "float32"}).items() or then["state"] == "pruned"
     assert not any(event["reused_from"] == "" for event in read_events(run, "trial_started")[:6])
 
 
@@ -165,4 +165,4 @@ def test_a_changed_space_is_refused_with_the_command_that_goes_on(
     assert (program, given.reuse, given.set, given.trials) == ("captune", [earlier], [WIDER], 10)
     refusal = captune("run", tmp_path / "space.yaml", *flags, "--seed", 9)
     assert "--seed 9 --trials 2 " in refusal.err  # Nothing would be taken over.
-    assert (given.out, given.data) == (earlier.with_name("earlier-2"), str(store.path))
+    assert (given.out, given.data) == (earlier.with_name("earlier-2"), [str(store.path)])

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from data.errors import InputError
+from data.stores import Stores
 from models.architectures.options import with_options_of
 from search.record import folder
 from search.record.description import DataRecord
@@ -28,7 +29,7 @@ parameters:
 def start(tmp_path, demo_store):
     def open_and_close(*overrides, text=SPACE):
         space = as_run_began(space_from(tmp_path, text, *overrides), tmp_path / "run")
-        with open_run(tmp_path / "run", space, DataRecord.of(demo_store), seed=0):
+        with open_run(tmp_path / "run", space, DataRecord.of(Stores(demo_store)), seed=0):
             return space
 
     return open_and_close

@@ -1,13 +1,16 @@
 import math
 from types import SimpleNamespace
 
+import pytest
 from rich.console import Console
 
 from search.policy.dispatcher import Dispatcher
 from search.report import silence
+from search.report.console import short
 from search.report.progress import Progress
 from tests.helpers import space_from
 from tests.search.events import epoch
+from tests.search.made_up import WIDE
 
 
 def test_the_table_shows_pauses_and_promotions_and_names_a_silent_trial(
@@ -37,3 +40,20 @@ def test_the_table_shows_pauses_and_promotions_and_names_a_silent_trial(
     assert "trial 1 has reported nothing for 0m 30s" in screen_at(30)
     assert "trial 3 has" not in screen_at(31)
     assert capsys.readouterr().err.count("has reported nothing") == 1
+
+
+@pytest.mark.parametrize(("width", "columns"), [(30, 0), (80, 3), (120, 7), (170, 7)])
+def test_searched_parameters_get_columns_as_far_as_the_width_allows(tmp_path, width, columns):
+    space = space_from(tmp_path, WIDE.replace("  momentum: [0, 0.9]\n", ""))
+    dispatcher = Dispatcher(space, 0)
+    progress = Progress(space, dispatcher.ledger, dispatcher.running, 0, math.inf)
+    parameters = dispatcher.ledger[dispatcher.assign().key].start.parameters
+    with (console := Console(width=width)).capture() as capture:
+        console.print(progress._screen(console))
+    lines = capture.get().splitlines()
+    [row] = (line.split() for line in lines if line.startswith("1 ") and "0/10" in line)
+    values = [short(parameters[name]) for name in space.parameters.varying()]
+    assert len(shown := row[5:]) == columns
+    assert [value for value in values if value in shown][:2] == shown[:2]
+    assert ("No room for" in capture.get()) == (columns < len(values))
+    assert width < 170 or (lines[0].split()[5:], shown) == (space.parameters.varying(), values)

@@ -2,41 +2,119 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 
+import numpy as np
 import pytest
 
+from search.cli.closing_words import print_winner
 from search.record.folder import RunFolder
+from search.record.summary import Summary
 from search.report import what_mattered
+from search.report.charts import score_by
+from search.report.comparison import Comparison
+from search.report.markup import html_prose, latex_text, markdown_prose, markdown_text
+from search.report.result_tables import finalists_table
 from search.report.run_view import RunView
-from search.report.table import latex_text, markdown_text
+from search.report.table import Table
 from tests.conftest import REAL_PATH
 from tests.helpers import read_json, read_trials
 from tests.search.made_up import invented_run
 
 
-def test_top_all_gives_the_papers_table(runs):
+def latex_rows(path):
+    """Those of the file's first table."""
+    lines = path.read_text().partition("bottomrule")[0].splitlines()
+    return [line.removesuffix(r" \\").split(" & ") for line in lines if line.endswith(r"\\")]
+
+
+def times_100(figure):
+    return rf"{100 * figure['mean']:.1f} $\pm$ {100 * figure['sd']:.1f}"
+
+
+def test_the_papers_table_has_a_row_for_each_model_and_scores_times_100(runs):
+    heading, row = latex_rows(runs / "plain/results.tex")
+    assert heading == ["Model", "BLEU-1", "BLEU-2", "BLEU-3", "BLEU-4", "ROUGE-L", "CIDEr"]
+    test = read_json(runs / "plain/summary.json")["best"]["test"]
+    assert (row[1], row[-1]) == (times_100(test["bleu1"]), times_100(test["cider"]))
     assert read_trials(runs / "grid") == []
-    rows = re.findall(
-        r"(gru|rnn) & (\d+) & \d\.\d+ \(\d\.\d+\)", (runs / "grid/results.tex").read_text()
-    )
-    assert rows == [("gru", "8"), ("gru", "16"), ("rnn", "8"), ("rnn", "16")]
+    _, *rows = latex_rows(runs / "grid/results.tex")
+    assert [row[:2] for row in rows] == [["gru", "8"], ["gru", "16"], ["rnn", "8"], ["rnn", "16"]]
     assert len((runs / "grid" / "finalists.csv").read_text().splitlines()) == 1 + 4 * 2
 
 
-def test_the_papers_table_compiles_and_fits_the_page(runs, tmp_path):
+def test_the_tables_and_charts_compile_into_a_paper(runs, hostile_run, tmp_path):
     if not (latex := shutil.which("pdflatex", path=REAL_PATH)):
         pytest.skip("needs pdflatex")
-    shutil.copy(runs / "grid" / "results.tex", tmp_path)
+    Comparison([runs / "plain", runs / "grid"]).write(tmp_path)
+    letters = " ".join(map(chr, range(32, 0x180)))
+    (tmp_path / "odd.tex").write_text(Table(f"写真 {letters}", ["-- я"], [["[é]"]]).as_latex())
+    tables = [runs / "grid/results.tex", runs / "grid/ranges.tex", hostile_run / "results.tex"]
+    charts = list((runs / "plain" / "charts").iterdir())
+    assert len(charts) == (runs / "plain/report.html").read_text().count("<figure><figcaption>")
+    assert not any(b"/Type3" in chart.read_bytes() for chart in charts)
+    body = [rf"\input{{{shutil.copy(t, tmp_path / f'{n}.tex')}}}" for n, t in enumerate(tables)]
+    body += [rf"\includegraphics{{{chart}}}\par" for chart in charts]
     (tmp_path / "paper.tex").write_text(
-        r"\documentclass{article}\usepackage{booktabs,graphicx}"
-        r"\begin{document}\input{results}\end{document}"
+        r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
+        rf"{''.join(body)}\input{{compare}}\input{{odd}}\end{{document}}"
     )
     command = [latex, "-halt-on-error", "-interaction=nonstopmode", "paper.tex"]
     done = subprocess.run(
-        command, cwd=tmp_path, env=os.environ | {"PATH": REAL_PATH}, capture_output=True, text=True
+        command, cwd=tmp_path, env=os.environ | {"PATH": REAL_PATH}, capture_output=True
     )
-    assert done.returncode == 0, done.stdout
-    assert "Overfull" not in done.stdout
+    assert done.returncode == 0, done.stdout.decode(errors="replace")
+    assert b"Overfull" not in done.stdout
+
+
+def test_the_retrainings_add_up_to_the_finalists_scores(runs):
+    run = RunView.of(RunFolder(runs / "grid"))
+    table = run.retrainings_table()
+    column = table.headings.index("As a finalist")
+    for finalist in run.summary.finalists:
+        scores = [float(row[column]) for row in table.rows if row[0] == str(finalist.trial)]
+        assert sum(scores) / 2 == pytest.approx(finalist.score, abs=1e-4)
+
+
+def test_every_form_says_what_lies_behind_the_scores(runs, captune, capsys, tmp_path):
+    print_winner(runs / "plain")
+    closing = capsys.readouterr().out
+    compared = captune("compare", runs / "plain", runs / "grid", "--out", tmp_path)
+    files = (runs / "plain/report.html", runs / "plain/report.md", tmp_path / "compare.md")
+    for text in (closing, compared.out + compared.err, *(file.read_text() for file in files)):
+        text = " ".join(text.split())
+        assert all(words in text for words in ("8, 16", "PTB", "only 2 seeds"))
+        assert "\\`" not in text
+    assert "its own best decoding" in " ".join(closing.split())
+    assert [row[0] for row in latex_rows(tmp_path / "compare.tex")] == ["Model", "plain", "grid"]
+
+
+def test_backticks_mark_code_and_nothing_else_does():
+    text = "Try `--out <b>|` or `a_b*`, not <i>*this*`"
+    assert html_prose(text) == (
+        "Try <code>--out &lt;b&gt;|</code> or <code>a_b*</code>, not &lt;i&gt;*this*`"
+    )
+    assert markdown_prose(text) == (
+        r"Try <code>--out &lt;b&gt;\|</code> or `a_b*`, not &lt;i&gt;\*this\*\`"
+    )
+
+
+def test_a_narrow_terminal_gets_each_verdict_whole(runs, monkeypatch):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    monkeypatch.setenv("COLUMNS", "50")
+    text = finalists_table(Summary.read(runs / "plain")).as_text()
+    assert "Verdict: cannot be told apart" in text
+    assert max(map(len, text.splitlines())) <= 50
+
+
+def test_a_log_range_has_a_log_axis_however_few_the_trials(demo_store, tmp_path):
+    run = RunView.of(RunFolder(invented_run(tmp_path / "run", demo_store, 4)))
+    svg = score_by(run, "learning_rate").svg.decode()
+    ticks = {
+        label: float(x) for x, label in re.findall(r'<text[^>]* x="([\d.]+)"[^>]*>(.*?)<', svg)
+    }
+    places = [ticks[label] for label in ("1e-05", "0.0001", "0.001", "0.01")]
+    assert np.diff(places) == pytest.approx([places[1] - places[0]] * 3)
 
 
 def test_a_moved_run_reports_the_same_with_no_store(runs, captune, tmp_path):

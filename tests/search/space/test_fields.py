@@ -109,6 +109,9 @@ def test_options_reach_every_file_and_a_report_needs_no_module(
         "biased",
         "note",
         "width",
+        "val_loss",
+        "parameter_count",
+        "latency_ms",
     ]
     assert sorted((row["biased"], row["width"]) for row in trials) == [
         ("", "16"),

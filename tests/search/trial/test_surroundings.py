@@ -7,6 +7,7 @@ import pytest
 
 import captune as api
 from data.errors import MachineError
+from data.stores import Stores
 from search.policy.coordinator import Coordinator
 from search.record.folder import RunFolder
 from search.trial.surroundings import open_same_store
@@ -40,7 +41,7 @@ def store(tmp_path, monkeypatch):
 def events(store, tmp_path):
     (folder := RunFolder(tmp_path / "run")).checkpoints.mkdir(parents=True)
     space = space_from(tmp_path, SPACE, "parameters.architecture=own_net:Net")
-    coordinator = Coordinator(space, store, folder, seed=0)
+    coordinator = Coordinator(space, Stores(store), folder, seed=0)
     return run_trial(coordinator.order(coordinator.assign().key, threads=1), Storage())
 
 

@@ -1,10 +1,6 @@
-"""The work behind `captune run` and `captune train`, with no flags to parse.
-
-A search's libraries are imported only by `run`, so that `train` works where they are missing.
-"""
+"""`train`: one configuration, with no Ray."""
 
 import os
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +8,7 @@ import torch
 
 from data.errors import InputError, first_few
 from data.files import contents, require_plain, write_json
-from data.store import Store
+from data.stores import Stores
 from models.gpu.card import ON_THE_CPU, GpuError
 from models.gpu.step import try_gpu
 from models.hardware import usable_cores, use_threads
@@ -20,20 +16,22 @@ from models.network import ModelSpec
 from models.scoring.meteor import Meteor
 from models.training.history import kept_epoch
 from models.training.loop import Training
-from search.cluster.resources import Limits
-from search.cluster.target import Private
-from search.record.description import DataRecord
-from search.record.folder import RunFolder, open_run
+from search.api.keywords import (
+    Count,
+    DataGiven,
+    File,
+    Overrides,
+    Seed,
+    SpaceGiven,
+)
+from search.api.named_stores import open_stores, space_on
 from search.record.results_by_id import RESULTS_BY_ID, write_results_by_id
-from search.remote import job_record
-from search.remote.cluster_file import Head
-from search.remote.discovery import Target
-from search.remote.job_record import JobRecord
-from search.report.console import note, tensorboard_command
+from search.report.console import note
 from search.report.progress import describe_epoch
 from search.space import Space
 from search.space.fit import check_fit, warn_of_slow_precision
-from search.space.loading import as_run_began, with_room_for
+from search.space.limits import within_limits
+from search.space.loading import with_room_for
 from search.space.sizing import largest_model, parameter_count
 from search.trial.delivery import DELIVERED_FILES, deliver
 
@@ -42,61 +40,29 @@ _METRICS = "metrics.json"
 _COPIES_AT_LEAST = 2
 
 
-def run(
-    space: Space,
-    store: Store,
-    out: Path,
-    seed: int,
-    target: Target,
-    limits: Limits,
-    earlier_runs: Sequence[Path] = (),
-) -> int:
-    """Start or continue the search in `out`. Returns the exit status of a cluster's job, or 0."""
-    from search.driver import drive, require_room_here
-    from search.policy.reuse import read_earlier_runs, reuse
-    from search.remote.follow import run_on_cluster
-
-    space = as_run_began(with_room_for(space, store), out)
-    doubts = check_fit(space, store)
-    if isinstance(target, Private):
-        require_room_here(space, store, limits)
-    earlier = read_earlier_runs(earlier_runs, out)
-    if earlier and isinstance(target, Head) and JobRecord.read(out):
-        raise InputError(
-            f"{out} is already on {target.host}, where a new --reuse cannot reach it. "
-            f"Choose another --out, and add --reuse {out}."
-        )
-    with open_run(out, space, DataRecord.of(store, doubts), seed) as folder:
-        if earlier:
-            reuse(earlier, space, folder)
-        note(f"Watch with: {tensorboard_command(out)}")
-        if isinstance(target, Head):
-            return run_on_cluster(target, space, store, folder, limits)
-        _part_from_cluster(folder)
-        if limits.gpus == 0 or not torch.cuda.device_count():
-            warn_of_slow_precision(space, "cpu")
-        drive(target, space, store, folder, limits)
-    return 0
+def train(
+    space: SpaceGiven,
+    *,
+    out: File,
+    data: DataGiven | None = None,
+    seed: Seed = 0,
+    set: Overrides = (),
+    threads: Count | None = None,
+) -> dict[str, Any]:
+    """Train and score a space's one configuration into `out`. Returns what metrics.json holds."""
+    config = space_on(space, data, set)
+    check_training(config, Path(out))  # before any download
+    return _train(config, open_stores(config), Path(out), seed, threads)
 
 
-def _part_from_cluster(folder: RunFolder) -> None:
-    """From here on this folder is the run, and no longer a copy of the one on a head."""
-    record = JobRecord.read(folder.path)
-    if record and record.job:
-        note(
-            f"This run was last on {record.head}, in ~/{record.folder}. It goes on from what had "
-            f"reached this folder. If its job still runs there: `ray job stop {record.job}`."
-        )
-    (folder.path / job_record.FILE).unlink(missing_ok=True)
-
-
-def train(space: Space, store: Store, out: Path, seed: int, threads: int | None) -> dict[str, Any]:
-    """Train the space's one configuration into `out`. Returns what metrics.json holds."""
-    check_training(space, out)
-    check_fit(space := with_room_for(space, store), store)
+def _train(
+    space: Space, stores: Stores, out: Path, seed: int, threads: int | None
+) -> dict[str, Any]:
+    check_fit(space := with_room_for(space, stores), stores)
+    space = within_limits(space, stores)
     parameters, objective = space.only_configuration(), space.objective
-    code = space.code
-    _require_memory(largest_model(space, store))
+    store, code = stores[parameters.features], space.code
+    _require_memory(largest_model(space, stores))
     if torch.cuda.is_available() and (card := try_gpu()).fault:
         raise GpuError(f"{card.complaint} {ON_THE_CPU}")
     use_threads(threads := threads or _default_threads())

@@ -1,0 +1,114 @@
+"""Patch features: several vectors for each photo, beside the pooled one."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, Field
+
+from data.errors import InputError
+
+_Positive = Annotated[int, Field(ge=1)]
+_Share = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+_HALF = np.finfo(np.float16)
+
+Patches = NDArray[np.float16]
+PatchesByRow = Iterable[tuple[int, Patches]]
+"""Each photo's row and its real patches, in any order. No more than that need be in memory."""
+
+
+class View(BaseModel):
+    """How an encoder fits a photo to its input, about their common centre."""
+
+    model_config = ConfigDict(frozen=True)
+
+    fit: Literal["squeeze", "crop", "pad"] = "squeeze"
+    width: _Share = 1.0
+    height: _Share = 1.0
+    """The shares that it sees of a square photo."""
+
+    def shares_of(self, width: int, height: int) -> tuple[float, float]:
+        """How much of a photo's width and height the input covers. Padding makes that over 1."""
+        if self.fit == "squeeze":
+            return self.width, self.height
+        side = min(width, height) if self.fit == "crop" else max(width, height)
+        return self.width * side / width, self.height * side / height
+
+
+class GridShape(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    patches: _Positive
+    """For regions of varying number, the most that any photo has."""
+    width: _Positive
+    columns: _Positive | None = None
+    """Where the patches tile the photo, row by row. None for regions, and where nobody said."""
+    view: View | None = None
+    """The part of the photo that they tile, if that is known."""
+    varies: bool = False
+    """Whether some photos have fewer patches."""
+    is_averaged: bool = False
+    """Whether the pooled vector is their mean, and not one of the encoder's own."""
+
+    @property
+    def bytes_per_photo(self) -> int:
+        return self.patches * self.width * _HALF.bits // 8
+
+    def __str__(self) -> str:
+        if self.columns:
+            count = f"{self.patches // self.columns}x{self.columns} patches"
+        else:
+            count = (
+                f"up to {self.patches:,} regions" if self.varies else f"{self.patches:,} patches"
+            )
+        return f"{count} of {self.width:,} features"
+
+
+@dataclass(frozen=True)
+class Grid:
+    patches: Patches
+    """[photos, patches, width]"""
+    counts: NDArray[np.int32] | None = None
+    """How many of each photo's patches are real, where some are padded with zeros."""
+
+    @classmethod
+    def of(cls, photos: Sequence[Patches], most: int) -> "Grid":
+        """Each photo's real patches, padded to `most`."""
+        counts = np.array([len(own) for own in photos], np.int32)
+        patches = np.zeros((len(photos), most, photos[0].shape[1]), np.float16)
+        patches[np.arange(most) < counts[:, None]] = np.concatenate(photos)
+        return cls(patches, counts if counts.min() < most else None)
+
+    def __getitem__(self, rows: slice | NDArray[np.integer]) -> "Grid":
+        return Grid(self.patches[rows], None if self.counts is None else self.counts[rows])
+
+    def by_row(self) -> Iterator[tuple[int, Patches]]:
+        for row, patches in enumerate(self.patches):
+            yield row, patches if self.counts is None else patches[: self.counts[row]]
+
+
+def in_float16(patches: NDArray[Any], whose: str, remedy: str) -> Patches:
+    """Round one photo's patches as a store does, unless that would lose them."""
+    largest = max(abs(float(patches.max())), abs(float(patches.min())))
+    if largest > float(_HALF.max) or 0 < largest < float(_HALF.smallest_normal):
+        raise InputError(
+            f"The patches of {whose} reach {largest:.3g}, but a grid is float16, whose range is "
+            f"{_HALF.smallest_normal:.0e} to {float(_HALF.max):,.0f}. {remedy}"
+        )
+    return patches.astype(np.float16)
+
+
+def mean_of(patches: Patches) -> NDArray[np.float32]:
+    """The pooled vector of a photo that has none of its own."""
+    mean: NDArray[np.float32] = patches.mean(axis=0, dtype=np.float64).astype(np.float32)
+    return mean
+
+
+def require_side(side: int, rows: int, columns: int, whose: str) -> None:
+    if side > (largest := min(rows, columns)):
+        raise InputError(
+            f"--grid {side} is finer than the {rows}x{columns} map of {whose}. "
+            f"The largest that works is --grid {largest}."
+        )

@@ -1,0 +1,124 @@
+"""Self-critical training (Rennie 2017), with the other samples' mean as the baseline (Luo 2020).
+
+It asks no more of a network than decoding does, so it works for every architecture.
+"""
+
+import math
+from functools import lru_cache
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from data.store import Store
+from data.vocabulary import EDGE, Vocabulary
+from models.decoding import forbid_special_tokens, word_by_word
+from models.images import send
+from models.network import Network
+from models.packing import Words
+from models.scoring.array_cider import ArrayCider, Weights
+from models.settings import Decoding
+from models.training.batches import CaptionBatches, Rows, packed_order
+from models.training.optimization import in_precision
+
+SAMPLES = 4
+# A sample is written and then read, so an epoch has fewer than a likelihood epoch has captions.
+_CAPTIONS_PER_IMAGE = 5
+# Sampling goes word by word, in products that a batch of the usual size leaves too thin.
+BATCH_FACTOR = 2
+
+Tokens = NDArray[np.int64]
+"""A row for each caption, filled up with the end token."""
+
+
+class SelfCritic:
+    def __init__(
+        self,
+        network: Network,
+        store: Store,
+        vocabulary: Vocabulary,
+        captions: CaptionBatches,
+        max_length: int,
+    ) -> None:
+        self._network, self._captions, self._rows = network, captions, store.rows("train")
+        self._how = Decoding(temperature=1, max_length=max_length)
+        self._reward = _reward(store)
+        places = {word: place for place, word in enumerate(store.tokens.words)}
+        self._as_rewarded = np.array([self._reward.end] * 2 + [places[w] for w in vocabulary.words])
+
+    def batches(self, size: int, rng: np.random.Generator) -> list[Rows]:
+        """An epoch's images: all, or a share of them where they have few captions each."""
+        rows = rng.permutation(self._rows)[: math.ceil(len(self._captions) / _CAPTIONS_PER_IMAGE)]
+        images = math.ceil(BATCH_FACTOR * size / SAMPLES)
+        return np.split(rows, range(images, len(rows), images))
+
+    def add_gradient(self, images: Rows, rng: np.random.Generator) -> float:
+        """Towards a higher expected reward. Returns the samples' mean reward."""
+        _turn_dropout_off(self._network)
+        rows = np.repeat(images, SAMPLES)
+        tokens = self.sample(rows, rng)
+        rewards = self.rewards(rows, tokens).reshape(-1, SAMPLES)
+        others_mean = (rewards.sum(axis=1, keepdims=True) - rewards) / (SAMPLES - 1)
+        self.reinforce(rows, tokens, (rewards - others_mean).ravel() / len(rows))
+        return float(rewards.mean())
+
+    @torch.no_grad()
+    def sample(self, rows: Rows, rng: np.random.Generator) -> Tokens:
+        network = self._network
+        draws = send(rng.random((len(rows), self._how.max_length), np.float32), network.device)
+        with in_precision(network):
+            state = network.look(self._captions.features_of(rows))
+            return word_by_word(network, state, draws, self._how).cpu().numpy()
+
+    def rewards(self, rows: Rows, tokens: Tokens) -> Weights:
+        """A caption that was cut at `max_length` ends there for its reader, and so here."""
+        tokens = np.pad(tokens, ((0, 0), (0, 1)), constant_values=EDGE)
+        lengths = _lengths(tokens)
+        written = tokens[np.arange(tokens.shape[1]) < lengths[:, None]]
+        return self._reward(self._as_rewarded[written], lengths, rows)
+
+    def reinforce(self, rows: Rows, tokens: Tokens, weights: Weights) -> None:
+        """Add the gradient of minus the weighted sum of the captions' log-probabilities."""
+        network, lengths = self._network, _lengths(tokens)
+        order = np.argsort(-lengths, kind="stable")
+        steps, captions, step_sizes = packed_order(lengths[order])
+        tokens = np.pad(tokens[order], ((0, 0), (1, 0)), constant_values=EDGE)
+        numbers = np.stack([captions, tokens[captions, steps], tokens[captions, steps + 1]])
+        owners, ids, targets = send(numbers, network.device)
+        with in_precision(network):
+            state = network.look(self._captions.features_of(rows[order]))
+            logits, _ = network.logits(Words(owners, step_sizes, ids), state)
+        each = send(weights[order][captions, None].astype(np.float32), network.device)
+        gradient = _cross_entropy_gradient(logits.detach(), targets, len(rows)).mul_(each)
+        torch.autograd.backward(logits, gradient.to(logits.dtype))
+
+
+def _cross_entropy_gradient(logits: Tensor, targets: Tensor, first_words: int) -> Tensor:
+    """Of the distribution that was sampled from, which lacks the special tokens."""
+    scores = logits.to(torch.float32, copy=True)
+    forbid_special_tokens(scores, first_words)
+    probabilities, wanted = torch.softmax(scores, dim=1, out=scores), targets.unsqueeze(1)
+    return probabilities.scatter_(1, wanted, probabilities.gather(1, wanted) - 1)
+
+
+def _lengths(tokens: Tokens) -> Rows:
+    """With the end token, which a caption that was cut short does not have."""
+    lengths: Rows = np.minimum((tokens != EDGE).sum(axis=1) + 1, tokens.shape[1])
+    return lengths
+
+
+def _turn_dropout_off(network: Network) -> None:
+    """With dropout, the gradient would be that of another network than the one that sampled."""
+    network.eval()
+    for module in network.modules():
+        if isinstance(module, nn.RNNBase):
+            module.train()  # cuDNN has no backward pass otherwise.
+            module.dropout = 0.0  # No likelihood epoch follows, which would need it.
+
+
+# A reused worker keeps it from one trial to the next.
+@lru_cache(maxsize=1)
+def _reward(store: Store) -> ArrayCider:
+    """Without the end as a word, nothing would count against stopping at "a dog with a"."""
+    return ArrayCider(store.tokens, store.rows("train"), with_end=True)

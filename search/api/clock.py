@@ -1,0 +1,23 @@
+"""Time as a user gives it, and the moment from which a time budget counts."""
+
+import re
+import time
+from contextvars import ContextVar
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_SPAN = r"(\d+(?:\.\d+)?) *(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:ours?|rs?)?|d(?:ays?)?) *"
+
+asked_at: ContextVar[float] = ContextVar("asked_at")
+"""The `time.monotonic()` of the command or call, before the seconds that its imports take."""
+
+
+def start_time() -> float:
+    return asked_at.get(time.monotonic())
+
+
+def seconds_in(text: str) -> float:
+    spans = re.findall(_SPAN, text.lower()) if re.fullmatch(f"(?:{_SPAN})+", text.lower()) else []
+    seconds = sum(float(amount) * _SECONDS[unit[0]] for amount, unit in spans)
+    if seconds <= 0:
+        raise ValueError(f"{text!r} is not a time such as 90s, 30m, 2h or 1h30m")
+    return seconds

@@ -1,0 +1,37 @@
+"""`captune evaluate`: score a run's winner on a store."""
+
+import json
+from argparse import Namespace
+
+from data.catalog import open_data
+from data.errors import counted
+from models.scoring.metrics import METRICS, in_table_order
+from search.api.evaluating import evaluate
+from search.cli.arguments import keywords_of
+from search.record.intervals import Figure
+from search.record.summary import Summary
+from search.report.console import note, say
+from search.report.demo_notice import demo_notice
+from search.report.result_tables import interval, mean_and_sd
+from search.report.table import Table
+
+
+def main(arguments: Namespace) -> None:
+    figures = evaluate(**keywords_of(arguments))
+    summary, about = Summary.read(arguments.run), open_data(arguments.data).manifest
+    if summary.demo or about.demo:
+        note(demo_notice())
+    if arguments.json:
+        say(json.dumps(figures))
+        return
+    rows = [
+        [METRICS[name].label, mean_and_sd(figure), interval(figure)]
+        for name in in_table_order(figures)
+        for figure in [Figure(**figures[name])]
+    ]
+    title = (
+        f"Trial {summary.best.trial}, over {counted(len(summary.best.seeds), 'seed')}, on the "
+        f"{counted(about.counts[arguments.split].images, f'{arguments.split} image')} of "
+        f"{about.name}, with the {arguments.tokenizer} tokenizer."
+    )
+    say(Table(title, ["Metric", "Mean (sd)", "95% interval"], rows).as_text())

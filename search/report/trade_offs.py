@@ -1,0 +1,161 @@
+"""Quality against size and against latency, and the configurations that nothing beats on both."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from statistics import fmean
+
+from matplotlib.ticker import EngFormatter
+
+from models.scoring.metrics import Metric
+from search.record.journal import Footprint
+from search.record.kept_out import describe_kept_out
+from search.record.ledger import TrialRecord
+from search.report.console import short
+from search.report.drawing import BLUE, GREY, INK, ORANGE, Chart, drawing, legend
+from search.report.run_view import RunView
+from search.report.section import Section
+from search.report.table import Table
+
+_LOGARITHMIC_FROM = 10
+_MOST_NUMBERED = 12
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A configuration. Its score is its trial's, or in a whole grid the mean over its seeds."""
+
+    record: TrialRecord
+    score: float
+
+    @property
+    def footprint(self) -> Footprint:
+        return self.record.footprint
+
+
+@dataclass(frozen=True)
+class Cost:
+    name: str
+    key: str
+    """In `limits`, and in a footprint."""
+    axis: str
+
+    def of(self, entry: Entry) -> float:
+        return float(getattr(entry.footprint, self.key) or 0)
+
+
+SIZE = Cost("size", "parameter_count", "Parameters")
+LATENCY = Cost("latency", "latency_ms", "Latency in ms")
+
+
+def trade_offs_section(run: RunView) -> Section | None:
+    entries = list(_entries(run))
+    measured = {cost: own for cost in (SIZE, LATENCY) if (own := list(filter(cost.of, entries)))}
+    if not (measured or run.kept_out):
+        return None
+    fronts = {cost: unbeaten(own, cost, run.objective) for cost, own in measured.items()}
+    return Section(
+        "Size",
+        "Quality against size and latency",
+        notes=list(_notes(run, entries)),
+        tables=[_table(run, fronts)] if fronts else [],
+        charts=[_chart(run, own, cost, fronts[cost]) for cost, own in measured.items()],
+    )
+
+
+def unbeaten(entries: list[Entry], cost: Cost, objective: Metric) -> list[Entry]:
+    """The Pareto front, the cheapest first. Exact equals are all on it."""
+    front: list[Entry] = []
+    for entry in sorted(entries, key=lambda entry: (cost.of(entry), -objective.merit(entry.score))):
+        last = front[-1] if front else entry
+        is_equal = (cost.of(entry), entry.score) == (cost.of(last), last.score)
+        if is_equal or objective.merit(entry.score) > objective.merit(last.score):
+            front.append(entry)
+    return front
+
+
+def _entries(run: RunView) -> Iterator[Entry]:
+    by_trial = defaultdict(list)
+    for record in run.compared:
+        by_trial[record.number].append(record)
+    for records in by_trial.values():
+        counted = [record for record in records if record.state == "complete"] or records
+        yield Entry(counted[0], fmean(record.score or 0 for record in counted))
+
+
+def _notes(run: RunView, entries: list[Entry]) -> Iterator[str]:
+    words = {"parameter_count": "{:,} parameters", "latency_ms": "{:g} ms"}
+    if limits := [words[name].format(most) for name, most in run.about.limits.items()]:
+        yield f"No model may exceed {' or '.join(limits)}. {describe_kept_out(run.kept_out)}"
+    elif run.kept_out:
+        yield describe_kept_out(run.kept_out)
+    if cpus := sorted({entry.footprint.timed_on for entry in entries if LATENCY.of(entry)}):
+        yield (
+            "Latency is the time from one photo's features to a caption of full length, under the "
+            f"search's slowest decoding option, on one core of {' or of '.join(cpus)}. "
+            "Neither it nor the size includes the encoder. Other work on the machine, such as the "
+            "trials, can double a timing, so trust only large gaps."
+        )
+    if lacking := sum(not LATENCY.of(entry) for entry in entries):
+        yield f"Of the {len(entries):,} scored configurations, {lacking:,} were not timed."
+
+
+def _table(run: RunView, fronts: dict[Cost, list[Entry]]) -> Table:
+    listed = {entry.record.number: entry for front in fronts.values() for entry in front}
+    rows = [
+        [
+            str(entry.record.number),
+            run.state_of(entry.record),
+            f"{entry.score:.4f}",
+            f"{entry.footprint.parameter_count:,}",
+            f"{entry.footprint.latency_ms:.2f} ms" if LATENCY.of(entry) else "",
+            " and ".join(cost.name for cost, front in fronts.items() if entry in front),
+            *(short(entry.record.start.parameters.get(name, "")) for name in run.varying),
+        ]
+        for entry in sorted(listed.values(), key=SIZE.of)
+    ]
+    headings = ["Trial", "State", run.objective.label, "Parameters", "Latency", "For its"]
+    title = "The best for their size or latency: no other is at once as good and as cheap."
+    if len(run.ledger):
+        note = "Scores are the search's. A trial that is not complete has the one that it reached."
+    else:
+        note = "Each score is a mean over the seeds, each under its own best decoding."
+    return Table(title, [*headings, *run.varying], rows, note=note)
+
+
+def _chart(run: RunView, entries: list[Entry], cost: Cost, front: list[Entry]) -> Chart:
+    def places(some: list[Entry]) -> tuple[list[float], list[float]]:
+        return list(map(cost.of, some)), [entry.score for entry in some]
+
+    chart = Chart(f"Quality against {cost.name}")
+    complete = [entry for entry in entries if entry.record.state == "complete"]
+    groups = (
+        ([entry for entry in entries if entry.record.state != "complete"], GREY, "not complete"),
+        (complete, BLUE, "complete"),
+        (
+            [entry for entry in entries if run.leader and entry.record.number == run.leader.trial],
+            ORANGE,
+            run.leader_is,
+        ),
+    )
+    with drawing(chart) as axes:
+        axes.step(*places(front), where="post", color=INK, linewidth=0.8)
+        for some, colour, label in groups:
+            if some:
+                axes.plot(*places(some), "o", color=colour, markersize=4, label=label)
+        axes.plot(*places(front), "o", color=INK, mfc="none", markersize=8, label="unbeaten")
+        for entry in front if len(front) <= _MOST_NUMBERED else []:
+            place, number = (cost.of(entry), entry.score), str(entry.record.number)
+            axes.annotate(number, place, (-4, 5), textcoords="offset points", ha="right", size=7)
+        costs = list(map(cost.of, entries))
+        if (limit := run.about.limits.get(cost.key)) and limit < _LOGARITHMIC_FROM * max(costs):
+            axes.axvline(limit, color=GREY, linestyle="--", linewidth=1, label="limit")
+        if max(costs) > _LOGARITHMIC_FROM * min(costs):
+            axes.set_xscale("log")
+        else:
+            axes.locator_params(axis="x", nbins=5)
+            axes.xaxis.set_major_formatter(EngFormatter(sep="") if cost is SIZE else "{x:g}")
+        axes.set(xlabel=cost.axis, ylabel=f"Validation {run.objective.label}")
+        axes.margins(0.1)
+        legend(axes)
+    return chart

@@ -1,0 +1,34 @@
+"""One trial of a run, as a config that `captune train` takes."""
+
+from typing import Any
+
+from data.errors import InputError
+from search.record.folder import RunFolder
+from search.record.reading import read_ledger
+
+
+def trial_config(folder: RunFolder, number: int) -> tuple[dict[str, Any], str]:
+    """The config, and a sentence on the trial with the flags that repeat its training."""
+    run, trainings = folder.description(), read_ledger(folder).trainings
+    # Under `finalists.top: all` a trial has retrainings only.
+    if (record := next((r for r in trainings if r.number == number), None)) is None:
+        last = max((r.number for r in trainings), default=0)
+        advice = f"Give a number from 1 to {last}." if last else "None has started yet."
+        raise InputError(f"{folder.path} has no trial {number}. {advice}")
+    # A trial that never tried the decodings leaves them to `train`, which takes the best.
+    decoding = run.space["decoding"]
+    if record.end and record.end.decodings:
+        decoding = run.decoding_for_a_config(
+            record.end.decodings[0].decoding, record.start.parameters
+        )
+    config = {
+        "data": run.data.for_a_config,
+        "objective": run.objective.name,
+        "parameters": record.start.parameters,
+        "decoding": decoding,
+    }
+    threads = f" --threads {record.reports[-1].threads}" if record.reports else ""
+    return (
+        config,
+        f"Trial {number}, {record.state}. It ran with --seed {record.start.seed}{threads}.",
+    )

@@ -1,0 +1,93 @@
+"""A finished run's winner, with the weights of each of its seeds, away from its training."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+from data.catalog import is_unprepared, open_data
+from data.errors import InputError
+from data.store import Split, Store
+from models.evaluation import Evaluator
+from models.hardware import use_threads
+from models.model import Model, parts_of
+from models.model_folder import read_description
+from models.training.checkpoint import LostCheckpointError, read_kept_weights, require_loss
+from models.training.loop import copy_weights
+from search.record.folder import RunFolder
+from search.record.ledger import TrialRecord
+from search.record.reading import read_ledger, read_summary
+from search.record.summary import SeedResult
+from search.trial.worker import checkpoint_owner
+
+
+class Winner:
+    """Its seeds share the exported model's shapes and vocabulary, so it needs no store to load."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self.summary, self.run = read_summary(folder), folder.description()
+        self.best = self.summary.best
+        self.data = self.run.data.used_by(self.best.parameters)
+        self.encoder = read_description(folder.path / "model").encoder
+        self.network, self.vocabulary = parts_of(Model(folder.path / "model"))
+        self._folder = folder
+        self._records = {
+            record.start.seed: record
+            for record in read_ledger(folder).trainings
+            if record.number == self.best.trial
+        }
+        self._weights = {self.best.seed: copy_weights(self.network)}
+        for seed in (seed.seed for seed in self.best.seeds if seed.seed != self.best.seed):
+            self._read_weights(self._records[seed])
+
+    @cached_property
+    def training_store(self) -> Store | None:
+        """If it is still where the run had it."""
+        try:
+            store = None if is_unprepared(self.data.path) else open_data(self.data.path)
+        except InputError:
+            return None
+        return store if store and store.content_hash == self.data.hash else None
+
+    def evaluators(self, store: Store, split: Split) -> Iterator[Evaluator]:
+        """One for each seed. They share a network, so each lasts until the next is asked for."""
+        own = store if store.content_hash == self.data.hash else self.training_store
+        for seed in self.best.seeds:
+            use_threads(seed.threads)  # The same rounding, and so exactly the run's captions.
+            try:
+                self.network.load_state_dict(self._weights[seed.seed])
+            except RuntimeError as error:
+                raise self._lost(self._records[seed.seed], "They do not fit the model.") from error
+            if own:
+                self._require_recorded_loss(seed, own)
+            yield Evaluator(self.network, self.vocabulary, store, split, seed.seed)
+
+    def _read_weights(self, record: TrialRecord) -> None:
+        path = self._folder.checkpoint(record.key)
+        owner = checkpoint_owner(record.start, self.data.hash, self.run.objective)
+        try:
+            self._weights[record.start.seed], history = read_kept_weights(path, owner)
+        except LostCheckpointError as error:
+            raise self._lost(record, str(error)) from error
+        # A checkpoint of format 1 names no owner, but no other training has its losses.
+        if [epoch.val_loss for epoch in history] != [epoch.val_loss for epoch in record.epochs]:
+            raise self._lost(record, f"{path} belongs to another training.")
+
+    def _require_recorded_loss(self, seed: SeedResult, own: Store) -> None:
+        """Format 1 has no checksums, and a user's code may have changed."""
+        validation = Evaluator(self.network, self.vocabulary, own, "val", seed.seed)
+        try:
+            require_loss(validation, self._records[seed.seed].kept.val_loss)
+        except ValueError as error:
+            architecture = str(self.best.parameters["architecture"])
+            if ":" not in architecture:
+                raise self._lost(self._records[seed.seed], f"With them, {error}.") from error
+            raise InputError(
+                f"{architecture} no longer computes what it did in the run: with seed {seed.seed}, "
+                f"{error}. Undo any edit of it, and of what it uses."
+            ) from error
+
+    def _lost(self, record: TrialRecord, cause: str) -> InputError:
+        return InputError(
+            f"The winner's weights for seed {record.start.seed} are lost. {cause} Restore "
+            f"{self._folder.checkpoint(record.key)}, or delete it and give the run's command "
+            "again, which trains it anew. `captune caption` and `captune score` need only model/."
+        )

@@ -1,0 +1,25 @@
+import pytest
+import torch
+
+from data.store import Encoder
+from models import latency
+from models.architectures import BUILT_IN, configure, spec_for
+from models.decoding import decode
+from models.settings import Decoding
+from tests.helpers import TILES
+
+ENCODER = Encoder(name=None, feature_size=8, grid=TILES)
+
+
+@pytest.mark.parametrize("width", [1, 3])
+@pytest.mark.parametrize("architecture", [*BUILT_IN, "tests.own_networks:Dawdling"])
+def test_what_is_timed_is_one_caption_of_full_length(architecture, width, monkeypatch):
+    written = []
+    monkeypatch.setattr(latency, "decode", lambda *a, **k: written.append(decode(*a, **k)))
+    sizes = {"hidden_size": 8} if architecture in BUILT_IN else {}
+    chosen = configure({"architecture": architecture, **sizes})
+    torch.set_num_threads(2)
+    spec, state = spec_for(chosen, ENCODER, 9), torch.get_rng_state()
+    assert latency.latency_ms(spec, Decoding(beam_width=width, max_length=4)) > 0
+    assert {tuple(map(len, captions)) for captions in written} == {(4,)}
+    assert (torch.get_num_threads(), torch.equal(torch.get_rng_state(), state)) == (2, True)

@@ -1,0 +1,33 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from models.scoring.metrics import CIDER, LOSS
+from search.record.journal import Footprint
+from search.record.ledger import TrialRecord
+from search.report.trade_offs import SIZE, Entry, unbeaten
+from tests.search.events import started
+
+
+@pytest.mark.parametrize(("objective", "sign"), [(CIDER, 1), (LOSS, -1)])
+@given(st.lists(st.tuples(st.integers(1, 4), st.integers(0, 3)), max_size=8))
+def test_the_marked_ones_are_those_that_nothing_beats_on_both(objective, sign, pairs):
+    entries = []
+    for number, (size, score) in enumerate(pairs):
+        start = started(number).model_copy(update={"footprint": Footprint(parameter_count=size)})
+        entries.append(Entry(TrialRecord(start, objective), score))
+    expected = [
+        number
+        for number, own in enumerate(pairs)
+        if not any(o != own and o[0] <= own[0] and sign * o[1] >= sign * own[1] for o in pairs)
+    ]
+    assert sorted(entry.record.number for entry in unbeaten(entries, SIZE, objective)) == expected
+
+
+@pytest.mark.parametrize("name", ["plain", "grid"])
+def test_a_run_with_no_limits_has_both_charts(runs, name):
+    page = (runs / name / "report.html").read_text()
+    for cost in ("size", "latency"):
+        assert f"Chart: Quality against {cost}" in page
+    assert "kept out" not in page
+    assert "were not timed" not in page

@@ -1,0 +1,12 @@
+import pytest
+
+from data.stores import Stores
+from search.space.fit import check_fit
+from tests.helpers import space_from
+
+
+@pytest.mark.parametrize(("warmup", "is_doubted"), [(0.5, False), (4000, True)])
+def test_a_warm_up_given_in_steps_is_doubted(demo_store, tmp_path, warmup, is_doubted):
+    space = space_from(tmp_path, f"parameters: {{warmup_epochs: {warmup}}}")
+    doubts = check_fit(space, Stores(demo_store)).doubts
+    assert any("not steps" in doubt for doubt in doubts) == is_doubted
