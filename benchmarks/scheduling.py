@@ -15,6 +15,7 @@ import psutil
 
 from benchmarks.common import report
 from data.catalog import open_data
+from data.stores import Stores
 from search.cluster.local import local_ray
 from search.cluster.resources import Resources
 from search.policy.coordinator import Coordinator
@@ -66,8 +67,8 @@ def search(slots: int, epoch_seconds: float, trials: int, window: float = math.i
 
         (path := Path(folder, "space.yaml")).write_text(_SPACE)
         space, store = load_space(path, [f"trials={trials}"]), open_data("demo")
-        with open_run(Path(folder, "run"), space, DataRecord.of(store), 0) as run:
-            coordinator = Coordinator(space, store, run, 0)
+        with open_run(Path(folder, "run"), space, DataRecord.of(Stores(store)), 0) as run:
+            coordinator = Coordinator(space, Stores(store), run, 0)
             shown = Progress(space, coordinator.ledger, coordinator.running, 0, math.inf)
             board = TensorBoardLog(run.tensorboard, space, store)
             coordinator.listeners += [board.observe, shown.observe, note]

@@ -21,6 +21,7 @@ class Rows(ParameterSpace):
 
     def __init__(self, table: CurveTable) -> None:
         self._table, self._leaves = table, table.leaves
+        self.names = ["architecture", "max_epochs"]
         self._points = [
             Point(
                 # A table's parameters may be anything, so they are only the point's choices.
@@ -46,6 +47,9 @@ class Rows(ParameterSpace):
         if (exact := distance == 0).any():
             return self._points[int(np.where(exact, is_tried, math.inf).argmin())]
         return self._points[int((distance + is_tried * (len(self._leaves) + 1)).argmin())]
+
+    def refusal(self, point: Point) -> None:
+        """Every row has been trained."""
 
     def leaves_behind(self, values: Mapping[str, Value]) -> dict[str, Leaf]:
         return {name: leaf for name, leaf in self._leaves.items() if name in values}

@@ -84,9 +84,9 @@ def _floor_seconds(training: Training) -> float:
     per_caption = image * (tokens if chosen.architecture == "merge" else gates)
     work = 0
     for batch in training.captions.batches(chosen.batch_size):
-        work += 3 * (len(batch.targets) * per_word + len(batch.features) * per_caption)
+        work += 3 * (len(batch.targets) * per_word + len(batch.images) * per_caption)
         work += 3 * len(batch.words.ids.unique()) * chosen.embedding_size * gates
-        work += 2 * batch.features.numel() * image
+        work += 2 * len(batch.images) * network.spec.feature_size * image
     side = 8192 if network.device.type == "cuda" else 1536
     matrix = torch.rand(side, side, device=network.device)
     return work / side**3 * min(timed(lambda: matrix @ matrix) for _ in range(4))
@@ -96,7 +96,10 @@ def gap_to_the_cpu(store: Store, chosen: Parameters) -> float:
     """The largest error in a batch's loss or gradients, relative to that tensor's size."""
     training, results = Training(store, chosen), []
     for network in (deepcopy(training.network).cpu(), training.network):
-        captions = CaptionBatches(store, "train", training.vocabulary, network.device)
+        for module in network.modules():
+            if isinstance(module, torch.nn.Dropout):
+                module.eval()
+        captions = CaptionBatches(store, "train", training.vocabulary, network)
         batch = next(captions.batches(chosen.batch_size))
         loss = network.loss(batch.features, batch.words, batch.targets)
         results.append([loss.detach(), *torch.autograd.grad(loss, list(network.parameters()))])
