@@ -3,15 +3,20 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: demo test test-docs test-faults test-gpu test-browser test-cluster lint format lock
+# The suites that `make test` leaves out: each is slow, or needs more than Python.
+SUITES := docs installed published faults gpu browser cluster
+
+.PHONY: demo venv test $(SUITES:%=test-%) lint format lock
 
 demo: $(READY)
 	$(BIN)/python -m search.run spaces/demo.yaml
 
-test: $(READY)
-	$(BIN)/pytest $(addprefix --ignore=tests/,docs faults gpu browser cluster)
+venv: $(READY)
 
-test-docs test-faults test-gpu test-browser test-cluster: test-%: $(READY)
+test: $(READY)
+	$(BIN)/pytest $(SUITES:%=--ignore=tests/%)
+
+$(SUITES:%=test-%): test-%: $(READY)
 	$(BIN)/pytest tests/$*
 
 lint: $(READY)
