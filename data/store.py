@@ -50,6 +50,10 @@ class Encoder(BaseModel):
     """Of the encoder's arithmetic, where captune ran it."""
     grid: GridShape | None = None
 
+    @property
+    def is_averaged(self) -> bool:
+        return bool(self.grid and self.grid.is_averaged)
+
 
 class SplitCounts(BaseModel):
     images: int

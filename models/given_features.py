@@ -124,7 +124,7 @@ def _vectors(file: FeatureFile, rows: dict[int, int], own: Encoder) -> Features:
 
 
 def _how_to_give(own: Encoder) -> str:
-    if own.grid and own.grid.is_averaged:
+    if own.is_averaged:
         return "Give features of shape [images, patches, width], even for one image."
     return (
         "Give the vectors as `features` and the patches as `grid`, to `caption_features` or as "

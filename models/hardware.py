@@ -3,7 +3,8 @@
 import os
 import platform
 import re
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -23,6 +24,15 @@ def use_threads(count: int) -> None:
         torch.set_float32_matmul_precision("high")  # TF32, as cuDNN uses by default.
     elif _is_amd_with_avx512():
         _multiply_with_onednn()
+
+
+@contextmanager
+def threads_restored() -> Iterator[None]:
+    threads = torch.get_num_threads()
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def _multiply_with_onednn() -> None:

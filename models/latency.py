@@ -3,8 +3,8 @@
 import math
 import os
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -17,6 +17,7 @@ from data.grid import Grid
 from data.vocabulary import EDGE
 from models.architectures import build_network
 from models.decoding import decode
+from models.hardware import threads_restored
 from models.network import ModelSpec, Network
 from models.packing import State, Words
 from models.settings import Decoding
@@ -32,7 +33,8 @@ def latency_ms(spec: ModelSpec, how: Decoding) -> float:
     Each word counts with its fastest time in several passes, since on a busy machine no whole pass
     goes undisturbed.
     """
-    with torch.random.fork_rng(devices=[]), _on_one_thread():
+    with torch.random.fork_rng(devices=[]), threads_restored():
+        torch.set_num_threads(1)
         network = build_network(spec)
         for weights in network.parameters():  # `fill_weights` may be slow, and read large files.
             if weights.is_floating_point():
@@ -76,13 +78,3 @@ def own_seconds() -> float:
 def _queued(scheduling: BinaryIO) -> int:
     """In nanoseconds."""
     return int(os.pread(scheduling.fileno(), 100, 0).split()[1])
-
-
-@contextmanager
-def _on_one_thread() -> Iterator[None]:
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)

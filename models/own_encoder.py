@@ -27,8 +27,7 @@ def own_encoder(folder: Path, recorded: Encoder, device_type: str, *, needs_grid
             f"The encoder of {folder} is unknown, since its store was made from features "
             f"with no --encoder. So it cannot read photos. {_GIVE_FEATURES}"
         )
-    is_averaged = bool(recorded.grid and recorded.grid.is_averaged)
-    side = _side_of(recorded, folder) if needs_grid or is_averaged else None
+    side = _side_of(recorded, folder) if needs_grid or recorded.is_averaged else None
     if recorded.name == demo.DEMO:
         return lambda pictures: (
             np.stack([demo.encode(picture) for picture in pictures]),
@@ -48,7 +47,7 @@ def own_encoder(folder: Path, recorded: Encoder, device_type: str, *, needs_grid
         encoder = PhotoEncoder(recorded.name, weights, recorded.preprocessing, precision, side)
     except (InputError, TypeError, KeyError, ValueError, RuntimeError) as error:
         raise InputError(f"The model's encoder cannot be used: {error} {_GIVE_FEATURES}") from error
-    _require_same_widths(recorded, encoder.record, is_averaged)
+    _require_same_widths(recorded, encoder.record)
     if recorded.preprocessing is None:
         log.warning(
             "The training features were made elsewhere, so photos get the usual "
@@ -60,7 +59,9 @@ def own_encoder(folder: Path, recorded: Encoder, device_type: str, *, needs_grid
         features, patches = encoder.encode_with_grid(list(map(encoder.transform, pictures)))
         if patches is None:
             return features, None
-        return np.stack([*map(mean_of, patches)]) if is_averaged else features, Grid(patches)
+        if recorded.is_averaged:
+            features = np.stack([*map(mean_of, patches)])
+        return features, Grid(patches)
 
     return encode
 
@@ -75,8 +76,8 @@ def _side_of(recorded: Encoder, folder: Path) -> int:
     return grid.columns
 
 
-def _require_same_widths(recorded: Encoder, now: Encoder, is_averaged: bool) -> None:
-    widths = [] if is_averaged else [(recorded.feature_size, now.feature_size)]
+def _require_same_widths(recorded: Encoder, now: Encoder) -> None:
+    widths = [] if recorded.is_averaged else [(recorded.feature_size, now.feature_size)]
     widths += [(recorded.grid.width, now.grid.width)] if recorded.grid and now.grid else []
     for then, given in widths:
         if then != given:

@@ -4,13 +4,28 @@ import logging
 import re
 from typing import Any
 
+from data.catalog import open_data
 from data.errors import InputError, first_few
-from data.store import Encoder
+from data.store import Encoder, Split, Store
+from models.given_features import require_same_grid
 
 log = logging.getLogger(__name__)
 
 # These name the library's code or a place on disk, and change without changing the features.
 _NOT_SETTINGS = ("_type", "_class", "_version", "_folder")
+
+
+def open_fitting_store(
+    data: str, split: Split, own: Encoder, *, needs_grid: bool, own_hash: str | None = None
+) -> Store:
+    """A store whose `split` the model can caption. `own_hash` is that of the one it trained on."""
+    (store := open_data(data)).verify()
+    if store.content_hash != own_hash:
+        require_same_encoder(own, store.manifest.encoder, data)
+        require_same_grid(own, store, needs_grid=needs_grid)
+    if not len(store.rows(split)):
+        raise InputError(f"{data} has only a test split. Leave out --split.")
+    return store
 
 
 def require_same_encoder(own: Encoder, other: Encoder, data: str) -> None:
@@ -38,7 +53,7 @@ def require_same_encoder(own: Encoder, other: Encoder, data: str) -> None:
                 f"The photos of {data} had other preprocessing than the model's "
                 f"({first_few(changes)}). {remedy}"
             )
-    if _is_averaged(own) != _is_averaged(other):
+    if own.is_averaged != other.is_averaged:
         _doubt_the_vectors(own, other, data)
     if not both_known:
         log.warning(
@@ -46,13 +61,9 @@ def require_same_encoder(own: Encoder, other: Encoder, data: str) -> None:
         )
 
 
-def _is_averaged(encoder: Encoder) -> bool:
-    return bool(encoder.grid and encoder.grid.is_averaged)
-
-
 def _doubt_the_vectors(own: Encoder, other: Encoder, data: str) -> None:
     """The patches' mean is a ResNet's own vector, but not SigLIP's or DINOv2's."""
-    whose, pooled = ("the model", other) if _is_averaged(own) else (data, own)
+    whose, pooled = ("the model", other) if own.is_averaged else (data, own)
     fact = f"The vectors of {whose} are the means of its patches, and the others are not"
     remedy = "Prepare the store as the model's own was."
     if (pooled.preprocessing or {}).get("pooling", "mean") != "mean":

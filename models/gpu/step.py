@@ -12,7 +12,7 @@ from torch import Tensor
 
 from data.errors import is_cuda_error
 from models.architectures import build_network, configure
-from models.gpu.card import CONTEXT_BYTES, DRIVER_REMEDY, Card, GpuError
+from models.gpu.card import CONTEXT_BYTES, DRIVER_REMEDY, ON_THE_CPU, Card, GpuError
 from models.gpu.faults import FULL, failed_card, this_card
 from models.network import ModelSpec
 from models.packing import Words
@@ -79,6 +79,12 @@ def require_working_gpu() -> None:
     """Once in a process. It also keeps work that was given a GPU from going to the CPU unseen."""
     if (card := try_gpu()).fault:
         raise GpuError(card.complaint)
+
+
+def refuse_faulty_gpu() -> None:
+    """For work in the user's own process, which can do without a GPU."""
+    if torch.cuda.is_available() and (card := try_gpu()).fault:
+        raise GpuError(f"{card.complaint} {ON_THE_CPU}")
 
 
 if __name__ == "__main__":

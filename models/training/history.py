@@ -52,6 +52,10 @@ def likelihood_epochs(history: Sequence[Epoch]) -> list[Epoch]:
     return [epoch for epoch in history if not epoch.self_critical]
 
 
+def self_critical_count(history: Sequence[Epoch]) -> int:
+    return sum(epoch.self_critical for epoch in history)
+
+
 def is_past_likelihood(history: Sequence[Epoch], chosen: Parameters) -> bool:
     """Whether `max_epochs` or early stopping has ended the likelihood epochs."""
     if len(done := likelihood_epochs(history)) >= chosen.max_epochs:
@@ -62,5 +66,5 @@ def is_past_likelihood(history: Sequence[Epoch], chosen: Parameters) -> bool:
 
 
 def is_finished(history: Sequence[Epoch], chosen: Parameters) -> bool:
-    self_critical = sum(epoch.self_critical for epoch in history)
+    self_critical = self_critical_count(history)
     return is_past_likelihood(history, chosen) and self_critical >= chosen.self_critical_epochs

@@ -22,7 +22,13 @@ from models.scoring.endings import unfinished_share
 from models.scoring.metrics import CIDER, Metric
 from models.settings import Decoding, Parameters
 from models.training.batches import Batch, CaptionBatches
-from models.training.history import Epoch, is_finished, is_past_likelihood, kept_epoch
+from models.training.history import (
+    Epoch,
+    is_finished,
+    is_past_likelihood,
+    kept_epoch,
+    self_critical_count,
+)
 from models.training.optimization import (
     build_optimizer,
     in_precision,
@@ -87,7 +93,7 @@ class Training:
         """Train for one more epoch, validate, and keep the weights if they are the best so far."""
         number, started = len(self.history) + 1, time.perf_counter()
         if self._is_self_critical:
-            done = sum(epoch.self_critical for epoch in self.history)
+            done = self_critical_count(self.history)
             reward, rate = self.learn_from_reward(number), self_critical_rate(self.parameters, done)
             train_loss = mean_loss(self.network, self.captions, _CAPTIONS_FOR_TRAINING_LOSS)
         else:
@@ -148,7 +154,7 @@ class Training:
 
     def learn_from_reward(self, number: int) -> float:
         """A self-critical epoch. Returns its samples' mean reward."""
-        done = sum(epoch.self_critical for epoch in self.history)
+        done = self_critical_count(self.history)
         if self.history and not done:
             self.return_to_kept_epoch()
             self.likelihood_optimizer.state.clear()

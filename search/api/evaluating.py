@@ -8,16 +8,14 @@ from itertools import islice
 from pathlib import Path
 from typing import TypedDict
 
-from data.catalog import open_data
-from data.errors import InputError, counted, first_few
+from data.errors import counted, first_few
 from data.overlap import shared_photos
 from data.store import Split, Store
 from data.tokens import tokenize
 from models.architectures import look_for_architectures_in
 from models.evaluation import Evaluation
-from models.given_features import require_same_grid
 from models.own_code import code_hashes, edited_files
-from models.same_encoder import require_same_encoder
+from models.same_encoder import open_fitting_store
 from models.scoring import score_captions
 from models.scoring.meteor import Meteor
 from models.scoring.metrics import METRICS
@@ -53,7 +51,10 @@ def evaluate(
         look_for_architectures_in(folder)
     winner = Winner(RunFolder(Path(run)))
     _require_metric(winner)
-    store = _fitting_store(str(data), split, winner)
+    needs_grid = winner.network.spec.grid is not None
+    store = open_fitting_store(
+        str(data), split, winner.encoder, needs_grid=needs_grid, own_hash=winner.data.hash
+    )
     _warn_of_doubts(winner, store, split)
     recut = _recutting(winner, store, split, tokenizer)
     seeds = []
@@ -77,16 +78,6 @@ def _require_metric(winner: Winner) -> None:
                 first_few(edited),
                 objective.name,
             )
-
-
-def _fitting_store(data: str, split: Split, winner: Winner) -> Store:
-    (store := open_data(data)).verify()
-    if store.content_hash != winner.data.hash:
-        require_same_encoder(winner.encoder, store.manifest.encoder, data)
-        require_same_grid(winner.encoder, store, needs_grid=winner.network.spec.grid is not None)
-    if not len(store.rows(split)):
-        raise InputError(f"{data} has only a test split. Leave out --split.")
-    return store
 
 
 def _warn_of_doubts(winner: Winner, store: Store, split: Split) -> None:

@@ -1,6 +1,6 @@
 """A run's trials as an Optuna study, from run.json and the journal alone."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
@@ -16,6 +16,7 @@ from optuna.trial import FrozenTrial, TrialState, create_trial
 from models.settings import Value
 from search.record.description import RunDescription
 from search.record.ledger import TrialRecord
+from search.report.ranges import listed, offers
 
 _STATES = {
     "complete": TrialState.COMPLETE,
@@ -27,11 +28,11 @@ _STATES = {
 
 def as_study(name: str, about: RunDescription, records: Sequence[TrialRecord]) -> optuna.Study:
     """Only what was searched is a parameter. Fixed ones would crowd every plot."""
-    values = list(map(_values, records))
+    values = [record.start.settled for record in records]
     distributions = {}
     for parameter, entry in about.space["parameters"].items():
         seen = [given[parameter] for given in values if parameter in given]
-        if seen and (found := _distribution(list(_offers(entry)), seen)):
+        if seen and (found := _distribution(entry, seen)):
             distributions[parameter] = found
     study = optuna.create_study(study_name=name, direction=about.objective.direction)
     study.set_user_attr("objective", about.objective.name)
@@ -39,14 +40,8 @@ def as_study(name: str, about: RunDescription, records: Sequence[TrialRecord]) -
     return study
 
 
-def _values(record: TrialRecord) -> dict[str, Value]:
-    """A choice may act only through a parameter that follows it."""
-    chosen = {label.partition("/")[0]: value for label, value in record.start.choices.items()}
-    return chosen | record.start.parameters
-
-
 def _trial(record: TrialRecord, distributions: dict[str, BaseDistribution]) -> FrozenTrial:
-    params = {name: value for name, value in _values(record).items() if name in distributions}
+    params = {name: value for name, value in record.start.settled.items() if name in distributions}
     about = {"trial": record.number, "seed": record.start.seed}
     trial = create_trial(
         state=(state := _STATES[record.state]),
@@ -63,31 +58,20 @@ def _trial(record: TrialRecord, distributions: dict[str, BaseDistribution]) -> F
     return trial
 
 
-def _offers(entry: Any) -> Iterator[Any]:
-    """Every listed value and every range in a space's entry. One that follows another has none."""
-    if isinstance(entry, list):
-        yield from entry
-    elif not isinstance(entry, dict) or "low" in entry:
-        yield entry
-    else:
-        for form, inner in entry.items():
-            if form not in ("by", "when", "same_as"):
-                yield from _offers(inner)
-
-
-def _distribution(offers: list[Any], seen: list[Value]) -> BaseDistribution | None:
+def _distribution(entry: Any, seen: list[Value]) -> BaseDistribution | None:
     """One that holds all of a parameter's branches, since Optuna allows each name only one."""
-    ranges = [offer for offer in offers if isinstance(offer, dict)]
-    listed = [offer for offer in offers if not isinstance(offer, dict)]
-    values: list[Any] = list(dict.fromkeys([*listed, *seen]))
-    if not offers or (not ranges and len(values) == 1):
+    own = [offer for offer in offers(entry) if not offer.follows]
+    ranges = [offer.entry for offer in own if offer.is_range]
+    named = (value for offer in own if not offer.is_range for value in listed(offer.entry))
+    values: list[Any] = list(dict.fromkeys([*named, *seen]))
+    if not own or (not ranges and len(values) == 1):
         return None
     if not ranges or any(isinstance(value, str) for value in values):
         return CategoricalDistribution(values)
     ends = [span[end] for span in ranges for end in ("low", "high")]
     low, high = min(*ends, *values), max(*ends, *values)
     log = low > 0 and all(span.get("log") for span in ranges)
-    step = ranges[0].get("step") if len(offers) == 1 and not log else None
+    step = ranges[0].get("step") if len(own) == 1 and not log else None
     if step and all(_is_whole((value - low) / step) for value in values):
         last = low + int((high - low) / step + 1e-9) * step  # Optuna's ranges end on a step.
         high = last if isinstance(last, int) else float(f"{last:.12g}")

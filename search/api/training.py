@@ -4,13 +4,10 @@ import os
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from data.errors import InputError, first_few
 from data.files import contents, require_plain, write_json
 from data.stores import Stores
-from models.gpu.card import ON_THE_CPU, GpuError
-from models.gpu.step import try_gpu
+from models.gpu.step import refuse_faulty_gpu
 from models.hardware import usable_cores, use_threads
 from models.network import ModelSpec
 from models.scoring.meteor import Meteor
@@ -63,8 +60,7 @@ def _train(
     parameters, objective = space.only_configuration(), space.objective
     store, code = stores[parameters.features], space.code
     _require_memory(largest_model(space, stores))
-    if torch.cuda.is_available() and (card := try_gpu()).fault:
-        raise GpuError(f"{card.complaint} {ON_THE_CPU}")
+    refuse_faulty_gpu()
     use_threads(threads := threads or _default_threads())
     training = Training(
         store, parameters, seed=seed, objective=objective, max_length=space.max_length

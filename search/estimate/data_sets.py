@@ -3,11 +3,10 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-import torch
-
 from data.catalog import FEATURE_SIZE, PUBLIC_SETS, is_unprepared, open_data
 from data.errors import CaptuneError
 from data.stores import Stores
+from models.hardware import threads_restored
 from search.cluster.resources import Limits
 from search.estimate.encoding import seconds_for_a_photo
 from search.estimate.material import Material, standing_in_for
@@ -46,7 +45,8 @@ def table_of_choices(space: Space, names: Sequence[str], limits: Limits | None) 
 
 def _time_on(space: Space, name: str, limits: Limits | None) -> str:
     try:
-        with _threads_kept(), _material(space, name) as (gauged, material):
+        # The encoder comes next, and is to have every core.
+        with threads_restored(), _material(space, name) as (gauged, material):
             found = estimate(gauged, material, limits or Limits(0, None, None, None), most_timed=1)
     except CaptuneError:  # If this set is chosen, the command says what is wrong.
         return _NOT_KNOWN
@@ -64,13 +64,3 @@ def _material(space: Space, name: str) -> Iterator[tuple[Space, Material]]:
     else:
         stores = Stores(open_data(name))
         yield within_limits(space, stores), Material.of(stores)
-
-
-@contextmanager
-def _threads_kept() -> Iterator[None]:
-    """The encoder comes next, and is to have every core."""
-    threads = torch.get_num_threads()
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)

@@ -11,8 +11,7 @@ from statistics import fmean
 import torch
 
 from data.errors import counted
-from models.gpu.card import ON_THE_CPU, GpuError
-from models.gpu.step import try_gpu
+from models.gpu.step import refuse_faulty_gpu
 from models.hardware import device_name, usable_cores, use_threads
 from search.cluster.resources import Limits, Node, Resources, share_out
 from search.driver import demand_of
@@ -99,8 +98,7 @@ def has_sound_gpu(limits: Limits | None) -> bool:
     """One that cannot train is an error, since steps would be timed on it."""
     if limits and limits.gpus == 0:  # This only works before the process first uses CUDA.
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    if torch.cuda.is_available() and (card := try_gpu()).fault:
-        raise GpuError(f"{card.complaint} {ON_THE_CPU}")
+    refuse_faulty_gpu()
     return torch.cuda.is_available()
 
 

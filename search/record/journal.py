@@ -38,6 +38,11 @@ class Footprint(BaseModel, frozen=True):
     """The model of the CPU."""
 
 
+def by_parameter(choices: dict[str, Value]) -> dict[str, Value]:
+    """What the sampler chose, whichever branch of a `by` it came from."""
+    return {label.partition("/")[0]: value for label, value in choices.items()}
+
+
 class _Event(BaseModel):
     event: str
     time: float = Field(default_factory=time.time)
@@ -59,6 +64,15 @@ class TrialStarted(_Event):
     choices: dict[str, Value]
     seed: int
     footprint: Footprint | None = None
+
+    @property
+    def drawn(self) -> dict[str, Value]:
+        return by_parameter(self.choices)
+
+    @property
+    def settled(self) -> dict[str, Value]:
+        """Its parameters, and those that have no effect of their own but decide others."""
+        return self.drawn | self.parameters
 
 
 class EpochEnded(_Event):
@@ -156,9 +170,7 @@ class JournalWriter:
     """Appends events durably. Only the holder of the run's lock may make one."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path
-        with path.open("ab") as file:
-            self._size = file.truncate(len(whole_lines(path)))
+        self._path, self._size = path, drop_torn_line(path)
 
     def append(self, *events: Event) -> None:
         with self._path.open("ab") as file:
@@ -181,3 +193,9 @@ def _with_check(line: bytes) -> bytes:
 def whole_lines(path: Path) -> bytes:
     content = path.read_bytes() if path.is_file() else b""
     return content[: content.rfind(b"\n") + 1]
+
+
+def drop_torn_line(path: Path) -> int:
+    """Returns the size that is left."""
+    with path.open("ab") as file:
+        return file.truncate(len(whole_lines(path)))

@@ -36,16 +36,9 @@ def read_kept_out(path: Path) -> list[KeptOut]:
         ) from error
 
 
-def drop_torn_line(path: Path) -> None:
-    if path.exists():
-        with path.open("ab") as file:
-            file.truncate(len(whole_lines(path)))
-
-
-def append_kept_out(path: Path, entries: Iterable[KeptOut]) -> None:
-    if lines := "".join(f"{entry.model_dump_json()}\n" for entry in entries):
-        with path.open("a", encoding="utf-8") as file:
-            file.write(lines)
+def append_kept_out(path: Path, entry: KeptOut) -> None:
+    with path.open("a", encoding="utf-8") as file:
+        file.write(f"{entry.model_dump_json()}\n")
 
 
 def describe_causes(entries: Iterable[KeptOut]) -> str:

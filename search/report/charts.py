@@ -27,8 +27,8 @@ from search.report.drawing import (
     drawing,
     legend,
 )
-from search.report.ranges import ranges_of, settled_values
-from search.report.run_view import RunView, drawn_values
+from search.report.ranges import ranges_of
+from search.report.run_view import RunView
 from search.report.what_mattered import NO_EFFECT, scale_of
 
 _COLOURS = {"pruned": GREY, "unfinished": GREEN, "complete": BLUE}
@@ -55,8 +55,8 @@ def importance(shares: dict[str, float]) -> Chart:
 
 def score_by(run: RunView, name: str) -> Chart:
     chart, scale = Chart(f"Score by {name}"), scale_of(run, name)
-    shown = [r for r in run.compared if name in drawn_values(r.start) or not scale]
-    values = [settled_values(record.start).get(name, NO_EFFECT) for record in shown]
+    shown = [r for r in run.compared if name in r.start.drawn or not scale]
+    values = [record.start.settled.get(name, NO_EFFECT) for record in shown]
     scores = np.array([record.score for record in shown])
     with drawing(chart, SMALL) as axes:
         if scale:

@@ -14,7 +14,7 @@ from search.record.description import flattened
 from search.record.ledger import TrialRecord
 from search.record.standings import Contender
 from search.report.console import short
-from search.report.ranges import Offer, chosen_in, listed, offers, settled_values
+from search.report.ranges import Offer, chosen_in, listed, offers
 from search.report.run_view import RunView
 from search.report.widening import End, next_in_list, steps_in, wider_range
 from search.space.values import bounds_of
@@ -52,7 +52,7 @@ def advise(run: RunView) -> Advice:
 
 
 def _of_parameters(run: RunView, leader: Contender) -> Iterator[_Edge]:
-    values, lengths = settled_values(leader.records[0].start), _lengths_cut_short(run, leader)
+    values, lengths = leader.records[0].start.settled, _lengths_cut_short(run, leader)
     for name, entry in run.about.space["parameters"].items():
         offer = next((offer for offer in offers(entry) if offer.holds_for(values)), None)
         if offer is None or offer.follows or isinstance(values.get(name), str | bool | None):

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from models.settings import Decoding, Value
-from search.record.journal import TrialStarted
 from search.report.console import short
-from search.report.run_view import RunView, drawn_values
+from search.report.run_view import RunView
 from search.report.table import Table
 
 
@@ -68,11 +67,6 @@ def listed(entry: Any) -> list[Any]:
     return entry if isinstance(entry, list) else [entry]
 
 
-def settled_values(start: TrialStarted) -> dict[str, Value]:
-    """Its parameters, and those that have no effect of their own but decide others."""
-    return drawn_values(start) | start.parameters
-
-
 def chosen_in(decoding: Decoding) -> dict[str, Value]:
     """Without a beam there is no length penalty to choose."""
     return decoding.model_dump(exclude={"length_penalty"} if decoding.beam_width == 1 else None)
@@ -91,7 +85,7 @@ def ranges_of(run: RunView, name: str) -> list[dict[str, Any]]:
 def searched(run: RunView) -> dict[str, str]:
     """What was on offer for each parameter and decoding option that had a choice."""
     space = run.about.space
-    chosen = {name for record in run.ledger.trainings for name in drawn_values(record.start)}
+    chosen = {name for record in run.ledger.trainings for name in record.start.drawn}
     entries = {n: e for n, e in space["parameters"].items() if n in chosen or n in run.varying}
     entries |= {f"decoding.{n}": e for n, e in space["decoding"].items() if isinstance(e, list)}
     return {name: "; ".join(map(str, offers(entry))) for name, entry in entries.items()}
@@ -100,7 +94,7 @@ def searched(run: RunView) -> dict[str, str]:
 def ranges_table(run: RunView) -> Table | None:
     if not (ranges := searched(run)):
         return None
-    won = settled_values(run.leader.records[0].start) if run.leader else {}
+    won = run.leader.records[0].start.settled if run.leader else {}
     if run.decodings:
         won |= {f"decoding.{n}": value for n, value in chosen_in(run.decodings[0].decoding).items()}
     rows = [[name, text, short(won.get(name, ""))] for name, text in ranges.items()]

@@ -9,11 +9,10 @@ from statistics import fmean, median
 
 from data.errors import counted
 from models.scoring.metrics import Metric
-from models.settings import Value
 from models.training.history import DecodingScore
 from search.record.description import RunDescription
 from search.record.folder import RunFolder
-from search.record.journal import EpochEnded, TrialEnded, TrialPaused, TrialStarted, read_journal
+from search.record.journal import EpochEnded, TrialEnded, TrialPaused, read_journal
 from search.record.kept_out import KeptOut, read_kept_out
 from search.record.ledger import Ledger, TrialRecord
 from search.record.priors import Priors
@@ -32,11 +31,6 @@ _DECODING_OPTIONS = {
     "max_length": "Most words",
     "no_repeat_ngram": "No n-gram twice",
 }
-
-
-def drawn_values(start: TrialStarted) -> dict[str, Value]:
-    """What the sampler chose, by parameter, whichever branch of a `by` it came from."""
-    return {label.partition("/")[0]: value for label, value in start.choices.items()}
 
 
 @dataclass(frozen=True)
@@ -98,7 +92,7 @@ class RunView:
     @cached_property
     def searched(self) -> list[str]:
         """Those that were drawn in several ways. Others may vary by following them."""
-        return differing([drawn_values(record.start) for record in self.ledger.trainings])
+        return differing([record.start.drawn for record in self.ledger.trainings])
 
     def scores_by_compute(self) -> list[tuple[float, float, bool]]:
         """For each complete training: all trainings' seconds so far, its score, if it is a best."""

@@ -9,7 +9,7 @@ from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
 
 from models.settings import Value
 from search.report.ranges import ranges_of
-from search.report.run_view import RunView, drawn_values
+from search.report.run_view import RunView
 
 NO_EFFECT = "n/a"
 
@@ -20,7 +20,7 @@ _LOG_RATIO = 20
 
 
 def values_of(run: RunView, name: str) -> list[Value]:
-    return [drawn_values(record.start).get(name, NO_EFFECT) for record in run.compared]
+    return [record.start.drawn.get(name, NO_EFFECT) for record in run.compared]
 
 
 def scale_of(run: RunView, name: str) -> Literal["linear", "log"] | None:

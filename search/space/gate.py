@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from search.record.journal import Footprint
-from search.record.kept_out import Cause, KeptOut, append_kept_out, drop_torn_line, read_kept_out
+from search.record.journal import Footprint, drop_torn_line
+from search.record.kept_out import Cause, KeptOut, append_kept_out, read_kept_out
 from search.space.gauge import Gauge
 from search.space.parameter_space import ParameterSpace, Point
 from search.space.sections import ModelLimits
@@ -28,7 +28,7 @@ class Gate:
         if objection := self.objection(point, timing=True):
             self.kept_out[point.identity] = objection
             if self._file:
-                append_kept_out(self._file, [objection])
+                append_kept_out(self._file, objection)
             return False
         self.example = point
         return True
@@ -78,7 +78,8 @@ class Gate:
         """Go on from what the file has, and add to it from now on."""
         if file == self._file:
             return
-        drop_torn_line(file)
+        if file.exists():
+            drop_torn_line(file)
         recorded = {}
         for entry in read_kept_out(file):
             if point := self._parameters.with_choices(entry.choices):

@@ -69,8 +69,10 @@ class Gauge:
 
     def recall(self, values: Mapping[str, Value], footprint: Footprint) -> None:
         """Take a figure that a run has recorded. The first one stands."""
-        if footprint.latency_ms is not None and self.network(values) not in self._recorded:
-            self._recorded.add(network := self.network(values))
+        if footprint.latency_ms is None:
+            return
+        if (network := self.network(values)) not in self._recorded:
+            self._recorded.add(network)
             self._footprints[network] = footprint
 
 

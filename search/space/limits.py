@@ -12,7 +12,7 @@ from pathlib import Path
 from data.errors import InputError
 from data.stores import Stores
 from search.record.folder import RunFolder
-from search.record.journal import whole_lines
+from search.record.journal import by_parameter, whole_lines
 from search.record.kept_out import KeptOut, describe_causes
 from search.record.ledger import Ledger
 from search.space import Space
@@ -150,6 +150,6 @@ def _nothing_fits(space: Space, objections: list[KeptOut]) -> str:
 
 def _named(entry: KeptOut) -> str:
     """The choices that shape its network."""
-    chosen = {label.partition("/")[0]: value for label, value in entry.choices.items()}
+    chosen = by_parameter(entry.choices)
     shown = [f"{name}={value}" for name, value in chosen.items() if shapes_network(name)]
     return f" ({' '.join(shown)})" if shown else ""

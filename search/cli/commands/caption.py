@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from data.catalog import open_data
 from data.errors import InputError
 from data.features import open_features
 from data.left_out import report_skipped
@@ -16,11 +15,9 @@ from data.members import Member, is_container, list_members
 from data.names import has_photo_extension
 from data.photos import BrokenPhotoError, open_photo
 from data.progress import progress
-from data.store import Encoder, Store
-from models.given_features import require_same_grid
 from models.model import Model, model_folder
 from models.model_folder import read_description
-from models.same_encoder import require_same_encoder
+from models.same_encoder import open_fitting_store
 from models.settings import Decoding
 from search.report.console import note, one_line, say
 from search.report.demo_notice import demo_notice
@@ -46,7 +43,9 @@ def main(arguments: Namespace) -> None:
         file = open_features(arguments.features, None, None)
         names, captions = file.names, model.caption_features(file, **decoding)
     else:
-        store = _store(arguments, about.encoder, model)
+        store = open_fitting_store(
+            arguments.data, arguments.split, about.encoder, needs_grid=model.needs_grid
+        )
         names, captions = store.image_names(arguments.split), []
         rows = store.rows(arguments.split)
         for group in np.array_split(rows, 1 + len(rows) // _ROWS_AT_ONCE):
@@ -86,13 +85,3 @@ def _photos_at(path: Path) -> list[Member]:
     if photos := [member for member in list_members(path) if has_photo_extension(member.name)]:
         return photos
     raise InputError(f"There are no photos in {path}. Check the path.")
-
-
-def _store(arguments: Namespace, own: Encoder, model: Model) -> Store:
-    store = open_data(arguments.data)
-    store.verify()
-    require_same_encoder(own, store.manifest.encoder, arguments.data)
-    require_same_grid(own, store, needs_grid=model.needs_grid)
-    if not len(store.rows(arguments.split)):
-        raise InputError(f"{arguments.data} has only a test split. Leave out --split.")
-    return store
