@@ -1,4 +1,5 @@
 import csv
+import io
 import json
 import os
 import signal
@@ -51,6 +52,11 @@ class Finished:
         assert "Traceback" not in self.err
         for word in words:
             assert str(word) in self.err
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
 
 
 class Command:

@@ -21,7 +21,7 @@ from data.encoders import PhotoEncoder
 from data.store import SPLITS, Store
 from search.report.demo_notice import demo_notice
 from tests.data.photos import encoded, picture
-from tests.helpers import ROOT, write_space
+from tests.helpers import ROOT, Terminal, write_space
 
 NAMES = [f"{number}.jpg" for number in range(20)]
 SPLIT_OF = dict(zip(NAMES, ["train"] * 12 + ["val"] * 4 + ["test"] * 4, strict=True))
@@ -196,11 +196,6 @@ def test_only_the_data_flag_starts_a_download(captune, server, tiny_encoder, tmp
     captune(*train, "--data", "flickr8k").succeeded()
     assert "on flickr8k" in captune(*train).succeeded().err
     assert len(server.requests) == 2
-
-
-class Terminal(io.StringIO):
-    def isatty(self):
-        return True
 
 
 def test_a_terminal_user_may_take_flickr8k_in_place_of_coco(

@@ -85,15 +85,14 @@ def test_a_wide_beam_equals_brute_force(architecture):
 
 @pytest.mark.parametrize("architecture", BUILT_IN)
 def test_a_narrow_beam_equals_one_searched_image_by_image(architecture):
-    network, found = opinionated(architecture, tokens=7), set()
+    network = opinionated(architecture, tokens=7)
     for width, penalty, ngram in [(1, 0, 0), (2, 0, 0), (3, 0, 0), (3, 1, 0), (1, 0, 2), (3, 1, 3)]:
         how = Decoding(
             beam_width=width, length_penalty=penalty, max_length=6, no_repeat_ngram=ngram
         )
         expected = [plain_beam_search(network, row, how) for row in ROWS]
         assert decode(network, FEATURES, how, grid=GRID) == expected
-        found.add(len(set(map(tuple, expected))))
-    assert max(found) > 1
+        assert len(set(map(tuple, expected))) > 1, how
 
 
 @pytest.mark.parametrize("size", [1, 2, 3])

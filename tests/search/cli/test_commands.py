@@ -1,19 +1,22 @@
 """`captune train`, and what `captune run` settles before Ray starts."""
 
+import sys
 from importlib import metadata
 from pathlib import Path
 
 import pytest
 
 from data.cache import cache_path
+from data.errors import CaptuneError
 from data.stores import Stores
 from search.api.named_stores import open_stores, space_on
 from search.cli.data_choice import choose_data
 from search.record.description import DataRecord
 from search.record.folder import open_run
 from search.report.console import printable
+from search.report.table import Table
 from search.space.loading import load_space
-from tests.helpers import ROOT, Command, make_store, read_json, write_space
+from tests.helpers import ROOT, Command, Terminal, make_store, read_json, write_space
 
 CONFIG = """
 parameters: {hidden_size: 16, max_epochs: 2, learning_rate: 0.02, min_token_count: 1}
@@ -119,6 +122,16 @@ def test_a_named_set_comes_from_the_cache_or_gives_way_to_the_demo(monkeypatch, 
     make_store(cache_path("coco2014"), train=[["a"]], val=[["a"]], test=[["a"]])
     assert chosen("coco2014").manifest.name == "coco2014"
     assert chosen("coco2014", flag="demo").manifest.demo
+
+
+def test_a_terminal_user_is_asked_before_the_demo_stands_in(monkeypatch):
+    untimed = Table("", ["Data"], [])
+    monkeypatch.setattr("search.estimate.data_sets.table_of_choices", lambda *_: untimed)
+    monkeypatch.setattr(sys, "stderr", Terminal())
+    monkeypatch.setattr(sys, "stdin", Terminal("y\ndemo\ndownload\n"))
+    assert chosen("flickr8k").manifest.demo
+    with pytest.raises(CaptuneError, match=r"127\.0\.0\.1:9/Flickr8k_text\.zip could not be"):
+        chosen("flickr8k")
 
 
 def test_the_bare_program_lists_its_commands_and_the_module_is_the_program(captune):
