@@ -62,6 +62,7 @@ def shape_of(architecture: str) -> Parameters:
 def with_noise_for_patches(store: Store, out: Path) -> Store:
     shape = GridShape(patches=9, width=store.features.shape[1], columns=3)
     images, rng = read_captions(store.path, ReadOptions()).images, np.random.default_rng(0)
+    images.sort(key=lambda image: image.name)  # as `prepare` orders the rows of features
     noise = (rng.normal(size=(9, shape.width)).astype(np.float16) for _ in images)
     encoder = store.manifest.encoder.model_copy(update={"grid": shape})
     return write_store(out, images, store.features, encoder, source="", grid=enumerate(noise))
