@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -43,6 +44,16 @@ def _private_environment(tmp_path_factory):
 def _as_in_a_worker():
     """These settings last for the process, so otherwise they would depend on the tests' order."""
     use_threads(1)
+
+
+@pytest.fixture
+def terminal_signals():
+    """Ctrl-C and hangups as at a terminal. Tests started by `&` or nohup inherit them ignored."""
+    usual = {signal.SIGINT: signal.default_int_handler, signal.SIGHUP: signal.SIG_DFL}
+    inherited = {number: signal.signal(number, handler) for number, handler in usual.items()}
+    yield
+    for number, handler in inherited.items():
+        signal.signal(number, handler)
 
 
 @pytest.fixture

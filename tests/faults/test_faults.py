@@ -27,7 +27,9 @@ parameters:
 """
 
 
-def test_no_work_is_lost_to_signals_a_dead_worker_or_a_torn_journal(tmp_path, demo_store):
+def test_no_work_is_lost_to_signals_a_dead_worker_or_a_torn_journal(
+    tmp_path, demo_store, terminal_signals
+):
     arguments = (
         write_space(tmp_path, LONG_TRIAL),
         "--out",
@@ -43,7 +45,6 @@ def test_no_work_is_lost_to_signals_a_dead_worker_or_a_torn_journal(tmp_path, de
         so_far = len(epochs())
         command.wait_until(lambda: len(epochs()) >= so_far + 2)
 
-    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # The tests themselves may be under nohup.
     endings = {signal.SIGINT: 130, signal.SIGTERM: 143, signal.SIGHUP: 129, signal.SIGKILL: -9}
     for number, status in endings.items():
         with start_search(*arguments, cwd=tmp_path) as command:

@@ -81,7 +81,7 @@ def test_a_store_is_prepared_and_scored_against(tmp_path):
         api.prepare("demo", out=store, encoder="resnet18")
 
 
-def test_an_interruption_ends_the_work_and_is_raised(tmp_path):
+def test_an_interruption_ends_the_work_and_is_raised(tmp_path, terminal_signals):
     os.mkfifo(ready := tmp_path / "ready")
 
     def interrupt():
@@ -89,10 +89,13 @@ def test_an_interruption_ends_the_work_and_is_raised(tmp_path):
         os.kill(os.getpid(), signal.SIGINT)
 
     threading.Thread(target=interrupt).start()
-    work = f"open({str(ready)!r}, 'w').close(); import time; time.sleep(600)"
+    finished = tmp_path / "finished"
+    work = f"import time; open({str(ready)!r}, 'w').close(); time.sleep(60); "
+    work += f"open({str(finished)!r}, 'w').close()"
     before, children = surroundings(), psutil.Process().children()
     with pytest.raises(KeyboardInterrupt):
         in_own_process(exec)(work)
+    assert not finished.exists()
     assert (surroundings(), psutil.Process().children()) == (before, children)
 
 
