@@ -13,8 +13,9 @@ import psutil
 from benchmarks.common import report
 from data.captions.caption_set import CaptionedImage
 from data.prepare.writer import write_store
+from data.store.encoder import Encoder
 from data.store.grid import GridShape
-from data.store.reader import Encoder, Split
+from data.store.reader import Split
 
 _FLICKR8K: dict[Split, int] = {"train": 6000, "val": 1000, "test": 1000}
 _GRID = GridShape(patches=49, width=128, columns=7)

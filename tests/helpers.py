@@ -17,8 +17,8 @@ from uv import find_uv_bin
 
 from data.captions.caption_set import CaptionedImage
 from data.prepare.writer import write_store
+from data.store.encoder import Encoder
 from data.store.grid import Grid, GridShape
-from data.store.reader import Encoder
 from models.architectures import build_network, configure, spec_for
 from search.space.loading import load_space
 

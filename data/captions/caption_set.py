@@ -46,6 +46,8 @@ class ReadOptions:
     id_column: str | None = None
     keyed_by: str | None = None
     """Whether the numbers in features, results or split lists are `ids` or `names`."""
+    group_column: str | None = None
+    """The field whose equal values keep photos in one split."""
 
     @property
     def ignores_splits(self) -> bool:
@@ -66,6 +68,8 @@ class CaptionedImage:
     photo: Member | None = None
     has_text_id: bool = False
     """Whether the source has "7" and not 7, which COCO's tools tell apart."""
+    group: str | None = None
+    """Its value of --group-column."""
 
     def assign_split(self, split: Split | None, where: str) -> None:
         """Put the image in `split`, if one is given. Refuses an image that is in another."""

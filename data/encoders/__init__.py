@@ -25,8 +25,9 @@ from data.errors import InputError
 from data.io.files import digest_of
 from data.io.photos import pillow_settings
 from data.precision import Precision
+from data.store.encoder import Encoder
 from data.store.grid import GridShape, Patches, in_float16, require_side
-from data.store.reader import Encoder, Features
+from data.store.reader import Features
 
 
 class PhotoEncoder:

@@ -18,8 +18,9 @@ from data.io.photos import BrokenPhotoError, thumbnail
 from data.precision import Precision
 from data.prepare.selection import complete_splits, match_features, match_names, select, usable
 from data.prepare.writer import check_destination, require_room, write_store
+from data.store.encoder import Encoder
 from data.store.grid import PatchesByRow
-from data.store.reader import WATCHED_IMAGES, Encoder, Features, Store, is_store
+from data.store.reader import WATCHED_IMAGES, Features, Store, is_store
 
 log = logging.getLogger(__name__)
 

@@ -15,8 +15,9 @@ from PIL import Image, ImageDraw
 
 from data.captions.caption_set import CaptionedImage
 from data.prepare.writer import require_room, write_store
+from data.store.encoder import Encoder
 from data.store.grid import GridShape, Patches, View, require_side
-from data.store.reader import WATCHED_IMAGES, Encoder, Split, Store
+from data.store.reader import WATCHED_IMAGES, Split, Store
 
 DEMO = "demo"
 """The name of the set, and of its encoder."""

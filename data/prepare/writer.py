@@ -17,9 +17,10 @@ from data.errors import CaptuneError, InputError, counted, first_few
 from data.io.files import contents, digest_of, new_folder, write_json
 from data.prepare.checks import data_warnings
 from data.store import reader, tokenizer
+from data.store.encoder import Encoder
 from data.store.grid import Grid, GridShape, PatchesByRow
 from data.store.migrate import STORE_VERSION
-from data.store.reader import Encoder, Features, FileRecord, Manifest, SplitCounts, Store
+from data.store.reader import Features, FileRecord, Manifest, SplitCounts, Store
 
 log = logging.getLogger(__name__)
 

@@ -14,8 +14,8 @@ from pydantic import BaseModel, Field, model_validator
 
 from data.errors import InputError
 from data.io.files import read_versioned
-from data.precision import Precision
-from data.store.grid import Grid, GridShape
+from data.store.encoder import Encoder
+from data.store.grid import Grid
 from data.store.migrate import STORE_VERSION, migrate_manifest
 from data.store.tokenizer import is_character, usual_apostrophes
 
@@ -36,23 +36,6 @@ WATCHED_IMAGES = 3
 """How many validation images, from the first, have their captions shown after each epoch."""
 
 _REMEDY = "Make the store again with `captune prepare`."
-
-
-class Encoder(BaseModel):
-    """A record of the image encoder that made the features. `name` is None if it is unknown."""
-
-    name: str | None
-    preprocessing: dict[str, Any] | None = None
-    weights: Annotated[dict[Literal["path", "sha256"], str], Field(min_length=2)] | None = None
-    """The `path` and `sha256` of a local weights file, if one stood in for the published ones."""
-    feature_size: int
-    precision: Precision = "float32"
-    """The precision of the encoder's arithmetic, if captune ran it."""
-    grid: GridShape | None = None
-
-    @property
-    def is_averaged(self) -> bool:
-        return bool(self.grid and self.grid.is_averaged)
 
 
 class SplitCounts(BaseModel):

@@ -12,7 +12,8 @@ from pydantic import ValidationError, create_model
 from data.errors import InputError, first_problem, suggest
 from data.io.files import holder_of
 from data.prepare.command import how_to_add_a_grid
-from data.store.reader import Encoder, Store
+from data.store.encoder import Encoder
+from data.store.reader import Store
 from models.architectures.attention import Attention
 from models.architectures.recurrent import InitInject, Merge, ParInject, PreInject
 from models.architectures.transformer import Transformer

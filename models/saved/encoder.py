@@ -10,8 +10,9 @@ from PIL import Image
 from data.bfloat16 import has_bfloat16
 from data.errors import InputError
 from data.prepare import demo
+from data.store.encoder import Encoder
 from data.store.grid import Grid, mean_of
-from data.store.reader import Encoder, Features
+from data.store.reader import Features
 from models.saved.folder import find_encoder_weights
 
 log = logging.getLogger(__name__)

@@ -15,7 +15,7 @@ from safetensors.torch import load_file, save
 
 from data.errors import InputError, first_few, first_problem
 from data.io.files import digest_of, new_file, new_folder, read_versioned, require_plain, write_json
-from data.store.reader import Encoder
+from data.store.encoder import Encoder
 from data.store.vocabulary import Vocabulary
 from models.architectures import build_network, configure, import_architecture, spec_for
 from models.migrate import MODEL_VERSION, migrate_model

@@ -21,8 +21,9 @@ from data.features.vectors import FeatureFile
 from data.prepare.catalog import open_data
 from data.prepare.command import how_to_add_a_grid
 from data.prepare.demo import DEMO
+from data.store.encoder import Encoder
 from data.store.grid import Grid, GridShape, mean_of
-from data.store.reader import Encoder, Features, Split, Store
+from data.store.reader import Features, Split, Store
 
 log = logging.getLogger(__name__)
 

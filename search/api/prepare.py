@@ -31,6 +31,7 @@ def prepare(
     caption_column: str | None = None,
     split_column: str | None = None,
     id_column: str | None = None,
+    group_column: str | None = None,
     keyed_by: KeyedBy | None = None,
     encoding: str | None = None,
     match: str | None = None,
@@ -41,7 +42,14 @@ def prepare(
     """
     source = str(source)
     options = ReadOptions(
-        image_column, caption_column, split_column, encoding, match, id_column, keyed_by
+        image_column,
+        caption_column,
+        split_column,
+        encoding,
+        match,
+        id_column,
+        keyed_by,
+        group_column,
     )
     flags: dict[str, Any] = {
         "images": optional_path(images),

@@ -67,6 +67,8 @@ def _prepare_arguments(parser: argparse.ArgumentParser) -> None:
     add("--feature-order", metavar="ORDER", help="of a bare matrix: captions, sorted or a FILE")
     add("--max-images", type=_checked_as(api.ImageCount), metavar="N", help="keep a seeded subset")
     add("--all-test", action="store_true", help="make an evaluation set, with no other split")
+    together = "a field, such as a patient, whose photos stay in one split"
+    add("--group-column", metavar="PATH", help=together)
     _source_arguments(parser)
 
 

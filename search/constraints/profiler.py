@@ -7,7 +7,7 @@ from functools import cache
 import psutil
 import torch
 
-from data.store.reader import Encoder
+from data.store.encoder import Encoder
 from data.store.stores import Stores
 from data.store.vocabulary import Vocabulary
 from models.architectures import build_network, configure, spec_for

@@ -16,7 +16,8 @@ from data.captions.caption_set import CaptionedImage
 from data.errors import CaptuneError
 from data.prepare.catalog import FEATURE_SIZE, PublicSet
 from data.prepare.writer import write_store
-from data.store.reader import SPLITS, Encoder, Split, SplitCounts, Store
+from data.store.encoder import Encoder
+from data.store.reader import SPLITS, Split, SplitCounts, Store
 from data.store.stores import Stores
 from models.architectures import configure
 from models.metrics import score_captions

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from data.store.reader import Encoder
+from data.store.encoder import Encoder
 from models.architectures import BUILT_IN, configure, spec_for
 from models.decoding import decode
 from models.settings import Decoding

@@ -7,7 +7,7 @@ from PIL import Image
 
 from data.captions.caption_set import CaptionedImage
 from data.prepare.writer import write_store
-from data.store.reader import Encoder
+from data.store.encoder import Encoder
 from tests.helpers import make_store
 from tests.search.made_up import run_without_ray
 

@@ -12,8 +12,9 @@ from data.captions.caption_set import CaptionedImage
 from data.errors import InputError
 from data.prepare.writer import write_store
 from data.store import tokenizer
+from data.store.encoder import Encoder
 from data.store.grid import Grid, GridShape
-from data.store.reader import Encoder, Store
+from data.store.reader import Store
 from data.store.stores import Stores
 from search.record.folder import OtherSearchError
 from tests.helpers import captions_of, read_events, read_json, read_trials, space_from, write_space

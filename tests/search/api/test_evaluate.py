@@ -15,8 +15,9 @@ from data.captions.caption_set import CaptionedImage
 from data.errors import InputError
 from data.prepare.demo import write_demo_store
 from data.prepare.writer import write_store
+from data.store.encoder import Encoder
 from data.store.grid import GridShape
-from data.store.reader import Encoder, Store
+from data.store.reader import Store
 from models.metrics.scores import Scores
 from models.saved.inputs import require_same_encoder
 from models.settings import Decoding
