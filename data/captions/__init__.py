@@ -12,7 +12,7 @@ from data.captions.folder import read_folder
 from data.captions.markers import without_markers
 from data.captions.single_file import read_file
 from data.captions.split_lists import SUFFIXES, apply_split_lists, split_lists_in
-from data.errors import counted
+from data.errors import InputError, counted
 from data.io.archives import Member, is_container
 from data.store.reader import SPLITS, Store, is_store
 
@@ -24,6 +24,8 @@ def read_captions(source: Path, options: ReadOptions | None = None) -> CaptionSe
     if options.ignores_splits:  # whichever way the source gave them
         for image in found.images:
             image.split = None
+    if options.group_column:
+        _require_groups(found, options.group_column, source)
     _take_off_markers(found, str(source))
     found.left_out.report_all()
     return found
@@ -58,6 +60,20 @@ def _read_store(store: Store) -> CaptionSet:
                 image.source_id, image.has_text_id = str(source_id), isinstance(source_id, str)
     found.fields = dict.fromkeys(("photo", "caption", "split", "id"), "the store's")
     return found
+
+
+def _require_groups(found: CaptionSet, column: str, source: Path) -> None:
+    """Refuse a --group-column that puts no image in a group."""
+    if not found.fields.get("group"):
+        raise InputError(
+            f"{source} ({found.form}) has no fields, so none is {column!r}. Leave out "
+            "--group-column, or give the captions as a table or JSON with that field."
+        )
+    if not any(image.group for image in found.images):
+        raise InputError(
+            f"The column {found.fields['group']} of {source} is empty. "
+            "Give --group-column another, or leave it out."
+        )
 
 
 def _take_off_markers(found: CaptionSet, label: str) -> None:

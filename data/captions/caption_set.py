@@ -80,6 +80,15 @@ class CaptionedImage:
             )
         self.split = self.split or split
 
+    def assign_group(self, group: str | None, where: str) -> None:
+        """Put the image in `group`, if one is given. Refuses an image that is in another."""
+        if group and self.group and group != self.group:
+            raise InputError(
+                f"{where}: {self.name} is in two groups, {self.group[:40]!r} and {group[:40]!r}. "
+                "Give --group-column a field that has one value for each photo."
+            )
+        self.group = self.group or group
+
 
 class CaptionSet:
     """The captioned images of a source, in the order in which it first names them.
@@ -91,7 +100,7 @@ class CaptionSet:
         self.form = form
         self.by_name: dict[str, CaptionedImage] = {}
         self.fields: dict[str, str] = {}
-        """What was taken for the photo, the caption, the split and the id, in the user's words."""
+        """What was taken for the photo, caption, split, id and group, in the user's words."""
         self.left_out = LeftOut()
 
     @property
@@ -203,8 +212,10 @@ def merge_sets(parts: Mapping[str, CaptionSet], label: str, options: ReadOptions
         for image in part.images:
             unique_name = found.name_for(prefix + image.name, image.photo)
             known = found.add(unique_name, [], f"{label}, {name}", image.split or named)
+            known.assign_group(image.group, f"{label}, {name}")
+            captions = known.captions + image.captions
             found.by_name[known.name] = replace(
-                image, name=known.name, split=known.split, captions=known.captions + image.captions
+                image, name=known.name, split=known.split, group=known.group, captions=captions
             )
         for (noun, why), names in part.left_out.names.items():
             found.left_out.add(noun, why, names)

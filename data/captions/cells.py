@@ -18,6 +18,7 @@ _CAPTION_NUMBER = re.compile(r"#\d+$")
 _BARE_ID = re.compile(r"(?=\D*\d)\w(?:[\w./\\-]*\w)?")
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
 _LIST_OR_OBJECT = re.compile(r"""\s*(?:\[\s*\]|[\[{][\s\[{]*["'].*[\]}])\s*""", re.DOTALL)
+_MISSING = ("", "nan", "none", "null", "n/a", "#n/a", "<na>")
 _YES, _NO = ("true", "1", "1.0", "yes", "y", "x"), ("false", "0", "0.0", "no", "n")
 
 Record = Mapping[str, Any]
@@ -39,6 +40,12 @@ def image_name(cell: Any) -> str:
     # 7, 7.0 and "7" are one name: data frames and spreadsheets turn each into the others.
     is_whole = isinstance(cell, int) or (isinstance(cell, float) and cell.is_integer())
     return str(int(cell)) if is_whole else ""
+
+
+def group_name(cell: Any) -> str | None:
+    """A cell as the name of a group, or None if it is empty or says that its value is missing."""
+    name = (image_name(cell) if isinstance(cell, float) else "") or str(cell).strip()
+    return None if name.lower() in _MISSING else name
 
 
 def is_photo(cell: Any) -> bool:

@@ -1,4 +1,4 @@
-"""Which field of a file's records is the photo, the caption, the split and the id.
+"""Which field of a file's records is the photo, the caption, the split, the id and the group.
 
 Flags come first, then the fields' names, then what a sample of the records holds.
 """
@@ -54,7 +54,7 @@ _PROMPT = re.compile("(prompt|instruction|question|user)s?")
 
 @dataclass(frozen=True)
 class Fields:
-    """The paths at which a file's records hold the photo, the captions, the split and the id."""
+    """The paths at which a file's records hold the photo, captions, split, id and group."""
 
     image: FieldPath
     captions: list[FieldPath]
@@ -64,11 +64,12 @@ class Fields:
     split_flags: dict[FieldPath, Split]
     """In place of `split`: True/False fields, and the split that each stands for."""
     id: FieldPath | None
+    group: FieldPath | None
 
 
 def choose_fields(records: Sequence[Record], options: ReadOptions, label: str) -> Fields:
     """Choose the fields from a sample of the records. An ambiguous choice is left to the user."""
-    sample = _Sample(records, label)
+    sample = _Sample(records, label, options.group_column)
     images = _image_fields(sample, options.image_column)
     captions = _caption_fields(sample, options.caption_column, images)
     if not images or not captions:
@@ -90,7 +91,8 @@ def choose_fields(records: Sequence[Record], options: ReadOptions, label: str) -
     )
     lists_words = all(map(sample.lists_words, captions))
     source_id = _id_field(sample, options.id_column, images[0])
-    return Fields(images[0], captions, lists_words, split, flags, source_id)
+    group = sample.one_asked(options.group_column, "group") if options.group_column else None
+    return Fields(images[0], captions, lists_words, split, flags, source_id, group)
 
 
 def is_header(cells: Sequence[str], options: ReadOptions) -> bool:
@@ -121,7 +123,7 @@ def letters(heading: object) -> str:
 class _Sample:
     """Some of a file's records, with the paths of their fields and the values at each."""
 
-    def __init__(self, records: Sequence[Record], label: str) -> None:
+    def __init__(self, records: Sequence[Record], label: str, group_column: str | None) -> None:
         self.records, self.label = records, label
         found = (path for record in records for path in paths_in(record) if path)
         paths = list(islice(dict.fromkeys(found), _MOST_FIELDS))
@@ -129,6 +131,9 @@ class _Sample:
         self.paths = [path for path in paths if path not in parents]
         self.listed = first_few(map(dotted, self.paths), 10) or "none"
         self._values: dict[FieldPath, list[Any]] = {}
+        groups = self._matching(group_column) if group_column else []
+        self.free = [path for path in self.paths if path not in groups]
+        """The fields whose part may be inferred, which are all but the group's."""
 
     def values(self, path: FieldPath) -> list[Any]:
         """The values at `path` in all records, without the blank ones."""
@@ -162,7 +167,27 @@ class _Sample:
         texts, images = ({str(value) for value in self.values(p)} for p in (path, image))
         return 0 < 2 * len(texts) <= len(images)
 
-    def asked(self, typed: str, flag: str) -> list[FieldPath]:
+    def asked(self, typed: str, role: str) -> list[FieldPath]:
+        """The fields that `typed`, the value of --ROLE-column, can mean. Refuses it if none."""
+        if found := self._matching(typed):
+            return found
+        # In a folder, a file without the photo or the caption is some other file, and is passed
+        # over. One that has both and lacks another column has a fault.
+        refusal = NotCaptionsError if role in ("image", "caption") else InputError
+        raise refusal(
+            f"{self.label} has no column {typed!r}. Give --{role}-column one of: {self.listed}."
+        )
+
+    def one_asked(self, typed: str, role: str) -> FieldPath:
+        """As `asked`, but refuses a value that can mean several fields."""
+        if len(found := self.asked(typed, role)) > 1:
+            raise InputError(
+                f"{self.label}: {typed!r} could be any of the columns "
+                f"{first_few(map(dotted, found), 10)}. Give --{role}-column one of them."
+            )
+        return found[0]
+
+    def _matching(self, typed: str) -> list[FieldPath]:
         """The fields that a flag can mean: `en` is `en` itself, or `en.text`, or `text.en`."""
         wanted, keys = typed.strip().casefold(), re.findall(r"[^.\[\]]+", typed.strip())
         tests: list[Callable[[str, FieldPath], bool]] = [
@@ -178,9 +203,7 @@ class _Sample:
         plain = [key for key in indexed if isinstance(key, str)]
         if plain and any(_has_in_order(plain, p) for p in self.paths) and self.values(indexed):
             return [indexed]
-        raise NotCaptionsError(
-            f"{self.label} has no column {typed!r}. Give {flag} one of: {self.listed}."
-        )
+        return []
 
 
 def _has_in_order(keys: Iterable[object], path: FieldPath) -> bool:
@@ -196,7 +219,7 @@ def _split_flagged_by(heading: object) -> Split | None:
 
 def _image_fields(sample: _Sample, typed: str | None) -> list[FieldPath]:
     """The fields that could name the photo. `typed` is the value of --image-column."""
-    paths = sample.asked(typed, "--image-column") if typed else sample.paths
+    paths = sample.asked(typed, "image") if typed else sample.free
     if photos := sample.mostly(is_photo, paths):
         # Label Studio names each photo twice, with and without its folder. Keep the longer name.
         by_length = sorted(photos, key=lambda path: len(str(sample.values(path)[0])))
@@ -212,9 +235,9 @@ def _caption_fields(sample: _Sample, typed: str | None, images: list[FieldPath])
     Fields with a caption's or an answer's heading come first, if their text varies. Otherwise all
     fields of prose are returned, so that the caller asks the user if there are several.
     """
-    if typed and len(asked := sample.asked(typed, "--caption-column")) == 1:
+    if typed and len(asked := sample.asked(typed, "caption")) == 1:
         return asked
-    others = asked if typed else [path for path in sample.paths if path not in images]
+    others = asked if typed else [path for path in sample.free if path not in images]
     # A nested `type` only describes the text beside it, as in {"type": "text", "text": ...}.
     others = [path for path in others if path[1:][-1:] != ("type",)]
     prose = sample.mostly(is_prose, others)
@@ -258,7 +281,7 @@ def _split_fields(
     sample: _Sample, typed: str | None
 ) -> tuple[FieldPath | None, dict[FieldPath, Split]]:
     """The field that names each record's split, or else the True/False fields for each split."""
-    paths = sample.asked(typed, "--split-column") if typed else sample.paths
+    paths = sample.asked(typed, "split") if typed else sample.free
     if known := _first_known([p for p in paths if len(p) == 1], _SPLITS):
         return known[0], {}
     named = {path: split for path in paths if (split := _split_flagged_by(path[-1]))}
@@ -281,9 +304,9 @@ def _is_plausible_split(sample: _Sample, flags: dict[FieldPath, Split]) -> bool:
 def _id_field(sample: _Sample, typed: str | None, image: FieldPath) -> FieldPath | None:
     """The field of the image's id, if there is one. `typed` is the value of --id-column."""
     if typed:
-        return None if typed.strip().lower() == "none" else sample.asked(typed, "--id-column")[0]
+        return None if typed.strip().lower() == "none" else sample.asked(typed, "id")[0]
     for parent in (image[:-1], ()):  # An id beside the photo's name is most likely the photo's.
-        filled = [path for path in sample.paths if path[:-1] == parent and sample.values(path)]
+        filled = [path for path in sample.free if path[:-1] == parent and sample.values(path)]
         bare = [path for path in filled if not any(map(is_photo, sample.values(path)))]
         if known := _first_known(bare, _IDS):
             return known[0]

@@ -38,7 +38,7 @@ from data.store.reader import SPLITS, Split
 
 log = logging.getLogger(__name__)
 
-_FILE_NAME = "the file's name"
+_FILE_NAME, _TEXT_FILE = "the file's name", "the text file"
 
 # Parallel text ends in .txt, or a language's code, perhaps after a caption's number: val.1.en
 _TEXT_SUFFIX = re.compile(r"\.(txt|lst|list|[a-z]{2})")
@@ -70,7 +70,7 @@ def read_folder(folder: Path, options: ReadOptions) -> CaptionSet:
     lists_in = cache(partial(split_lists_in, options=options))
     if texts and records:
         # img2dataset writes both for each photo, beside a table of addresses that is not read.
-        found = _read_sidecars(texts, records if options.caption_column else [], label, options)
+        found = _read_both_sidecars(texts, records, label, options)
     else:
         files = [file for file in candidates if file in sidecars or not lists_in(file)]
         texts = [file for file in files if file.suffix == ".txt"]
@@ -147,6 +147,19 @@ def _are_mostly_sidecars(texts: list[Member], parts: dict[str, CaptionSet]) -> b
     return only_descriptions and len(texts) > max(2, 2 * len(parts))
 
 
+def _read_both_sidecars(
+    texts: list[Member], records: list[Member], label: str, options: ReadOptions
+) -> CaptionSet:
+    """Read the captions from `texts`, and from `records` only the fields that a flag names."""
+    if options.caption_column:
+        return _read_json_sidecars(records, label, options)
+    found = _read_sidecars(texts, [], label, options)
+    if not options.group_column:
+        return found
+    given = {image.name: image.captions for image in found.images}
+    return _read_json_sidecars(records, label, replace(options, caption_column=_TEXT_FILE), given)
+
+
 def _read_sidecars(
     texts: list[Member], records: list[Member], label: str, options: ReadOptions
 ) -> CaptionSet:
@@ -161,12 +174,20 @@ def _read_sidecars(
     return found
 
 
-def _read_json_sidecars(files: Sequence[Member], label: str, options: ReadOptions) -> CaptionSet:
+def _read_json_sidecars(
+    files: Sequence[Member],
+    label: str,
+    options: ReadOptions,
+    texts: dict[str, list[str]] | None = None,
+) -> CaptionSet:
     records = []
     for file in files:
         content = parse_json(read_text(file, options.encoding), file.label)
         record = content if isinstance(content, dict) else {"caption": content}
-        records.append(record | {_FILE_NAME: _without_suffix(file)})
+        name = _without_suffix(file)
+        records.append(
+            record | {_FILE_NAME: name} | ({_TEXT_FILE: texts.get(name)} if texts else {})
+        )
     named = replace(options, image_column=_FILE_NAME, id_column=options.id_column or "none")
     reader = RecordReader("a JSON file for each photo", records[:SAMPLE_SIZE], named, label)
     for file, record in zip(files, records, strict=True):

@@ -11,10 +11,12 @@ from data.captions.cells import (
     cells_at,
     dotted,
     flag_on,
+    group_name,
     image_name,
     is_blank,
     is_photo,
     is_yes,
+    values_at,
 )
 from data.captions.fields import choose_fields, letters, names_captions
 from data.errors import InputError
@@ -42,6 +44,7 @@ class RecordReader:
             "caption": ", ".join(map(dotted, fields.captions)),
             "split": ", ".join(map(dotted, splits)),
             "id": dotted(fields.id or ()),
+            "group": dotted(fields.group or ()),
         }
         if fields.lists_words:
             log.warning("Each list in %s holds single words, so it is read as one caption.", label)
@@ -66,6 +69,9 @@ class RecordReader:
             self._keep_first_photo(names, captions, where)
         image = self.found.add(names[0], captions, where)
         self._set_split(image, record, where)
+        if self.fields.group:
+            for cell in values_at(record, self.fields.group):
+                image.assign_group(group_name(cell), where)
         if self._id:
             self._set_id(image, _one(record, self._id))
         if (index := image_name(record.get("imgid"))).isdecimal():
