@@ -6,6 +6,7 @@ A caption has at least one word and at most `max_length`, and never a special to
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -36,7 +37,7 @@ def decode(
         group = slice(start, start + size)
         patches = grid[group] if grid and network.spec.grid else None
         images = Images.of(features[group], patches, network.device)
-        state = network.look(network.as_features(images))
+        state = network.look(network.as_features(replace(images, most_captions=how.beam_width)))
         if how.beam_width > 1:
             tokens = _beam_search(network, state, len(features[group]), how)
         else:

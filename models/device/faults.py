@@ -11,10 +11,12 @@ from data.errors import CaptuneError, is_cuda_error, is_out_of_memory
 from models.device.gpu import (
     CONTEXT_BYTES,
     DRIVER_REMEDY,
+    ON_THE_CPU,
     Gpu,
     GpuError,
     compute_capability,
     newest_cuda,
+    try_gpus,
     visible_ids,
 )
 
@@ -22,10 +24,9 @@ FULL = (
     "Other processes have taken its memory, which no torch build mends. "
     "End them (`nvidia-smi` lists them), or put fewer trials on the GPU."
 )
-# A network's own code or sizes can cause these on a healthy GPU.
-_CAUSED_BY_CODE = re.compile(
-    "device-side assert|illegal memory access|misaligned address|invalid (configuration )?argument"
-    "|NOT_SUPPORTED|BAD_PARAM|INVALID_VALUE"
+_CHANGE_THE_WORK = (
+    "the likely cause is the network or its sizes. Try others, or `precision: float32`; "
+    "CUDA_LAUNCH_BLOCKING=1 finds the kernel."
 )
 _UNITS = {"bytes": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
 
@@ -51,13 +52,30 @@ class KernelError(CaptuneError):
 def raise_if_gpu_fault(error: Exception, share: float) -> None:
     """Raise `KernelError` or `GpuError` if `error` leaves this process unable to use its GPU.
 
-    It returns for any other error, which is then the configuration's own. `share` is the part of
-    the GPU's memory that the trial was given.
+    A CUDA error is not blamed on the GPU, since a network's code or sizes can cause most of them.
+    The next process on that GPU takes the test step, which a broken one fails. It returns for any
+    other error. `share` is the part of the GPU's memory that the trial was given.
     """
-    if is_cuda_error(error) and _CAUSED_BY_CODE.search(str(error)):
+    if is_cuda_error(error):
         raise KernelError(_first_line(error)) from error
-    if is_cuda_error(error) or _was_crowded_out(error, share):
+    if _was_crowded_out(error, share):
         raise GpuError(failed_gpu(error).complaint) from error
+
+
+def explain_cuda_error(error: Exception) -> str:
+    """The message for a CUDA error that ends a command. It blames a GPU that fails the test step.
+
+    A GPU that is exclusive or full may fail that only because this process is still on it.
+    """
+    gpu = this_gpu()
+    if gpu.is_exclusive:
+        return f"{_first_line(error)}. If `captune check` passes {gpu}, {_CHANGE_THE_WORK}"
+    [tested] = try_gpus([gpu.id])
+    if not tested.fault:
+        return f"{_first_line(error)}. Since {gpu} passes its test step, {_CHANGE_THE_WORK}"
+    if tested.fault == FULL:
+        return f"{_first_line(error)}. {gpu} is full. Use smaller sizes, or end other processes."
+    return f"{tested.complaint} {ON_THE_CPU}"
 
 
 def this_gpu() -> Gpu:
@@ -76,6 +94,8 @@ def failed_gpu(error: Exception) -> Gpu:
 def _cause_and_remedy(error: Exception, gpu: Gpu) -> str:
     if is_out_of_memory(error) or "ALLOC_FAILED" in str(error):
         return FULL
+    if gpu.is_exclusive and "busy or unavailable" in str(error):
+        return "It is in exclusive-process mode, and another process has it. End that, or wait."
     built_for, newest = torch.version.cuda, newest_cuda()
     started = torch.cuda.is_initialized()
     capability = torch.cuda.get_device_capability() if started else compute_capability(gpu.id)

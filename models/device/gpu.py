@@ -22,6 +22,7 @@ from data.errors import MachineError, last_line
 _Answer = TypeVar("_Answer")
 
 _TEST_SECONDS = 180
+_EXCLUSIVE_PROCESS = 3  # NVML's number for that compute mode
 CONTEXT_BYTES = 2**30
 """About what a process takes of a GPU before it holds any tensor."""
 DRIVER_REMEDY = "See what `nvidia-smi` says there: the driver may need a restart."
@@ -45,12 +46,15 @@ class Gpu:
     """How far the test step's results were from the CPU's, as a share of their size."""
     fault: str = ""
     """Why it cannot train, and the remedy, in whole sentences."""
+    is_exclusive: bool = False
+    """Whether only one process at a time can use it."""
 
     @classmethod
     def listed_as(cls, gpu_id: str, fault: str = "") -> "Gpu":
         """The GPU with this id, as the driver describes it."""
         name = _ask_nvml(lambda nvml: nvml.nvmlDeviceGetName(_handle(nvml, gpu_id)))
-        return cls(gpu_id, name or "no GPU found", _driver_name(), fault=fault)
+        name, is_exclusive = name or "no GPU found", _is_exclusive(gpu_id)
+        return cls(gpu_id, name, _driver_name(), fault=fault, is_exclusive=is_exclusive)
 
     def __str__(self) -> str:
         return f"GPU {self.id} ({self.name}, {self.driver})"
@@ -104,6 +108,13 @@ def _try_gpu(gpu_id: str) -> Gpu:
         said = last_line(error.stderr)
         cause = f"A training step ended its process with status {error.returncode} ({said})."
     return Gpu.listed_as(gpu_id, fault=f"{cause} {DRIVER_REMEDY}")
+
+
+def _is_exclusive(gpu_id: str) -> bool:
+    """Whether a GPU is in exclusive-process mode, with no MPS daemon to share it out."""
+    mode = _ask_nvml(lambda nvml: nvml.nvmlDeviceGetComputeMode(_handle(nvml, gpu_id)))
+    daemon = Path(os.environ.get("CUDA_MPS_PIPE_DIRECTORY", "/tmp/nvidia-mps"), "control")
+    return mode == _EXCLUSIVE_PROCESS and not os.path.lexists(daemon)
 
 
 def _driver_name() -> str:

@@ -28,14 +28,19 @@ def assign_slots(images: Images) -> State:
 
 
 def reorder(state: State, rows: Tensor) -> State:
-    """`Network.reorder_state`, for a state that began with `assign_slots`."""
-    owners = state["slots"][rows] // int(state["slots_per_image"])
+    """`Network.reorder_state`, for a state that began with `assign_slots`.
+
+    A CPU counts the slots that are still needed, which saves padding. A GPU keeps the
+    `most_captions` that it began with, since the host would have to wait for the count.
+    """
+    per_image = int(state["slots_per_image"])
+    owners = state["slots"][rows] // per_image
     moved = {
         name: tensor.index_select(0, rows)
         for name, tensor in state.items()
         if not name.startswith(_PER_IMAGE) and name != "slots_per_image"
     }
-    return state | moved | _slots(owners)
+    return state | moved | _slots(owners, None if rows.is_cpu else per_image)
 
 
 @dataclass(frozen=True)

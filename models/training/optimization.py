@@ -1,12 +1,19 @@
 """Optimizers, learning-rate schedules and the precision of a step."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 
 import torch
 from torch import optim
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from models.network import Network
 from models.settings import Parameters
+
+# All but cuDNN's, which torch may prefer in bfloat16. That one builds a plan for each new shape,
+# and while captions are sampled nearly every step has one.
+_ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 def build_optimizer(network: Network, chosen: Parameters) -> optim.Optimizer:
@@ -22,10 +29,13 @@ def weights_of(optimizer: optim.Optimizer) -> list[torch.Tensor]:
     return [weights for group in optimizer.param_groups for weights in group["params"]]
 
 
-def in_precision(network: Network) -> torch.autocast:
+@contextmanager
+def in_precision(network: Network) -> Iterator[None]:
     """A context in which matrix products use the chosen `precision`. Weights stay in float32."""
     is_lowered = network.spec.parameters.precision == "bfloat16"
-    return torch.autocast(network.device.type, torch.bfloat16, enabled=is_lowered)
+    autocast = torch.autocast(network.device.type, torch.bfloat16, enabled=is_lowered)
+    with autocast, sdpa_kernel(_ATTENTION_KERNELS) if is_lowered else nullcontext():
+        yield
 
 
 def learning_rate(chosen: Parameters, epochs_done: float, step_length: float = 0) -> float:

@@ -100,7 +100,8 @@ def _describe_gpu(gpu: Gpu) -> str:
     if gpu.fault:
         return gpu.complaint.removeprefix("GPU ")
     step = f"its training step is within {gpu.deviation:.1e} of the CPU's"
-    return f"{gpu}: {_gb(gpu.free_bytes)} free, and {step}".removeprefix("GPU ")
+    mode = "in exclusive-process mode, " if gpu.is_exclusive else ""
+    return f"{gpu}: {mode}{_gb(gpu.free_bytes)} free, and {step}".removeprefix("GPU ")
 
 
 def _lacks(health: NodeHealth | str) -> Iterator[str]:

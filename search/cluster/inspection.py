@@ -21,7 +21,8 @@ class Inspection:
     @classmethod
     def of(cls, cores: int, gpu_count: int, tested_gpus: list[Gpu]) -> "Inspection":
         free = min((gpu.free_bytes for gpu in tested_gpus), default=None)
-        node = Node(socket.gethostname(), cores, gpu_count, free)
+        is_exclusive = any(gpu.is_exclusive for gpu in tested_gpus)
+        node = Node(socket.gethostname(), cores, gpu_count, free, is_exclusive)
         return cls(node, installed_versions(), tested_gpus, _fault(tested_gpus))
 
 

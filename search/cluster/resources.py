@@ -23,6 +23,8 @@ class Node:
     gpu_count: int
     gpu_bytes: int | None = None
     """The free memory of its fullest GPU. It is unknown for a node that has yet to start."""
+    has_exclusive_gpu: bool = False
+    """Whether one of its GPUs takes only one process at a time."""
 
     @classmethod
     def declared(cls, name: str, resources: Mapping[str, float]) -> "Node":
@@ -88,6 +90,11 @@ def share_out(demand: Demand, nodes: Sequence[Node], startable: Sequence[Node] =
     """
     every = [node for node in (*nodes, *startable) if node.cores]
     gpus = _default_gpu_share(demand, every) if demand.gpus is None else demand.gpus
+    if 0 < gpus <= 0.5 and (node := next((n for n in every if n.has_exclusive_gpu), None)):
+        raise InputError(
+            f"{node.name} has a GPU in exclusive-process mode, which trials cannot share. "
+            "Leave out --gpus-per-trial, or change the mode with `nvidia-smi -c DEFAULT`."
+        )
     able = [node for node in every if node.slots(demand.cpus or 1, gpus)]
     if not able:
         asked = {"--cpus-per-trial": demand.cpus, "--gpus-per-trial": demand.gpus}
@@ -107,6 +114,8 @@ def _default_gpu_share(demand: Demand, nodes: Sequence[Node]) -> float:
     with_gpus = [node for node in nodes if node.gpu_count]
     if not with_gpus:
         return 0
+    if any(node.has_exclusive_gpu for node in with_gpus):
+        return 1
     needed = CONTEXT_BYTES + _ALLOCATOR_SLACK * demand.model_bytes
     gpu_count = sum(node.gpu_count for node in with_gpus)
     free = [node.gpu_bytes for node in with_gpus if node.gpu_bytes is not None]

@@ -119,15 +119,17 @@ def test_a_pause_keeps_the_gpus_random_numbers(store):
 @pytest.mark.parametrize(
     "choices", [{}, {"temperature": 0.7}, {"beam_width": 3, "length_penalty": 1}], ids=str
 )
-def test_decoding_gives_the_cpus_captions_and_waits_once_a_step(store, choices):
-    cpu, gpu = (trainer_on(device, store) for device in ("cpu", "cuda"))
+@pytest.mark.parametrize("architecture", ["merge", "attention", "transformer"])
+def test_decoding_gives_the_cpus_captions_and_waits_once_a_step(store, choices, architecture):
+    cpu, gpu = (trainer_on(device, store, architecture=architecture) for device in ("cpu", "cuda"))
     for number in range(8):
         cpu.likelihood_epoch(number).train()
     gpu.network.load_state_dict(cpu.network.state_dict())
     steps, logits = [], gpu.network.logits
     gpu.network.logits = lambda *arguments: steps.append(WAITS.value) or logits(*arguments)
     how = Decoding(max_length=8, **choices)
-    assert decode(gpu.network, store.features, how) == decode(cpu.network, store.features, how)
+    on_gpu, on_cpu = (decode(t.network, store.features, how, grid=store.grid) for t in (gpu, cpu))
+    assert on_gpu == on_cpu
     waits = [after - before for before, after in pairwise(steps)]
     assert len(waits) > 2
     assert set(waits) == {1}
@@ -164,15 +166,12 @@ def test_a_cuda_error_is_not_taken_for_a_damaged_checkpoint(store, tmp_path):
         restore_checkpoint(trainer, tmp_path / "checkpoint")
 
 
-@pytest.mark.parametrize(
-    ("code", "kind", "words"),
-    [(ECC_ERROR, GpuError, "NVIDIA A100.*ECC"), (DEVICE_SIDE_ASSERT, KernelError, "assert")],
-)
-def test_only_an_error_that_code_can_cause_counts_against_a_trial(store, code, kind, words):
+@pytest.mark.parametrize(("code", "words"), [(ECC_ERROR, "ECC"), (DEVICE_SIDE_ASSERT, "assert")])
+def test_a_cuda_error_alone_does_not_count_against_the_gpu(store, code, words):
     trainer = trainer_on("cuda", store)
     with failing_with(code), pytest.raises(RuntimeError) as raised:
         trainer.likelihood_epoch(1).train()
-    with pytest.raises(kind, match=words):
+    with pytest.raises(KernelError, match=words):
         raise_if_gpu_fault(raised.value, share=1)
 
 

@@ -5,6 +5,7 @@ import torch
 from models.device.gpu import try_gpus
 from tests.gpu.stand_in import (
     ECC_ERROR,
+    EXCLUSIVE,
     FULL,
     HEALTHY,
     MISCOUNTING,
@@ -36,6 +37,12 @@ def note(name, text):
 class Watched(Merge):
     def look(self, features):
         note("users", f"{{os.getpid()}} {{features.device.type}}")
+        return super().look(features)
+
+class TooWide(Merge):
+    def look(self, features):
+        if features.is_cuda and self.spec.options.hidden_size > 8:
+            raise RuntimeError("CUDA error: CUBLAS_STATUS_EXECUTION_FAILED when calling sgemm")
         return super().look(features)
 
 class Unlucky(Watched):
@@ -105,3 +112,14 @@ def test_a_search_goes_on_past_a_bad_gpu_and_a_cuda_error(tmp_path):
     others = {user for user in users(tmp_path) if user[0] not in (epoch["worker"], spoilt)}
     [(scorer, device)] = others - {(driver, "cpu")}  # The driver times the model's latency.
     assert (scorer != driver, device) == (True, "cuda")
+
+
+def test_a_configurations_cuda_error_fails_it_alone_and_an_exclusive_gpu_is_not_shared(tmp_path):
+    machine, search = install(tmp_path / "gpus", EXCLUSIVE), a_search(tmp_path, "custom:TooWide")
+    both = "--set", "parameters.hidden_size=[8, 16]", "--set", "sampler=grid"
+    result = run_search(*search, *both, cwd=tmp_path, **machine).succeeded()
+    assert "1 trial at a time" in result.err
+    assert "cannot train" not in result.err
+    ends = {end["state"]: end for end in read_events(tmp_path / "run", "trial_ended")}
+    assert ends.keys() == {"complete", "failed"}
+    assert "CUBLAS_STATUS_EXECUTION_FAILED" in ends["failed"]["reason"]

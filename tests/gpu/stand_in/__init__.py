@@ -31,6 +31,7 @@ class Gpu:
     capability: str = "8.0"
     cuda: int = 13000
     launch_error: int = 0
+    compute_mode: int = 0
     free_mb: int = 40_000
     driver: str = "580.65.06"
     name: str = "NVIDIA A100"
@@ -42,6 +43,7 @@ class Gpu:
 HEALTHY = Gpu()
 V100 = Gpu(capability="7.0", launch_error=NO_KERNEL_IMAGE, name="Tesla V100")
 OLD_DRIVER = Gpu(cuda=12040, driver="550.54.15")
+EXCLUSIVE = Gpu(compute_mode=3)
 FULL = Gpu(free_mb=1)
 MISCOUNTING = Gpu(name="NVIDIA A100 that miscounts")  # It is left with no arithmetic.
 

@@ -24,7 +24,7 @@ int stand_in_error;
 /* ---- The GPUs ---- */
 
 typedef struct {
-    int major, minor, cuda, launch_error;
+    int major, minor, cuda, launch_error, compute_mode;
     size_t free_mb;
     char driver[32], name[64];
 } Gpu;
@@ -35,8 +35,8 @@ static int gpu_count;
 __attribute__((constructor)) static void read_gpus(void) {
     FILE *file = fopen(getenv("STAND_IN_GPUS"), "r");
     for (Gpu *c = gpus; file && gpu_count < MOST_GPUS; c++, gpu_count++)
-        if (fscanf(file, "%d.%d %d %d %zu %31s %63[^\n]", &c->major, &c->minor, &c->cuda,
-                   &c->launch_error, &c->free_mb, c->driver, c->name) != 7)
+        if (fscanf(file, "%d.%d %d %d %d %zu %31s %63[^\n]", &c->major, &c->minor, &c->cuda,
+                   &c->launch_error, &c->compute_mode, &c->free_mb, c->driver, c->name) != 8)
             break;
     if (file) fclose(file);
 }
@@ -356,6 +356,11 @@ int nvmlDeviceGetHandleByIndex_v2(int number, Gpu **gpu) {
 
 int nvmlDeviceGetComputeRunningProcesses(const Gpu *gpu, unsigned *count, void *processes) {
     *count = 0;
+    return 0;
+}
+
+int nvmlDeviceGetComputeMode(const Gpu *gpu, int *mode) {
+    *mode = gpu->compute_mode;
     return 0;
 }
 

@@ -9,6 +9,7 @@ from models.layers import softmax_layer
 from models.layers.recurrent import Recurrent
 from models.metrics.registry import LOSS
 from models.training.epochs import backpropagate
+from models.training.optimization import in_precision
 from models.training.trainer import Trainer
 from search.constraints.data_checks import warn_of_slow_precision
 from tests.helpers import read_json, small, space_from, write_space
@@ -104,3 +105,10 @@ def test_train_gives_that_warning_and_goes_on(captune, tmp_path, monkeypatch):
     assert "bfloat16 will be slower" in captune("train", config, *flags).succeeded().err
     about = read_json(tmp_path / "out" / "model" / "model.json")
     assert about["parameters"]["precision"] == "bfloat16"
+
+
+def test_bfloat16_steps_keep_from_cudnns_attention(demo_store):
+    network = Trainer(demo_store, small(precision="bfloat16")).network
+    with in_precision(network):
+        assert not torch.backends.cuda.cudnn_sdp_enabled()
+    assert torch.backends.cuda.cudnn_sdp_enabled()

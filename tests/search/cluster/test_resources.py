@@ -44,3 +44,10 @@ def test_a_request_that_no_node_can_meet_is_refused(asked):
 def test_a_build_tag_is_no_mismatch_but_a_missing_library_is():
     assert mismatch("node", {"torch": "2.1+cu130"}, {"torch": "2.1"}) is None
     assert "ray missing there, 2.61 here" in mismatch("node", {}, {"ray": "2.61"})
+
+
+def test_an_exclusive_gpu_is_never_shared():
+    nodes = [TWO_GPUS, Node("shy", 16, 2, 24 * GB, has_exclusive_gpu=True)]
+    assert share_out(Demand(40, GB // 4), nodes) == Resources(8, 1, 4)
+    with pytest.raises(InputError, match="shy has a GPU in exclusive-process mode"):
+        share_out(Demand(40, GB // 4, gpus=0.5), nodes)
