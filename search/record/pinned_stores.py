@@ -1,0 +1,80 @@
+"""Naming a store by its content, as in `mine@sha256:3fa9c2d1e0b47a65`, and finding it again.
+
+The configs that a run writes name their stores so. That tells nothing of the user's folders, holds
+wherever the files are moved, and cannot be taken for another store of the same name.
+"""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from data.errors import InputError
+from data.io.cache import COPIES, cache_folder, cache_path
+from data.io.files import new_file
+from data.prepare.catalog import is_name
+from data.prepare.demo import DEMO
+from data.store.reader import Store
+from search.record.description import DataRecord
+from search.record.folder import RunFolder
+
+_DIGITS = 16
+_PINNED = re.compile(rf"([^/]+)@sha256:([0-9a-f]{{{_DIGITS}}})")
+# The cache's folder that has a file for each store used on this machine, which holds its path.
+_LOCATIONS = "locations"
+
+
+def pinned(data: DataRecord) -> str | dict[str, str]:
+    """A run's stores, as the key `data` of a config takes them. Any machine can draw the demo set."""
+
+    def pin(store: DataRecord) -> str:
+        name = Path(store.path).name
+        return DEMO if store.path == DEMO else f"{name}@sha256:{store.hash[:_DIGITS]}"
+
+    return {label: pin(store) for label, store in data.stores.items()} or pin(data)
+
+
+def find_pinned(source: str, config_folder: Path) -> str | None:
+    """What to open for a pinned store, or None if `source` is not one. Refuses one that is gone."""
+    if not (match := _PINNED.fullmatch(source)):
+        return None
+    name, digits = match.groups()
+    other = None
+    for place in _places(name, digits, config_folder):
+        with suppress(InputError, OSError):
+            if Store(place).content_hash.startswith(digits):
+                return name if place == cache_path(name) and is_name(name) else str(place)
+            other = other or (place if place.name == name else None)
+    found = f"{other} holds other data" if other else "no such store was found here"
+    raise InputError(
+        f"The config is for the store {source}, but {found}. Pass that store with --data STORE, "
+        "or --data LABEL=STORE for each of several. --data also takes any other store."
+    )
+
+
+def remember(store: Store) -> None:
+    """Note in the cache where a store lies, so that a config finds it away from its run."""
+    with suppress(OSError):  # A cache that cannot be written to must not stop a training.
+        (file := _location_file(store.content_hash)).parent.mkdir(parents=True, exist_ok=True)
+        with new_file(file) as draft:
+            draft.write_bytes(os.fsencode(store.path))
+
+
+def _places(name: str, digits: str, config_folder: Path) -> Iterator[Path]:
+    """Where the store may lie, the likeliest first."""
+    with suppress(InputError):  # The config may have left its run.
+        stores = RunFolder(config_folder).description().data.by_label.values()
+        paths = (store.path for store in stores if store.hash.startswith(digits))
+        yield from (cache_path(path) if is_name(path) else Path(path) for path in paths)
+    yield cache_path(name)
+    with suppress(OSError):
+        yield Path(os.fsdecode(_location_file(digits).read_bytes()))
+    yield from (cache_folder() / COPIES).glob(f"{digits}*")
+    for folder in (Path.cwd(), config_folder):
+        with suppress(OSError):
+            yield from (inner / name for inner in (folder, *sorted(folder.iterdir())))
+
+
+def _location_file(content_hash: str) -> Path:
+    return cache_folder() / _LOCATIONS / content_hash[:_DIGITS]
