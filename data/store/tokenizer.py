@@ -6,7 +6,8 @@ It drops apostrophes. `usual_apostrophes` learns where they belong, and `detoken
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -15,9 +16,12 @@ import pyarrow.compute as pc
 import regex
 from numpy.typing import NDArray
 
-VERSION = 2
-"""The newest version of the tokenizer. Version 1 cuts a word at any invisible character.
+from data.store.turkish import is_turkish, with_dotless_i
 
+VERSION = 3
+"""The newest version of the tokenizer.
+
+Version 1 cuts a word at any invisible character. Versions 1 and 2 lower a Turkish I as in English.
 A store records its version, since captions that are scored against it must be cut the same way.
 """
 
@@ -47,14 +51,29 @@ _JOINED = regex.compile(
 _LONGEST_AFFIX = 2
 
 
-def tokenize(text: str, version: int = VERSION) -> list[str]:
+def tokenizer_for(captions: Collection[str], version: int = VERSION) -> Callable[[str], list[str]]:
+    """`tokenize` for the language of a set's captions, and of any that are scored against them."""
+    return partial(tokenize, version=version, in_turkish_set=is_turkish(captions))
+
+
+def tokenize(text: str, version: int = VERSION, in_turkish_set: bool = False) -> list[str]:
     """Split a caption into words. Scripts written without spaces go by character."""
+    if version > 2:
+        text = with_dotless_i(text, in_turkish_set)
     if text.isascii():  # the same words, several times as fast
         return _ASCII_TOKEN.findall(text.lower())
     text = _INVISIBLE.sub("", text.lower()) if version > 1 else text.lower()
     pattern = _TOKEN if version > 1 else _TOKEN_V1
     tokens: list[str] = pattern.findall(unicodedata.normalize("NFC", text))
     return tokens
+
+
+def versions_alike(captions: Collection[str], version: int) -> list[int]:
+    """The versions that cut `captions` as this one does. For most English sets, that is all."""
+    every = {number: tokenizer_for(captions, number) for number in range(1, VERSION + 1)}
+    telling = [text for text in captions if "I" in text or not text.isascii()]
+    tokens = {number: list(map(split, telling)) for number, split in every.items()}
+    return [number for number in every if tokens[number] == tokens[version]]
 
 
 def is_character(token: str) -> bool:
@@ -80,7 +99,11 @@ def detokenize(tokens: Sequence[str], apostrophes: Collection[str] = ()) -> str:
 
 
 def usual_apostrophes(
-    captions: pa.Array, in_training: NDArray[np.bool_], words: list[str], ids: NDArray[np.int32]
+    captions: pa.Array,
+    in_training: NDArray[np.bool_],
+    words: list[str],
+    ids: NDArray[np.int32],
+    version: int = VERSION,
 ) -> list[str]:
     """Learn where the training captions put apostrophes, in the forms that `detokenize` takes.
 
@@ -91,7 +114,8 @@ def usual_apostrophes(
     has_one = pc.match_substring_regex(captions, _APOSTROPHE)
     texts = captions.filter(pc.and_(has_one, in_training)).to_pylist()
     positions = {word: position for position, word in enumerate(words)}
-    matches = (map(tokenize, match) for text in texts for match in _JOINED.findall(text))
+    split = tokenizer_for(texts, version)
+    matches = (map(split, match) for text in texts for match in _JOINED.findall(text))
     joined = Counter((left[-1], right[0]) for left, right in matches if left and right)
     joined = Counter({pair: n for pair, n in joined.items() if positions.keys() >= set(pair)})
     if not joined:

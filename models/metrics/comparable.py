@@ -1,34 +1,42 @@
-"""Which scores can be compared. Searches, `--reuse`, reports and `compare` all ask here.
+"""Which scores of the same images and references can be compared.
 
-Any two scores must come from the same images, and from the same references as tokens. The version
-of the tokenizer does not count, since two versions cut most text alike. Some metrics also need the
-same vocabulary:
+Searches, `--reuse`, reports and `compare` all ask here. Label smoothing does not count, since no
+reported loss is smoothed.
 
-- The loss counts every word outside it as one unknown token, which is easy to predict. So the
-  smallest vocabulary has the lowest loss, whatever its captions are worth.
-- The share of it that is used has its size as the divisor.
-
-Label smoothing does not count, since no reported loss is smoothed.
+| Metric | Needs the same | Because |
+|---|---|---|
+| any | tokens | it counts them |
+| loss | vocabulary | all other words are one unknown token, so the smallest has the lowest loss |
+| vocabulary used | vocabulary | its size is the divisor |
+| a custom one | function | an edit may change what it measures |
 """
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
+from dataclasses import dataclass
 
 from models.metrics.registry import Metric
 
 
-def are_comparable(metric: Metric, vocabularies: Iterable[Hashable]) -> bool:
-    """Whether models can be ranked by `metric`, when it is measured on the same references.
+@dataclass(frozen=True)
+class ScoredUnder:
+    """What a score depends on. Leave out whatever all the scores in question share."""
 
-    Args:
-        vocabularies: For each model, anything that is equal only for equal vocabularies. Its words
-            always serve. Among models of the same training captions, so does its size.
-    """
-    return not metric.depends_on_vocabulary or len(set(vocabularies)) <= 1
+    vocabulary: Hashable = None
+    """Anything that is equal only for equal ones: with the same training captions, its size."""
+    tokenizers: Collection[int] = ()
+    """The versions that are known to give its references' tokens, as from `versions_alike`."""
+    function: Hashable = None
+    """The fingerprint of a custom metric."""
 
 
-def why_not_comparable(metric: Metric) -> str:
-    """A sentence for the user, where `are_comparable` says no."""
-    return (
-        f"{metric.label} cannot be compared across different vocabularies, since a smaller one "
-        "scores better without writing better captions."
-    )
+def why_not_comparable(metric: Metric, scores: Iterable[ScoredUnder]) -> str | None:
+    """Why models cannot be ranked by these scores, as a clause. None if they can."""
+    scores = list(scores)
+    versions = [set(score.tokenizers) for score in scores if score.tokenizers]
+    if versions and not set.intersection(*versions):
+        return "their versions of the tokenizer cut the references into different words"
+    if metric.depends_on_vocabulary and len({score.vocabulary for score in scores}) > 1:
+        return "their vocabularies differ, and a smaller one scores better with no better captions"
+    if metric.is_custom and len({score.function for score in scores}) > 1:
+        return f"{metric.name} was changed between them"
+    return None

@@ -27,10 +27,9 @@ class Metric:
     direction: Literal["maximize", "minimize"] = "maximize"
     bounds: tuple[float, float] = (0, 1)
     judges_captions: bool = True
-    """False for one that judges the model's probabilities.
-
-    Such a metric is the same under every decoding, and cannot be compared across vocabularies.
-    """
+    """False for one that judges the model's probabilities, which no decoding changes."""
+    depends_on_vocabulary: bool = False
+    """Whether a model's vocabulary sets its scale, as `comparable.py` explains."""
 
     def signed_score(self, value: float) -> float:
         """`value` with its sign set so that more is better."""
@@ -58,7 +57,12 @@ class _ByName(dict[str, Metric]):
 
 CIDER = Metric("cider", "CIDEr", cider, bounds=(0, math.inf))
 LOSS = Metric(
-    "loss", "Loss per word", direction="minimize", bounds=(0, math.inf), judges_captions=False
+    "loss",
+    "Loss per word",
+    direction="minimize",
+    bounds=(0, math.inf),
+    judges_captions=False,
+    depends_on_vocabulary=True,
 )
 _BUILT_IN = [
     CIDER,
@@ -67,7 +71,7 @@ _BUILT_IN = [
     Metric("rouge_l", "ROUGE-L", rouge_l),
     Metric("sentence_bleu1", "Sentence BLEU-1", sentence_bleu),
     Metric("sentence_bleu4_only", "Sentence 4-gram BLEU", sentence_bleu),
-    Metric("vocabulary_used", "Vocabulary used"),
+    Metric("vocabulary_used", "Vocabulary used", depends_on_vocabulary=True),
     LOSS,
 ]
 METRICS = _ByName({metric.name: metric for metric in _BUILT_IN})

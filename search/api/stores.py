@@ -14,6 +14,7 @@ from data.store.stores import Stores
 from search.api.arguments import StrPath, overrides_of, stores_of
 from search.console.output import demo_notice, note
 from search.constraints.data_checks import require_no_grid
+from search.record.pinned_stores import remember
 from search.space import Space
 from search.space.document import Document
 from search.space.loading import load_space, resolve
@@ -64,6 +65,7 @@ def open_stores(space: Space) -> Stores:
             note(f"It stands in for {space.data}, which the space asks for and the cache lacks.")
     for store in stores.values():
         store.verify()
+        remember(store)
     return Stores(stores)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from models.migrate import migrate_epoch
 
-RUN_VERSION = 2
+RUN_VERSION = 3
 
 # The parameters of version 1, in its order and with its defaults.
 _PARAMETERS = {

@@ -8,6 +8,7 @@ from typing import Any
 from data.errors import InputError
 from data.prepare.catalog import is_name
 from data.prepare.demo import DEMO
+from search.record.pinned_stores import find_pinned
 from search.space.document import BadValueError
 
 Data = str | dict[str, str]
@@ -20,10 +21,13 @@ _RESERVED_LABELS = ("", "by", "when")
 def named_data(flag: str | None, in_space: str | None, space_folder: Path) -> str:
     """The store to open: `--data`, else the space's `data`, else the demo set.
 
-    A path in the space counts from the current folder, or failing that from the space's own.
+    A path in the space counts from the current folder, or failing that from the space's own. A
+    store that is pinned by its hash is looked for.
     """
     if flag is not None or in_space is None:
         return DEMO if flag is None else flag
+    if found := find_pinned(in_space, space_folder):
+        return found
     beside = space_folder / in_space
     elsewhere = is_name(in_space) or Path(in_space).exists() or not beside.exists()
     return in_space if elsewhere else str(beside)

@@ -5,7 +5,8 @@ from argparse import Namespace
 
 from search.api.score import score
 from search.cli.arguments import keywords_of
-from search.console.output import say, score_table
+from search.console.output import say
+from search.console.scores import score_table
 
 
 def main(arguments: Namespace) -> None:
