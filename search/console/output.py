@@ -17,6 +17,7 @@ import numpy as np
 
 from data.prepare.catalog import advice_on_data
 from data.store.reader import Split, Store
+from search.record.privacy import without_folders
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _BREAKS = re.compile(r"[\t\n\r\u2028\u2029]")
@@ -75,8 +76,8 @@ def duration(seconds: float) -> str:
 
 
 def short(value: object) -> str:
-    """A value as text, with a float rounded to three significant digits."""
-    return f"{value:.3g}" if isinstance(value, float) else str(value)
+    """A value as text, with a float rounded to three significant digits, and a path cut short."""
+    return f"{value:.3g}" if isinstance(value, float) else without_folders(str(value))
 
 
 def pairs(values: Mapping[str, object]) -> str:

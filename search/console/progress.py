@@ -16,6 +16,7 @@ from models.history import Epoch
 from models.metrics.registry import Metric
 from search.clock import WALL_CLOCK, Clock
 from search.console.output import duration, note, pairs, short
+from search.console.scores import score_text
 from search.console.table import flattened
 from search.constraints.checker import Constraints
 from search.record.distributions import Range
@@ -45,8 +46,9 @@ _STYLES |= {"paused": "dim", "pruned": "dim", "silent": "yellow"}
 
 
 def describe_epoch(epoch: Epoch, objective: Metric) -> str:
-    score = f", greedy {objective.name} {epoch.objective:.4f}" if objective.judges_captions else ""
-    losses = f"train loss {epoch.train_loss:.3f}, val loss {epoch.val_loss:.3f}"
+    greedy = f", greedy {objective.name} {score_text(epoch.objective, 4)}"
+    score = greedy if objective.judges_captions else ""
+    losses = f"train loss {score_text(epoch.train_loss)}, val loss {score_text(epoch.val_loss)}"
     kind = " (self-critical)" if epoch.self_critical else ""
     return f"epoch {epoch.epoch}{kind}: {losses}{score} ({duration(epoch.seconds)})"
 
@@ -123,8 +125,8 @@ class Progress:
             case TrialEnded(state="failed"):
                 text = f"failed: {event.reason}"
             case TrialEnded():
-                score = self._run_state[event.key].score
-                text = f"{event.state}, score {score:.4f} | {self._status()}"
+                score = _score_of(self._run_state[event.key])
+                text = f"{event.state}, score {score} | {self._status()}"
         note(f"[{duration(self._clock.now() - self._started)}] {event.key} {text}")
 
     def _overdue(self) -> dict[Key, float]:
@@ -151,7 +153,9 @@ class Progress:
             needed = max(self._constraints.retrainings, len(run_state.retrainings))
             parts.append(f"{len(retrainings)} of {needed} retrainings ended")
         if leader := run_state.leader():
-            parts.append(f"best {leader.objective.name} {leader.score:.4f} (trial {leader.number})")
+            parts.append(
+                f"best {leader.objective.name} {_score_of(leader)} (trial {leader.number})"
+            )
         costs, slots, left = self._costs, self._most_at_once, self._end - self._clock.now()
         if costs.usual_training < math.inf:  # Trials that were only paused say too little.
             left = min(left, costs.search_left(slots) + costs.retraining_left(slots))
@@ -195,8 +199,7 @@ class Progress:
     def _cells(self, record: TrialRecord) -> list[str]:
         name = f"{record.number}" + (f" seed {record.start.seed}" if record.key.repeat else "")
         epochs = f"{record.progress}/{record.max_epochs}"
-        score = "" if record.score is None else f"{record.score:.4f}"
-        return [name, self._state(record), epochs, score, duration(record.seconds)]
+        return [name, self._state(record), epochs, _score_of(record), duration(record.seconds)]
 
     def _state(self, record: TrialRecord) -> str:
         if record.key in self._silent:
@@ -204,6 +207,10 @@ class Progress:
         if record.key in self._running:
             return "promoted" if record.promotions else "running"
         return "paused" if record.paused else record.state
+
+
+def _score_of(record: TrialRecord) -> str:
+    return "" if record.score is None else score_text(record.score, 4)
 
 
 def _width_of(space: Space, name: str) -> int:

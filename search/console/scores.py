@@ -37,12 +37,6 @@ def score_text(
     return f"{number:{sign}z.{decimals}f}"
 
 
-def score_texts(*numbers: float, sign: str = "", percent: bool = False) -> list[str]:
-    """Numbers that are read together, such as a mean and its interval, with the same places."""
-    largest = max(map(abs, numbers))
-    return [score_text(number, sign=sign, beside=largest, percent=percent) for number in numbers]
-
-
 def score_table(columns: Mapping[str, Mapping[str, float]]) -> str:
     """A row for each metric, and a column for each split, aligned at the decimal point."""
     metrics = list(dict.fromkeys(metric for scores in columns.values() for metric in scores))

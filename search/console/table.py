@@ -12,7 +12,7 @@ from rich.cells import cell_len, set_cell_size
 
 from search.console.output import printable, terminal_width, wrapped
 
-_NUMBER = re.compile(r"[-+]?\d[\d.,e%+-]*( [(±].*| to [-+\d.]+| ms)?|")
+_NUMBER = re.compile(r"[-+]?\d[\d.,e%+-]*( [(±].*| to [-+\d.e]+| ms)?|")
 _MARKDOWN_SPECIALS = re.compile(r"[\\`*\[\]|~$#!&<>]|(?<![^\W_])_|_(?![^\W_])|(?<=\w):(?=//)")
 _ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;"}
 _CODE = re.compile(r"`([^`]+)`")

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel
+from pydantic import AfterValidator, BaseModel
 
 from data.io.files import read_versioned, write_json
 from models.history import DecodingScore
@@ -12,6 +12,7 @@ from models.metrics.registry import OBJECTIVES, Metric, ObjectiveName
 from models.settings import Decoding, Value
 from search.record.intervals import Difference, Figure, Sample
 from search.record.migrate import RUN_VERSION, migrate_gallery
+from search.record.privacy import without_folders
 from search.record.state import TrialState
 
 Group = Literal["best", "typical", "worst"]
@@ -167,7 +168,7 @@ class Exhibit(BaseModel):
     """One photo of the gallery, with the model's captions and its references."""
 
     group: Group
-    image: str
+    image: Annotated[str, AfterValidator(without_folders)]
     score: float
     caption: str
     by_temperature: dict[str, str]

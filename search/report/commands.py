@@ -9,11 +9,13 @@ from typing import Any
 from data.errors import first_few
 from models.plugins import is_custom, top_module
 from search.record.distributions import Choice, cases
+from search.record.pinned_stores import pinned
 from search.record.summary import Summary
 from search.report.run_view import RunView
 from search.space.document import to_yaml
 
 SEARCHED_SPACE = "searched_space.yaml"
+_PLACEHOLDER = "RUN"
 
 
 @dataclass(frozen=True)
@@ -30,10 +32,10 @@ def searched_space(run: RunView) -> str:
 
     Commands name this file because the one that the run began from may have changed or gone.
     """
-    space, data = dict(run.about.space), run.about.data.for_a_config
+    space, data = dict(run.about.space), pinned(run.about.data)
     as_typed = space.pop("data", None)
     if isinstance(data, dict):  # A `by` or a `when` may name a store that was not used.
-        data = as_typed | data
+        data = {label: Path(source).name for label, source in as_typed.items()} | data
     text = to_yaml({"data": data} | space)
     return f"# The space of this run, with every default filled in. It is written anew.\n{text}"
 
@@ -70,14 +72,31 @@ def widening(run: RunView, changes: dict[str, Any], given_as: Path | None = None
 
 
 def _where_to_run(run: RunView, given_as: Path | None) -> tuple[str, Path]:
-    """The words that say in which folder to give a command, and the run's path from there."""
+    """The words that say in which folder to give a command, and the run's path from there.
+
+    With no `given_as` the command is for a report, which names no folder outside the project.
+    """
     architectures = cases(run.about.distributions.get("architecture", Choice(())))
     names = [str(v) for case, _ in architectures if isinstance(case, Choice) for v in case.values]
     names.append(run.objective.name)
     # Custom modules are never imported from a run's folder, so the command cannot be given there.
-    if modules := sorted({f"`{top_module(name)}`" for name in names if is_custom(name)}):
-        return f", in the folder that holds your module {first_few(modules)}", run.path
-    return ("", given_as) if given_as else (", in the run's folder", Path())
+    if not (custom := sorted(set(filter(is_custom, names)))):
+        return ("", given_as) if given_as else (", in the run's folder", Path())
+    modules = dict.fromkeys(f"`{top_module(name)}`" for name in custom)
+    where = f", in the folder that holds your module {first_few(modules)}"
+    if given_as:
+        return where, run.path
+    for folder in run.path.parents:
+        path = run.path.relative_to(folder)
+        if _holds_modules(folder, custom) and run.redacted(str(path.parent)) == str(path.parent):
+            return where, path
+    return f"{where}, with this run's path for {_PLACEHOLDER}", Path(_PLACEHOLDER)
+
+
+def _holds_modules(folder: Path, names: list[str]) -> bool:
+    """Whether the modules of these `module:attribute` names would be imported from `folder`."""
+    modules = (folder.joinpath(*name.partition(":")[0].split(".")) for name in names)
+    return all(m.with_suffix(".py").is_file() or (m / "__init__.py").is_file() for m in modules)
 
 
 def _inline_yaml(entry: Any) -> str:

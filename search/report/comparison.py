@@ -9,6 +9,7 @@ from data.errors import InputError
 from data.io.files import write_json, write_text
 from models.metrics.registry import METRICS, in_table_order
 from search.console.output import demo_notice, duration, short
+from search.console.scores import score_text
 from search.console.table import Table, flattened, markdown_prose
 from search.record.description import DataRecord
 from search.record.folder import RunFolder
@@ -16,7 +17,7 @@ from search.record.intervals import Difference, difference
 from search.record.summary import Summary, WinnerScores
 from search.report import tables
 from search.report.ranges import searched
-from search.report.run_view import RunView
+from search.report.run_view import RunView, encoder_of
 
 # The largest ratio of two runs' budgets that draws no warning. Beyond it they may explain a gap.
 _EQUAL_ENOUGH = 1.5
@@ -161,7 +162,9 @@ def _scores_table(runs: list[_Run]) -> Table:
     rows = []
     for name in in_table_order(tests[0]):
         if all(name in test for test in tests):
-            cells = (f"{test[name].mean:.3f} ({tables.interval(test[name])})" for test in tests)
+            cells = (
+                f"{score_text(test[name].mean)} ({tables.interval(test[name])})" for test in tests
+            )
             rows.append([METRICS[name].label, *cells])
     title = "The winners' test scores, with 95% intervals."
     note = tables.tokens_behind_scores([run.data.tokenizer for run in runs])
@@ -178,9 +181,7 @@ def _paper_scores(runs: list[_Run]) -> Table:
 
 def _paper_pairs(pairs: list[_Pair]) -> Table:
     def gap(pair: _Pair) -> str:
-        numbers = pair.gap.mean, pair.gap.low, pair.gap.high
-        mean, low, high = (tables.as_printed(n, METRICS[pair.metric], "+") for n in numbers)
-        return f"{mean} ({low} to {high})"
+        return tables.signed(pair.gap, percent=tables.is_scaled(METRICS[pair.metric]))
 
     scale = tables.scale_of_scores([METRICS[pair.metric] for pair in pairs])
     return _pairs_table(pairs, gap, f"Paired differences, {scale}, with 95% intervals.")
@@ -202,7 +203,7 @@ def _setup_table(runs: list[_Run]) -> Table:
     stores = [run.data.used_by(run.summary.best.parameters) for run in runs]
     rows += [
         ["Decoding", *(str(best.decoding) for best in winners)],
-        ["Encoder", *(store.encoder or "not recorded" for store in stores)],
+        ["Encoder", *(encoder_of(store) for store in stores)],
         ["Tokenizer", *(f"words, version {run.data.tokenizer}" for run in runs)],
         ["Parameters", *(f"{best.parameter_count:,}" for best in winners)],
         ["Seeds", *(str(len(best.seeds)) for best in winners)],

@@ -10,6 +10,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from data.io.files import new_file, require_plain, write_text
 from models.metrics.registry import METRICS
 from search.console.output import demo_notice, one_line, printable, short
+from search.console.scores import score_text
 from search.console.table import Prose, html_prose, markdown_prose, markdown_text
 from search.record.folder import CHARTS, RunFolder
 from search.record.state import describe_counts
@@ -19,7 +20,13 @@ from search.report.boundaries import advise
 from search.report.ranges import ranges_table
 from search.report.run_view import RunView
 from search.report.sections import encoders_section, self_critical_section
-from search.report.tables import answer_tables, few_seeds, results_table, tokens_behind_scores
+from search.report.tables import (
+    answer_tables,
+    few_seeds,
+    interval,
+    results_table,
+    tokens_behind_scores,
+)
 from search.report.trade_offs import trade_offs_section
 
 _TEMPLATES = Path(__file__).parent / "templates"
@@ -93,6 +100,8 @@ def _html(run: RunView, content: dict[str, Any]) -> str:
         **content,
         style=style,
         overlays=overlays,
+        score_text=score_text,
+        interval=interval,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         headline=[name for name in wanted if name in tested][:4],

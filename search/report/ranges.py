@@ -39,7 +39,9 @@ def describe(case: Leaf | SameAs, conditions: Conditions) -> str:
             text += f", in steps of {_exact(case.step)}"
     else:
         text = ", ".join(map(_exact, case.values))
-    where = (f"{name} is {' or '.join(map(str, allowed.values))}" for name, allowed in conditions)
+    where = (
+        f"{name} is {' or '.join(map(_exact, allowed.values))}" for name, allowed in conditions
+    )
     return f"{text} (where {' and '.join(where)})" if conditions else text
 
 
@@ -61,4 +63,4 @@ def chosen_in(decoding: Decoding) -> dict[str, Value]:
 
 
 def _exact(value: Value) -> str:
-    return f"{value:.12g}" if isinstance(value, float) else str(value)
+    return f"{value:.12g}" if isinstance(value, float) else short(value)

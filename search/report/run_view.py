@@ -11,11 +11,13 @@ from data.errors import counted
 from models.history import DecodingScore
 from models.metrics.registry import Metric
 from search.console.output import duration, short
+from search.console.scores import score_text
 from search.console.table import Prose, Table
-from search.record.description import RunDescription
+from search.record.description import DataRecord, RunDescription
 from search.record.folder import RunFolder
 from search.record.journal import EpochEnded, TrialEnded, TrialPaused, read_journal
 from search.record.priors import Priors
+from search.record.privacy import node_labels, redacted, without_folders, without_paths
 from search.record.ranking import Candidate, rank_finalists
 from search.record.rejected import RejectedConfig, read_rejected
 from search.record.state import RunState, TrialRecord
@@ -34,7 +36,10 @@ _DECODING_OPTIONS = {
 
 @dataclass(frozen=True)
 class RunView:
-    """A snapshot of a run, with the facts, sentences and tables that are derived from it."""
+    """A snapshot of a run, with the facts, sentences and tables that are derived from it.
+
+    Reports are shared, so no text that it gives names a folder, a user or a host.
+    """
 
     folder: RunFolder
     about: RunDescription
@@ -54,7 +59,26 @@ class RunView:
 
     @cached_property
     def rejected(self) -> list[RejectedConfig]:
-        return read_rejected(self.folder.kept_out)
+        entries = read_rejected(self.folder.kept_out)
+        return [e.model_copy(update={"reason": self.redacted(e.reason)}) for e in entries]
+
+    @property
+    def doubts(self) -> list[str]:
+        """The warnings that say why scores on the run's data may mean little."""
+        return [without_paths(doubt, self._folders) for doubt in self.about.data.doubts]
+
+    def redacted(self, message: str) -> str:
+        """A message from the run's own records, fit to be shared."""
+        return redacted(message, self._folders, self._nodes)
+
+    @cached_property
+    def _folders(self) -> list[Path]:
+        stores = (Path(store.path) for store in self.about.data.by_label.values())
+        return [self.path, *filter(Path.is_absolute, stores)]
+
+    @cached_property
+    def _nodes(self) -> dict[str, str]:
+        return node_labels(self.run_state)
 
     @property
     def path(self) -> Path:
@@ -171,8 +195,12 @@ class RunView:
         rows = []
         for entry in entries:
             values = (short(getattr(entry.decoding, option)) for option in options)
-            gap = "" if entry is best else f"{entry.score - best.score:+.4f}"
-            rows.append([*values, f"{entry.score:.4f}", gap])
+            gap = (
+                ""
+                if entry is best
+                else score_text(entry.score - best.score, 4, sign="+", beside=best.score)
+            )
+            rows.append([*values, score_text(entry.score, 4), gap])
         metric = self.objective.for_decodings.label
         headings = [*options.values(), metric, "Gap"]
         title = f"Validation {metric} of trial {self.leader.trial}, as a mean over its seeds."
@@ -188,7 +216,7 @@ class RunView:
             return self.trials_table(records, "Retrainings.")
         name, label = self.objective.name, self.objective.label
         as_finalist = {
-            (finalist.trial, seed.seed): f"{seed.val[name]:.4f}"
+            (finalist.trial, seed.seed): score_text(seed.val[name], 4)
             for finalist in self.summary.finalists
             for seed in finalist.seeds
         }
@@ -211,18 +239,20 @@ class RunView:
             column("Latency in ms", lambda r: str(r.footprint.latency_ms or "")),
             column("Promoted up to", lambda r: ", ".join(str(p.until_epoch) for p in r.promotions)),
             column("Reused from", lambda r: r.start.reused_from),
-            column("Reason", lambda r: Prose(r.end.reason if r.end else "")),
+            column("Reason", lambda r: Prose(self.redacted(r.end.reason) if r.end else "")),
         ]
         return [
             column("Trial", lambda r: str(r.number)),
             column("Seed", lambda r: str(r.start.seed)),
             column("State", self.state_of),
             column("Epochs", lambda r: f"{r.progress:g}"),
-            column(self.objective.label, lambda r: "" if r.score is None else f"{r.score:.4f}"),
+            column(
+                self.objective.label, lambda r: "" if r.score is None else score_text(r.score, 4)
+            ),
             *after_score,
             column("Seconds", lambda r: f"{r.seconds:.1f}"),
             *([n, *(short(r.start.parameters.get(n, "")) for r in records)] for n in self.varying),
-            column("Node", lambda r: r.reports[-1].node if r.reports else ""),
+            column("Node", lambda r: self._nodes[r.reports[-1].node] if r.reports else ""),
             *(cells for cells in optional if any(cells[1:])),
         ]
 
@@ -238,7 +268,7 @@ class RunView:
             seeds += f"; {', '.join(map(str, retrained))} for retrainings"
         facts = {
             "Data": f"{data.name}: " + ", ".join(f"{n:,} {s}" for s, n in data.images.items()),
-            "Encoder": data.encoder or "not recorded",
+            "Encoder": encoder_of(data),
             "Store hash": data.hash[:16],
             "Tokenizer": f"words, version {data.tokenizer}",
             "Sampler": about.space["sampler"],
@@ -272,6 +302,13 @@ class RunView:
                 epochs = sum(isinstance(event, EpochEnded) for event in events)
                 yield f"{changed}, after {counted(epochs, 'epoch')} of the run"
             before = start.versions
+
+
+def encoder_of(data: DataRecord) -> str:
+    """The name of each store's encoder. One that was read from a folder goes by its last name."""
+    if len(data.stores) > 1:
+        return "; ".join(f"{label}: {encoder_of(store)}" for label, store in data.stores.items())
+    return without_folders(data.encoder or "not recorded")
 
 
 def _table(title: str, columns: list[list[str]], note: str = "") -> Table:

@@ -7,10 +7,11 @@ from statistics import fmean, median
 from data.errors import counted, first_few
 from data.store.stores import label_in
 from models.history import Epoch, best_epoch, likelihood_epochs
+from search.console.scores import score_text
 from search.console.table import Table
 from search.record.summary import BestOnStore
 from search.report.drawing import Chart
-from search.report.run_view import RunView
+from search.report.run_view import RunView, encoder_of
 from search.report.tables import interval, mean_and_sd, signed
 
 _OF_THE_SEARCH = (
@@ -72,8 +73,8 @@ def _scores_by_store(run: RunView) -> Table:
         statistics = [max(scores, key=run.objective.signed_score), median(scores)] if scores else []
         complete = sum(record.state == "complete" for record in records)
         rows.append(
-            [label, store.encoder or "not recorded", f"{len(records):,}", f"{complete:,}"]
-            + ([f"{score:.3f}" for score in statistics] or ["", ""])
+            [label, encoder_of(store), f"{len(records):,}", f"{complete:,}"]
+            + (list(map(score_text, statistics)) or ["", ""])
         )
     title = f"Validation {run.objective.label} of the trainings on each store."
     return Table(title, ["Features", "Encoder", "Scored", "Complete", "Best", "Median"], rows)
@@ -108,15 +109,17 @@ def self_critical_section(run: RunView) -> Section | None:
     before = [best_epoch(likelihood_epochs(history)) for history in histories]
     after = list(map(best_epoch, histories))
 
-    def row(name: str, form: str, measure: Callable[[Epoch], float | None]) -> Sequence[str]:
+    def row(
+        name: str, text: Callable[[float], str], measure: Callable[[Epoch], float | None]
+    ) -> Sequence[str]:
         means = (fmean(measure(epoch) or 0 for epoch in side) for side in (before, after))
-        return [name, *(f"{mean:{form}}" for mean in means)]
+        return [name, *map(text, means)]
 
     unfinished = 'Captions that end on a word such as "a" or "with"'
     rows = [
-        row(unfinished, ".1%", lambda e: e.unfinished_share),
-        row("Vocabulary used, in words", ",.0f", lambda e: e.words_used),
-        row(run.objective.label, ".3f", lambda e: e.objective),
+        row(unfinished, "{:.1%}".format, lambda e: e.unfinished_share),
+        row("Vocabulary used, in words", "{:,.0f}".format, lambda e: e.words_used),
+        row(run.objective.label, score_text, lambda e: e.objective),
     ]
     over = f"as a mean over {len(histories)} seeds" if len(histories) > 1 else "with one seed"
     title = f"The {run.leader_is}'s greedy validation captions, {over}."

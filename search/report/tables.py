@@ -10,6 +10,7 @@ from data.errors import counted
 from models.metrics.registry import METRICS, Metric, in_table_order
 from models.settings import Value
 from search.console.output import pairs, short
+from search.console.scores import score_text
 from search.console.table import Table
 from search.record.intervals import Difference, Figure, students_t
 from search.record.migrate import in_column_order
@@ -62,7 +63,7 @@ def finalists_table(summary: Summary) -> Table | None:
         )
     if any(entry.search_score is not None for entry in entries):
         note += ". In search is the one seed for which the trial was picked, so it is optimistic"
-        columns["In search"] = [f"{entry.search_score or 0:.3f}" for entry in entries]
+        columns["In search"] = [score_text(entry.search_score or 0) for entry in entries]
     columns |= {
         "Retrained": [mean_and_sd(entry.val[summary.objective]) for entry in entries],
         "Against the winner": [signed(entry.against_winner) for entry in entries],
@@ -166,25 +167,19 @@ def models_table(
     return Table(title, [*headings, *(metric.label for metric in metrics)], rows, note=note)
 
 
-def _is_scaled(metric: Metric) -> bool:
+def is_scaled(metric: Metric) -> bool:
     """Whether a paper prints this metric times 100. The loss and a custom metric are left alone."""
     return metric.judges_captions and metric.name in METRICS
 
 
 def scale_of_scores(metrics: Sequence[Metric]) -> str:
-    """The words in a table's title that say how `as_printed` scales these metrics."""
-    unscaled = dict.fromkeys(metric.label for metric in metrics if not _is_scaled(metric))
+    """The words in a table's title that say how a paper scales these metrics."""
+    unscaled = dict.fromkeys(metric.label for metric in metrics if not is_scaled(metric))
     return f"times 100 (except {', '.join(unscaled)})" if unscaled else "times 100"
 
 
-def as_printed(number: float, metric: Metric, sign: str = "") -> str:
-    """A score as a paper prints it. `sign` is "+" to show the sign of a difference."""
-    return f"{100 * number:{sign}.1f}" if _is_scaled(metric) else f"{number:{sign}.3f}"
-
-
 def _cell(figure: Figure, metric: Metric) -> str:
-    numbers = [figure.mean] if figure.sd is None else [figure.mean, figure.sd]
-    return " ± ".join(as_printed(number, metric) for number in numbers)
+    return " ± ".join(_mean_with_sd(figure, percent=is_scaled(metric)))
 
 
 def tokens_behind_scores(versions: Sequence[int]) -> str:
@@ -210,16 +205,27 @@ def few_seeds(summary: Summary) -> str | None:
 
 
 def mean_and_sd(figure: Figure) -> str:
-    return f"{figure.mean:.3f}" + ("" if figure.sd is None else f" ({figure.sd:.3f})")
+    mean, *sd = _mean_with_sd(figure)
+    return f"{mean} ({sd[0]})" if sd else mean
+
+
+def _mean_with_sd(figure: Figure, *, percent: bool = False) -> list[str]:
+    numbers = [figure.mean] if figure.sd is None else [figure.mean, figure.sd]
+    return [score_text(number, beside=figure.mean, percent=percent) for number in numbers]
 
 
 def interval(figure: Figure) -> str:
-    return f"{figure.low:.3f} to {figure.high:.3f}"
+    return " to ".join(score_text(end, beside=figure.mean) for end in (figure.low, figure.high))
 
 
-def signed(gap: Difference | None) -> str:
+def signed(gap: Difference | None, *, percent: bool = False) -> str:
     """A difference with its interval. The winner has none from itself, and gets an empty cell."""
-    return f"{gap.mean:+.3f} ({gap.low:+.3f} to {gap.high:+.3f})" if gap else ""
+    if gap is None:
+        return ""
+    numbers = gap.mean, gap.low, gap.high
+    largest = max(map(abs, numbers))
+    mean, low, high = (score_text(n, sign="+", beside=largest, percent=percent) for n in numbers)
+    return f"{mean} ({low} to {high})"
 
 
 def differing(configurations: Sequence[Mapping[str, Value]]) -> list[str]:

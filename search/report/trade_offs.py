@@ -9,6 +9,7 @@ from matplotlib.ticker import EngFormatter
 
 from models.metrics.registry import Metric
 from search.console.output import short
+from search.console.scores import score_text
 from search.console.table import Table
 from search.record.journal import ModelProfile
 from search.record.rejected import describe_rejected
@@ -88,10 +89,11 @@ def _entries(run: RunView) -> Iterator[Entry]:
 
 def _notes(run: RunView, entries: list[Entry]) -> Iterator[str]:
     words = {"parameter_count": "{:,} parameters", "latency_ms": "{:g} ms"}
+    rejected = describe_rejected(run.rejected)
     if limits := [words[name].format(most) for name, most in run.about.limits.items()]:
-        yield f"No model may exceed {' or '.join(limits)}. {describe_rejected(run.rejected)}"
+        yield f"No model may exceed {' or '.join(limits)}. {rejected}"
     elif run.rejected:
-        yield describe_rejected(run.rejected)
+        yield rejected
     if cpus := sorted({entry.profile.timed_on for entry in entries if _LATENCY.of(entry)}):
         yield (
             "Latency is the time from one photo's features to a caption of full length, under the "
@@ -109,7 +111,7 @@ def _table(run: RunView, fronts: dict[Cost, list[Entry]]) -> Table:
         [
             str(entry.record.number),
             run.state_of(entry.record),
-            f"{entry.score:.4f}",
+            score_text(entry.score, 4),
             f"{entry.profile.parameter_count:,}",
             f"{entry.profile.latency_ms:.2f} ms" if _LATENCY.of(entry) else "",
             " and ".join(cost.name for cost, front in fronts.items() if entry in front),

@@ -4,6 +4,7 @@ from typing import Any
 
 from data.errors import InputError
 from search.record.folder import RunFolder, read_state
+from search.record.pinned_stores import pinned
 
 
 def trial_config(folder: RunFolder, number: int) -> tuple[dict[str, Any], str]:
@@ -21,7 +22,7 @@ def trial_config(folder: RunFolder, number: int) -> tuple[dict[str, Any], str]:
             record.end.decodings[0].decoding, record.start.parameters
         )
     config = {
-        "data": run.data.for_a_config,
+        "data": pinned(run.data),
         "objective": run.objective.name,
         "parameters": record.start.parameters,
         "decoding": decoding,

@@ -11,6 +11,7 @@ from models.metrics.registry import METRICS
 from search.console.output import demo_notice
 from search.record.exports import write_results_by_id
 from search.record.intervals import difference, figure
+from search.record.pinned_stores import pinned
 from search.record.ranking import Candidate
 from search.record.summary import Best, Finalist, Fingerprint, Result, Summary, WinnerScores
 from search.results.comparisons import compare_encoders, contrasts
@@ -43,7 +44,7 @@ def write_results(executor: Executor, candidates: list[Candidate], budget: Budge
     )
     val, test = winner.val_samples, winner.test_samples
     WinnerScores(fingerprints=_fingerprints(store), val=val, test=test).write(folder)
-    config = {"data": data.for_a_config, "objective": objective, "parameters": best.parameters}
+    config = {"data": pinned(data), "objective": objective, "parameters": best.parameters}
     seeds = ", ".join(str(entry.seed) for entry in best.seeds)
     comments = [f"Trial {best.trial}, with seeds {seeds}. model/ is that of --seed {best.seed}."]
     comments += textwrap.wrap(demo_notice(), 98) if data.demo else []

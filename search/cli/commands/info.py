@@ -13,6 +13,7 @@ from data.store.grid import GridShape
 from data.store.reader import Store, is_store
 from data.store.vocabulary import Vocabulary
 from search.console.output import demo_notice, labelled, pairs, say, split_line
+from search.console.scores import score_text
 from search.record.folder import RunFolder
 from search.record.state import describe_counts
 from search.report.run_view import RunView
@@ -130,7 +131,7 @@ def _describe_run(facts: dict[str, Any]) -> list[str]:
         encoder = store["encoder"] or "not recorded"
         lines.append(f"Features {label}: {store['path']}, encoder {encoder}")
     if best := facts["best"]:
-        score = f"validation {facts['objective']} {best['score']:.4f}"
+        score = f"validation {facts['objective']} {score_text(best['score'], 4)}"
         caveat = "" if best["confirmed"] else ", unconfirmed"
         lines += [f"Best: trial {best['trial']}, {score}{caveat}", f"  {pairs(best['parameters'])}"]
     return lines

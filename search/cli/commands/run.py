@@ -12,6 +12,7 @@ from search.cli.arguments import keywords_of
 from search.cli.prompts import choose_data
 from search.cluster.resources import RunOptions
 from search.console.output import demo_notice, pairs, say, tensorboard_command, wrapped
+from search.console.scores import score_text
 from search.record.description import RunDescription
 from search.record.folder import OtherSearchError, RunFolder
 from search.record.state import describe_counts
@@ -53,7 +54,8 @@ def print_winner(out: Path) -> None:
     run, summary = RunView.of(RunFolder(out)), Summary.read(out)
     best, trials = summary.best, sum(summary.trials.values())
     say(f"\n{counted(trials, 'trial')}: {describe_counts(summary.trials)}." if trials else "")
-    say(f"Winner: trial {best.trial}, with validation {summary.objective} {best.score:.4f}.")
+    score = score_text(best.score, 4)
+    say(f"Winner: trial {best.trial}, with validation {summary.objective} {score}.")
     say(wrapped(pairs(best.parameters), "  "))
     say(f"  decoding: {best.decoding}\n")
     for table in filter(None, [ranges_table(run), *answer_tables(summary)]):
