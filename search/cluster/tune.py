@@ -132,7 +132,8 @@ class Tuning:
                 if isinstance(failure := getattr(error, "cause", None), GpuFailedError):
                     self._take_gpu_failure(key, failure)
                     return
-                log.warning("%s lost its worker, and goes back to its last checkpoint.", key)
+                why = f" {failure}." if isinstance(failure, KernelError) else ""
+                log.warning("%s lost its worker, and goes back to its last checkpoint.%s", key, why)
                 if _NODE_WENT.search(str(error)):
                     self._coordinator.node_lost(key)
                 else:
