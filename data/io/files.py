@@ -73,7 +73,7 @@ def new_file(path: Path) -> Iterator[Path]:
     draft = _hidden_beside(path, "draft")
     try:
         yield draft
-        _sync(draft)
+        sync(draft)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
@@ -90,7 +90,7 @@ def new_folder(path: Path) -> Iterator[Path]:
         try:
             yield draft
             for written in draft.iterdir():
-                _sync(written)
+                sync(written)
             if path.exists():
                 path.rename(old)
             draft.rename(path)
@@ -161,7 +161,7 @@ def _hidden_beside(path: Path, role: str) -> Path:
     return path.with_name(f".{path.name}.{role}-{secrets.token_hex(4)}")
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
     """Flush a file to disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:

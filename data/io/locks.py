@@ -39,6 +39,23 @@ def locking(path: Path, *, wait: bool = False) -> Iterator[bool]:
         yield is_ours
 
 
+@contextmanager
+def locking_a_new_file(path: Path, *, wait: bool) -> Iterator[bool]:
+    """Like `locking`, but the file and its folder are made for it, and its holder deletes it."""
+    while True:
+        with ExitStack() as stack:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            file, is_there = stack.enter_context(path.open("a")), False
+            with suppress(FileNotFoundError):
+                is_ours = stack.enter_context(locking(path, wait=wait))
+                is_there = os.path.samestat(os.fstat(file.fileno()), path.stat())
+            if is_there:  # Otherwise its last holder has deleted it meanwhile.
+                if is_ours:
+                    stack.callback(path.unlink, missing_ok=True)
+                yield is_ours
+                return
+
+
 def lease_of(path: Path) -> Path:
     """The file that stands for `path`'s lock where there is no flock."""
     return path.with_name(f"{path.name}.lease")

@@ -22,6 +22,7 @@ import numpy as np
 from pydantic import AfterValidator, Field, PlainValidator, ValidationError, validate_call
 
 from data.errors import InputError
+from data.io.addresses import require_local
 from search.clock import seconds_in
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -67,7 +68,9 @@ def optional_path(given: StrPath | None) -> Path | None:
 def path_of(given: Any) -> str:
     if not isinstance(given, str | os.PathLike):
         raise ValueError("a path is needed")
-    return os.path.expanduser(given)  # noqa: PTH111 (a Path would lose the ./ of ./demo)
+    path: str = os.path.expanduser(given)  # noqa: PTH111 (a Path would lose the ./ of ./demo)
+    require_local(path)
+    return path
 
 
 def paths_of(given: Any) -> list[str]:

@@ -21,9 +21,14 @@ from search.signals import Interrupted, interrupting
 def main(argv: Sequence[str] | None = None) -> int:
     words = (sys.argv[1:] if argv is None else argv) or ["--help"]
     asked_at.set(time.monotonic())
+    return exit_status(lambda: _run_command(words))
+
+
+def _run_command(words: Sequence[str]) -> int | None:
     arguments = command_line().parse_args(words)
-    module = f"search.cli.commands.{arguments.command}"
-    return exit_status(lambda: importlib.import_module(module).main(arguments))
+    command = importlib.import_module(f"search.cli.commands.{arguments.command}")
+    status: int | None = command.main(arguments)
+    return status
 
 
 def exit_status(command: Callable[[], int | None]) -> int:
@@ -51,10 +56,9 @@ def exit_status(command: Callable[[], int | None]) -> int:
         return 1
     except (MemoryError, RuntimeError) as error:
         if is_cuda_error(error):
-            from models.device.faults import failed_gpu
-            from models.device.gpu import ON_THE_CPU
+            from models.device.faults import explain_cuda_error
 
-            note(f"error: {failed_gpu(error).complaint} {ON_THE_CPU}")
+            note(f"error: {explain_cuda_error(error)}")
             return 1
         if not is_out_of_memory(error):
             raise

@@ -3,13 +3,17 @@
 import csv
 import io
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from data.io.files import write_json, write_text
+from data.io.publishing import publishing
 from data.store.reader import Split, Store
 from models.settings import Value
+from search.record.coco_results import under_source_ids
 from search.record.folder import RunFolder
+from search.record.outputs import TABLES
+from search.record.privacy import node_labels
 from search.record.state import RunState, TrialRecord
 
 RESULTS_BY_ID: dict[Split, str] = {
@@ -25,20 +29,27 @@ FIXED_COLUMNS = (*FIRST_COLUMNS, *LAST_COLUMNS)
 def write_csv_files(run_state: RunState, folder: RunFolder) -> None:
     """Write trials.csv and finalists.csv, with a row for each training."""
     columns = [*FIRST_COLUMNS, *folder.description().parameter_names, *LAST_COLUMNS]
-    _write(folder.path / "trials.csv", run_state, [name for name in columns if name != "seed"])
-    if run_state.retrainings:
-        _write(folder.path / "finalists.csv", run_state.retrainings.values(), columns)
+    nodes = node_labels(run_state)
+    trials = [cells_of(record, nodes) for record in run_state]
+    retrainings = [cells_of(record, nodes) for record in run_state.retrainings.values()]
+    with publishing(folder.path, TABLES) as draft:
+        _write(draft / "trials.csv", trials, [name for name in columns if name != "seed"])
+        if retrainings:
+            _write(draft / "finalists.csv", retrainings, columns)
 
 
-def cells_of(record: TrialRecord) -> dict[str, Value | None]:
-    """A training's row, by column. It lacks the parameters that have no effect."""
+def cells_of(record: TrialRecord, nodes: Mapping[str, str]) -> dict[str, Value | None]:
+    """A training's row, by column. It lacks the parameters that have no effect.
+
+    `nodes` are the run's `node_labels`.
+    """
     return record.start.parameters | {
         "trial": record.number,
         "seed": record.start.seed,
         "state": record.state,
         "epochs": record.progress,
         "seconds": round(record.seconds, 2),
-        "node": record.reports[-1].node if record.reports else None,
+        "node": nodes[record.reports[-1].node] if record.reports else None,
         "score": record.score,
         "val_loss": None if record.score is None else record.best.val_loss,
         "parameter_count": record.footprint.parameter_count,
@@ -46,10 +57,10 @@ def cells_of(record: TrialRecord) -> dict[str, Value | None]:
     }
 
 
-def _write(path: Path, records: Iterable[TrialRecord], columns: list[str]) -> None:
+def _write(path: Path, rows: Iterable[Mapping[str, Value | None]], columns: list[str]) -> None:
     table = csv.writer(text := io.StringIO(), lineterminator="\n")
     table.writerow(columns)
-    for cells in map(cells_of, records):
+    for cells in rows:
         table.writerow(_never_a_formula(cells.get(name)) for name in columns)
     write_text(path, text.getvalue())
 
@@ -63,13 +74,6 @@ def _never_a_formula(cell: object) -> object:
 def write_results_by_id(folder: Path, store: Store) -> None:
     """Copy each file of captions in `folder` under the source's ids, if all images have one."""
     for split, name in RESULTS_BY_ID.items():
-        ids = dict(zip(store.image_names(split), store.image_ids(split), strict=True))
-        by_name = folder / f"{split}_captions.json"
-        if len(set(ids.values()) - {None}) < len(ids) or not by_name.is_file():
-            (folder / name).unlink(missing_ok=True)
-            continue
-        results = [
-            {"image_id": ids[result["image_id"]], "caption": result["caption"]}
-            for result in json.loads(by_name.read_bytes())
-        ]
-        write_json(folder / name, results)
+        results = json.loads((folder / f"{split}_captions.json").read_bytes())
+        if by_id := under_source_ids(results, store, split):
+            write_json(folder / name, by_id)

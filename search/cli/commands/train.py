@@ -7,7 +7,8 @@ from search.api.stores import space_on
 from search.api.train import check_training, train
 from search.cli.arguments import keywords_of
 from search.cli.prompts import choose_data
-from search.console.output import demo_notice, say, score_table
+from search.console.output import demo_notice, say
+from search.console.scores import score_table
 from search.space.data import data_from_flags
 
 

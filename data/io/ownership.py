@@ -1,0 +1,145 @@
+"""Which files in an output folder are captune's: those that its record lists, while unchanged.
+
+A file's name proves nothing, since other tools write a model.json or a metrics.json too.
+"""
+
+import json
+import logging
+import os
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from data.errors import InputError, first_few
+from data.io.files import digest_of, read_versioned, write_json
+
+log = logging.getLogger(__name__)
+
+PREFIX = ".captune."
+"""Begins the names of the record, and of the lock and the draft that a writer keeps beside it."""
+RECORD = f"{PREFIX}json"
+_RECORD_VERSION = 1
+
+Files = dict[str, str | None]
+"""Each file's SHA-256, by its path within the folder. With None, any content is ours."""
+
+
+@dataclass(frozen=True)
+class Output:
+    """A set of files that is replaced as one, such as a store or a run's report.
+
+    Attributes:
+        name: What the record and the user's messages call it.
+        files: The names that it needs free. Readers know it by the first ones, so those are the
+            first to go and the last to come.
+        described: Its files by its own description, in a folder whose record does not have it:
+            one from before there were records, or one that was copied without hidden files.
+        shares_a_folder: Whether it may be written into a folder that holds other things.
+        outdates: The outputs that are made from it, and so go when it is replaced.
+    """
+
+    name: str
+    files: tuple[str, ...]
+    described: Callable[[Path], Files]
+    shares_a_folder: bool = False
+    outdates: tuple["Output", ...] = ()
+
+
+class Record(BaseModel):
+    """The content of a folder's record: the files of each output that captune wrote there."""
+
+    format_version: int = _RECORD_VERSION
+    outputs: dict[str, Files] = {}
+
+    @classmethod
+    def read(cls, folder: Path) -> "Record":
+        file, remedy = folder / RECORD, "Delete it, and give the command again."
+        return read_versioned(file, cls, remedy, _RECORD_VERSION) if file.exists() else cls()
+
+    def write(self, folder: Path) -> None:
+        write_json(folder / RECORD, self.model_dump())
+
+
+def recorded_files(folder: Path, output: Output) -> Files:
+    """The files that captune wrote as `output` and that are still there, edited or not."""
+    files = Record.read(folder).outputs.get(output.name)
+    if files is None:
+        files = output.described(folder)
+    return {
+        name: digest
+        for name, digest in files.items()
+        if lies_in(folder, name) and os.path.lexists(folder / name)
+    }
+
+
+def is_unchanged(file: Path, digest: str | None) -> bool:
+    """Whether a recorded file is as captune wrote it, and so may be deleted."""
+    return file.is_file() and not file.is_symlink() and digest in (None, digest and digest_of(file))
+
+
+def lies_in(folder: Path, name: str) -> bool:
+    """Whether `name` stays in the folder, through no link. A record may come from anyone."""
+    place, parent = folder.resolve(), (folder / name).parent
+    is_relative = not Path(name).is_absolute() and ".." not in Path(name).parts
+    return is_relative and parent.resolve() == (place / name).parent
+
+
+def require_ours(folder: Path, output: Output) -> None:
+    """Refuse a folder that is someone else's, or in which their file has a name that we need."""
+    ours = recorded_files(folder, output)
+    if not (ours or output.shares_a_folder) and (present := contents(folder)):
+        raise InputError(
+            f"{folder} holds files that are not a {output.name}'s ({first_few(sorted(present))}), "
+            "so it was left as it is. Choose another --out."
+        )
+    needed = {entry_for(folder, name) for name in output.files} - ours.keys()
+    if taken := sorted(name for name in needed if os.path.lexists(folder / name)):
+        what = "a link" if (folder / taken[0]).is_symlink() else "not captune's"
+        raise InputError(
+            f"The {output.name} would replace {first_few(taken)} in {folder}, which is {what}, so "
+            "the folder was left as it is. Move that away, or choose another --out."
+        )
+
+
+def contents(folder: Path) -> set[str]:
+    """The names in an output folder, without captune's bookkeeping and a new disk's lost+found."""
+    names = (e.name for e in folder.glob("*") if not e.match(".*.draft-*"))
+    return {name for name in names if not name.startswith(PREFIX) and name != "lost+found"}
+
+
+def entry_for(folder: Path, name: str) -> str:
+    """What must be put into the folder for `name` to be there: itself, or a folder above it."""
+    for parent in reversed(Path(name).parents[:-1]):
+        if (folder / parent).is_symlink() or not (folder / parent).is_dir():
+            return parent.as_posix()
+    return name
+
+
+def spare_name(folder: Path, name: str) -> str:
+    """A free name for a user's file that is in the way: notes.kept.md for notes.md."""
+    path = Path(name)
+    tags = (f"kept-{number}" if number > 1 else "kept" for number in count(1))
+    names = (path.with_name(f"{path.stem}.{tag}{path.suffix}").as_posix() for tag in tags)
+    return next(spare for spare in names if not os.path.lexists(folder / spare))
+
+
+def tell_of_kept(folder: Path, spare_names: Mapping[str, str]) -> None:
+    for name, spare in spare_names.items():
+        log.warning("%s was not as captune wrote it, so it is kept as %s.", folder / name, spare)
+
+
+def json_with(file: Path, keys: Iterable[str]) -> dict[str, Any]:
+    """The object in a JSON file if it has all the keys, or else an empty one.
+
+    It tells captune's descriptions from other tools' files of the same name.
+    """
+    with suppress(OSError, ValueError, RecursionError):
+        content = json.loads(file.read_bytes()) if file.is_file() else None
+        if isinstance(content, dict) and content.keys() >= set(keys):
+            return content
+    return {}

@@ -1,0 +1,96 @@
+"""The outputs in the folders of runs, trainings and comparisons, each of which is replaced as one.
+
+A run's journal and checkpoints are not among them: they grow in place, and the journal is the
+record of the checkpoints.
+"""
+
+import re
+from pathlib import Path
+
+from data.io.files import digest_of
+from data.io.ownership import Files, Output, json_with
+
+METRICS, CHARTS = "metrics.json", "charts"
+_MODEL = ("model/model.json", "model/weights.safetensors", "model/vocabulary.json")
+_CAPTIONS = ("val_captions.json", "test_captions.json")
+_CAPTIONS_BY_ID = ("val_captions_by_id.json", "test_captions_by_id.json")
+_ANSWER = ("summary.json", "best_config.yaml", "scores.json", "gallery.json")
+_REPORT = ("report.html", "report.md", "results.tex", "searched_space.yaml")
+_COMPARISON = ("compare.json", "compare.md", "compare.tex")
+_CHARTS = (
+    "parameter-importance",
+    "best-score-against-compute",
+    "learning-curves",
+    "the-winners-loss-by-seed",
+    "quality-against-size",
+    "quality-against-latency",
+)
+
+
+def _described_model(folder: Path) -> Files:
+    """The files of model/, if its model.json is captune's."""
+    about = json_with(folder / _MODEL[0], ("format_version", "parameters", "decoding", "encoder"))
+    if not about:
+        return {}
+    hashes = about.get("files", {})
+    files: Files = {name: hashes.get(Path(name).name) for name in _MODEL}
+    if weights := about["encoder"].get("weights"):
+        copies = (file for file in folder.glob("model/encoder*") if file.is_file())
+        digest = weights["sha256"]
+        files |= {f"model/{file.name}": digest for file in copies if digest_of(file) == digest}
+    return files
+
+
+def _described_training(folder: Path) -> Files:
+    if not json_with(folder / METRICS, ("parameter_count", "kept_epoch", "decoding", "history")):
+        return {}
+    return _described_model(folder) | dict.fromkeys((METRICS, *_CAPTIONS, *_CAPTIONS_BY_ID))
+
+
+def _described_answer(run: Path) -> Files:
+    model = _described_model(run)
+    if not (model or json_with(run / _ANSWER[0], ("format_version", "journal_events", "best"))):
+        return {}
+    return model | dict.fromkeys((*_ANSWER, *_CAPTIONS, *_CAPTIONS_BY_ID))
+
+
+def _described_tables(run: Path) -> Files:
+    headers = {"trials.csv": b"trial,state,epochs,", "finalists.csv": b"trial,seed,state,epochs,"}
+    return {
+        name: None
+        for name, header in headers.items()
+        if (run / name).is_file() and (run / name).read_bytes().startswith(header)
+    }
+
+
+def _described_report(run: Path) -> Files:
+    if not all((run / name).is_file() for name in _REPORT[:2]):
+        return {}
+    space = json_with(run / "run.json", ["space"]).get("space", {})
+    words = (
+        re.findall(r"\w+", name.lower()) for name in (*space.get("parameters", ()), "features")
+    )
+    charts = [*_CHARTS, *("-".join(["score-by", *name]) for name in words)]
+    files: Files = dict.fromkeys([*_REPORT, "ranges.tex", *(f"{CHARTS}/{c}.pdf" for c in charts)])
+    if not (run / _ANSWER[0]).exists():  # Only a finished run has the table of results.
+        del files["results.tex"]
+    return files
+
+
+def _described_comparison(folder: Path) -> Files:
+    is_ours = json_with(folder / _COMPARISON[0], ("runs", "differences", "warnings"))
+    return dict.fromkeys(_COMPARISON if is_ours else ())
+
+
+TRAINING = Output("training", (METRICS, *_MODEL, *_CAPTIONS), _described_training)
+COMPARISON = Output("comparison", _COMPARISON, _described_comparison, shares_a_folder=True)
+TABLES = Output("table of trials", ("trials.csv",), _described_tables, shares_a_folder=True)
+REPORT = Output("report", _REPORT, _described_report, shares_a_folder=True)
+ANSWER = Output(
+    "winner",
+    (_ANSWER[0], *_MODEL, *_ANSWER[1:], *_CAPTIONS),
+    _described_answer,
+    shares_a_folder=True,
+    outdates=(REPORT,),
+)
+OF_A_RUN = (TABLES, ANSWER, REPORT)
