@@ -56,12 +56,15 @@ class _ShowVersion(argparse.Action):
 
 def _prepare_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("source", metavar="SOURCE", help="a caption file, folder or zip; flickr8k, coco2014, demo")
-    add("--out", type=Path, metavar="STORE", help="the store's folder (the cache, for a named set)")
-    add("--images", type=Path, metavar="DIR_OR_ZIP", help="the photos (beside the captions)")
+    sources = "a caption file, folder or zip; flickr8k, coco2014, demo"
+    add("source", type=api.path_of, metavar="SOURCE", help=sources)
+    add(
+        "--out", type=_path, metavar="STORE", help="the store's folder (the cache, for a named set)"
+    )
+    add("--images", type=_path, metavar="DIR_OR_ZIP", help="the photos (beside the captions)")
     add("--encoder", metavar="NAME", help="of timm, torchvision or Hugging Face (resnet50.a1_in1k)")
-    add("--weights", type=Path, metavar="FILE", help="local weights for the encoder")
-    add("--features", type=Path, metavar="FILE", help=".npz, .npy, .h5, .mat or a folder of .npy")
+    add("--weights", type=_path, metavar="FILE", help="local weights for the encoder")
+    add("--features", type=_path, metavar="FILE", help=".npz, .npy, .h5, .mat or a folder of .npy")
     add("--precision", choices=PRECISIONS, help="of the encoder's arithmetic (float32)")
     add("--grid", type=_count, metavar="N", help="also keep N by N patches of each photo")
     add("--feature-order", metavar="ORDER", help="of a bare matrix: captions, sorted or a FILE")
@@ -85,7 +88,8 @@ def _source_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _info_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("target", metavar="STORE_OR_RUN", help="a folder, or a data set's name")
+    target = "a folder, or a data set's name"
+    parser.add_argument("target", type=api.path_of, metavar="STORE_OR_RUN", help=target)
     config = "print this trial's config, as `train` takes it"
     parser.add_argument("--trial", type=_whole, metavar="N", help=config)
     parser.add_argument("--json", action="store_true", help="print JSON")
@@ -93,13 +97,13 @@ def _info_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _run_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("space", type=Path, metavar="SPACE", help="a YAML search space")
+    add("space", type=_path, metavar="SPACE", help="a YAML search space")
     _space_arguments(parser)
-    add("--out", type=Path, metavar="RUN", help="the run's folder (runs/<space>-<data>)")
+    add("--out", type=_path, metavar="RUN", help="the run's folder (runs/<space>-<data>)")
     add("--trials", type=_count, metavar="N", help="trials in all, in place of the space's")
     add("--time-budget", type=_duration, metavar="30m", help="a limit on this whole command")
     earlier = "take over an earlier run's trainings, and learn from its other results"
-    add("--reuse", type=Path, action="append", default=[], metavar="RUN", help=earlier)
+    add("--reuse", type=_path, action="append", default=[], metavar="RUN", help=earlier)
     add("--dry-run", action="store_true", help="print the resolved space, and train nothing")
     add("--estimate", action="store_true", help="with --dry-run, time a few steps to say how long")
     add("--cpus-per-trial", type=_count, metavar="N", help="cores, and threads, for a trial")
@@ -112,15 +116,15 @@ def _machine_arguments(parser: argparse.ArgumentParser) -> None:
     add("--gpus-per-trial", type=_checked_as(api.GpuShare), metavar="X", help=share)
     where = parser.add_mutually_exclusive_group().add_argument
     where("--local", action="store_true", help="use a private Ray on this machine")
-    where("--cluster", type=Path, metavar="FILE", help="use this `ray up` cluster")
+    where("--cluster", type=_path, metavar="FILE", help="use this `ray up` cluster")
     where("--address", metavar="HOST:PORT", help="join a cluster of which this machine is a node")
 
 
 def _train_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("space", type=Path, metavar="CONFIG", help="a space with no parameter left to choose")
+    add("space", type=_path, metavar="CONFIG", help="a space with no parameter left to choose")
     _space_arguments(parser)
-    add("--out", type=Path, required=True, metavar="DIR", help="the folder for model and scores")
+    add("--out", type=_path, required=True, metavar="DIR", help="the folder for model and scores")
     add("--threads", type=_count, metavar="N", help="CPU threads (every usable core)")
 
 
@@ -135,8 +139,8 @@ def _space_arguments(parser: argparse.ArgumentParser) -> None:
 def _score_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     forms = "a caption for each image: JSON, or name<tab>caption"
-    add("results", type=Path, metavar="RESULTS", help=forms)
-    add("--references", type=Path, required=True, metavar="FILE", help="any caption source")
+    add("results", type=_path, metavar="RESULTS", help=forms)
+    add("--references", type=_path, required=True, metavar="FILE", help="any caption source")
     add("--tokenizer", choices=get_args(api.Tokenizer), default="words", help="ptb needs Java")
     add("--vocabulary-size", type=_count, metavar="N", help="also report vocabulary_used")
     add("--json", action="store_true", help="print {metric: value}")
@@ -146,7 +150,8 @@ def _score_arguments(parser: argparse.ArgumentParser) -> None:
 def _evaluate_arguments(parser: argparse.ArgumentParser) -> None:
     _one_run_argument(parser)
     add = parser.add_argument
-    add("--data", required=True, metavar="STORE", help="a store from the winner's encoder")
+    store = "a store from the winner's encoder"
+    add("--data", type=api.path_of, required=True, metavar="STORE", help=store)
     add("--split", choices=get_args(Split), default="test", help="of that store (test)")
     add("--tokenizer", choices=get_args(api.Tokenizer), default="words", help="ptb needs Java")
     add("--json", action="store_true", help="print {metric: {mean, sd, low, high}}")
@@ -154,11 +159,12 @@ def _evaluate_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _caption_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", type=Path, metavar="MODEL", help="the model/ folder of a run or a training")
-    add("photos", type=Path, nargs="*", metavar="IMAGE", help="photos, or folders or zips of them")
-    add("--data", metavar="STORE", help="caption a split of this store, in COCO's results format")
+    add("model", type=_path, metavar="MODEL", help="the model/ folder of a run or a training")
+    add("photos", type=_path, nargs="*", metavar="IMAGE", help="photos, or folders or zips of them")
+    store = "caption a split of this store, in COCO's results format"
+    add("--data", type=api.path_of, metavar="STORE", help=store)
     add("--split", choices=get_args(Split), default="test", help="with --data (test)")
-    add("--features", type=Path, metavar="FILE", help="caption features from the model's encoder")
+    add("--features", type=_path, metavar="FILE", help="caption features from the model's encoder")
     add("--json", action="store_true", help="print COCO's results format")
     trust = "import a module from the model's or run's folder"
     add("--trust-code", action="store_true", help=trust)
@@ -172,18 +178,25 @@ def _caption_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _one_run_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", type=Path, metavar="RUN", help="a run's folder")
+    parser.add_argument("run", type=_path, metavar="RUN", help="a run's folder")
 
 
 def _stop_arguments(parser: argparse.ArgumentParser) -> None:
     _one_run_argument(parser)
-    parser.add_argument("--cluster", type=Path, metavar="FILE", help="its cluster's (cluster.yaml)")
+    parser.add_argument(
+        "--cluster", type=_path, metavar="FILE", help="its cluster's (cluster.yaml)"
+    )
 
 
 def _compare_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("runs", type=Path, nargs="+", metavar="RUN", help="each is measured against the first")
-    add("--out", type=Path, metavar="DIR", help="also write compare.md, .tex and .json here")
+    add("runs", type=_path, nargs="+", metavar="RUN", help="each is measured against the first")
+    add("--out", type=_path, metavar="DIR", help="also write compare.md, .tex and .json here")
+
+
+def _path(text: str) -> Path:
+    """An argparse `type` that refuses an address, before `Path` folds its two slashes."""
+    return Path(api.path_of(text))
 
 
 def _checked_as(kind: Any) -> Callable[[str], Any]:

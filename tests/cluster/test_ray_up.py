@@ -171,7 +171,7 @@ def test_several_stores_and_a_users_metric_travel(site):
     summary = read_json(home / "two" / "summary.json")
     assert summary["best"]["test"]["judge:length"]["mean"] > 0
     assert [best["features"] for best in summary["encoders"]] == ["a", "b"]
-    assert f"b: {HOME}/wide" in (home / "two" / "best_config.yaml").read_text()
+    assert "b: wide@sha256:" in (home / "two" / "best_config.yaml").read_text()
 
 
 def test_check_describes_the_clusters_nodes(site):
