@@ -16,6 +16,7 @@ NonNegative = Annotated[float, Field(ge=0, le=1e15, allow_inf_nan=False)]
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
 Value = str | int | float | bool
 LONGEST_CAPTION = 1000
+CaptionLength = Annotated[int, Field(ge=1, le=LONGEST_CAPTION)]
 
 
 class Settings(BaseModel):
@@ -95,7 +96,7 @@ class Decoding(Settings):
     temperature: NonNegative = 0.0
     beam_width: Annotated[int, Field(ge=1, le=1000)] = 1
     length_penalty: Annotated[float, Field(ge=0, le=10)] = 0.0
-    max_length: Annotated[int, Field(ge=1, le=LONGEST_CAPTION)] = 20
+    max_length: CaptionLength = 20
     no_repeat_ngram: Annotated[int, Field(ge=0, le=LONGEST_CAPTION)] = 0
 
     @property

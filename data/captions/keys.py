@@ -57,7 +57,7 @@ class Readings:
             if self.names.get(key, position) != position:
                 by_id, by_name = (self.images[at].name for at in (position, self.names[key]))
                 return f"{key} is the id of {by_id}, and the name of {by_name}"
-        named = {position: key for key, position in self.names.items()}
+        named = {at: key for key, at in self.names.items() if self.ids.get(key) != at}
         for key, position in self.ids.items():
             if key not in self.names and position in named:
                 image = self.images[position].name

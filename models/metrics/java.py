@@ -11,7 +11,8 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +20,16 @@ import pycocoevalcap
 from pycocoevalcap.tokenizer.ptbtokenizer import PUNCTUATIONS, STANFORD_CORENLP_3_4_1_JAR
 
 from data.errors import CaptuneError, InputError
+from data.store.turkish import is_turkish, with_dotless_i
+from models.metrics.english import is_english
+from models.metrics.ptb_checks import require_words
 from models.metrics.scores import References, Scores, Sentence
 
 log = logging.getLogger(__name__)
 
 # METEOR fails under a locale that writes decimal commas.
 _FIXED_LOCALE = ("-Duser.language=en", "-Duser.country=US", "-Dfile.encoding=UTF-8")
+_METEOR_JAR = "meteor/meteor-1.5.jar"
 _START_UP_SECONDS = 180.0
 _SECONDS_PER_IMAGE = 0.1  # far above any real rate; it only sizes the time limit
 _PTB_TOKENIZER = ("edu.stanford.nlp.process.PTBTokenizer", "-preserveLines", "-lowerCase")
@@ -37,7 +42,10 @@ class JavaError(CaptuneError):
 
 
 class Meteor:
-    """Scores METEOR (Denkowski and Lavie 2014). When Java cannot run, the metric is left out.
+    """Scores METEOR (Denkowski and Lavie 2014). It is left out when Java cannot run.
+
+    It is also left out for any language but English, since pycocoevalcap ships the stems, synonyms
+    and paraphrases of no other. With exact matches alone it would be another metric.
 
     Use it in a `with` block, which keeps one Java process for several calls of `score`, since that
     takes seconds to start. It gives up when `time.monotonic()` passes `deadline`.
@@ -49,7 +57,7 @@ class Meteor:
 
     def __enter__(self) -> "Meteor":
         self._complaints = tempfile.TemporaryFile()
-        arguments = ("-Xmx2G", "-jar", _jar("meteor/meteor-1.5.jar"), "-", "-", "-stdio")
+        arguments = ("-Xmx2G", "-jar", _jar(_METEOR_JAR), "-", "-", "-stdio")
         try:
             self._process = subprocess.Popen(
                 java_command(*arguments, "-l", "en", "-norm"),
@@ -68,6 +76,10 @@ class Meteor:
     def score(self, captions: Sequence[Sentence], references: References) -> Scores:
         """The `meteor` scores, or no scores and one line in the log that says why."""
         if self._process is None:
+            return Scores({}, {})
+        if not is_english(references, _jar(_METEOR_JAR)):
+            self._stop()
+            log.warning("METEOR is left out: it is for English, and the references are not.")
             return Scores({}, {})
         allowed = _START_UP_SECONDS + _SECONDS_PER_IMAGE * len(captions)
         limit = min(time.monotonic() + allowed, self._deadline)
@@ -114,8 +126,29 @@ class Meteor:
                 process.kill()
 
 
-def tokenize_ptb(captions: Sequence[str]) -> list[Sentence]:
-    """Tokenize with Stanford's PTB tokenizer, set up as COCO's evaluation server has it."""
+def tokenize_ptb(captions: Sequence[str], whole_set: Collection[str] = ()) -> list[Sentence]:
+    """Tokenize with Stanford's PTB tokenizer, set up as COCO's evaluation server has it.
+
+    Raises InputError for text that it cannot cut into words. `whole_set` shows the language.
+    """
+    in_turkish_set = is_turkish(whole_set or captions)
+    texts = [unicodedata.normalize("NFC", with_dotless_i(c, in_turkish_set)) for c in captions]
+    # Java would lower a Turkish İ to two characters.
+    rows = _ptb_tokens([text.replace("İ", "i") for text in texts])
+    sentences = [[token for token in row if not _is_punctuation(token)] for row in rows]
+    require_words(texts, sentences)
+    return sentences
+
+
+def _is_punctuation(token: str) -> bool:
+    """Whether it is among the marks that COCO drops, or is a mark of another script."""
+    if token.isascii():
+        return token in PUNCTUATIONS
+    return all(unicodedata.category(character).startswith("P") for character in token)
+
+
+def _ptb_tokens(captions: Sequence[str]) -> list[list[str]]:
+    """Each caption's tokens from Java, in lower case and with the punctuation."""
     # Numbering the lines lets us check their alignment, and keeps a caption's first word from
     # changing how the previous one's last is split. `split()` removes all of Java's line breaks.
     lines = [f"{number} ; {' '.join(text.split())}\n" for number, text in enumerate(captions)]
@@ -131,8 +164,7 @@ def tokenize_ptb(captions: Sequence[str]) -> list[Sentence]:
     rows = [line.split(b" ") for line in done.stdout.splitlines()]
     if [row[0] for row in rows] != [b"%d" % number for number in range(len(lines))]:
         raise JavaError("Java's tokenizer did not return one line for each caption")
-    decoded = ([token.decode(errors="replace") for token in row[1:]] for row in rows)
-    return [[token for token in row if token and token not in PUNCTUATIONS] for row in decoded]
+    return [[token.decode(errors="replace") for token in row[1:] if token] for row in rows]
 
 
 def require_ptb() -> None:

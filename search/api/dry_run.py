@@ -43,6 +43,8 @@ def dry_run(
     constraints = constraints_on(space, stores or assumed)
     allowed = _how_many_are_allowed(constraints)
     plain = replace(space, data=flag if isinstance(flag, str) else space.data).to_plain()
+    if absent:  # Only the captions can say how long `auto` is.
+        plain["decoding"]["max_length"] = space.decoding["max_length"].to_plain()
     say(to_yaml(plain).rstrip())
     note(allowed)
     note(_how_large(constraints, absent))

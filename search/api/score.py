@@ -6,11 +6,11 @@ from pathlib import Path
 
 from data.captions import read_captions
 from data.captions.caption_set import CaptionedImage, ReadOptions
-from data.captions.keys import Reading, Readings
+from data.captions.keys import Readings, choose_key_type
 from data.captions.results import read_results
 from data.errors import InputError, counted, first_few
 from data.store.reader import Store, is_store
-from data.store.tokenizer import VERSION, tokenize
+from data.store.tokenizer import VERSION, tokenizer_for
 from models.metrics import score_captions, vocabulary_used
 from models.metrics.java import Meteor, require_ptb, tokenize_ptb
 from models.metrics.scores import Sentence
@@ -40,12 +40,14 @@ def score(
     if tokenizer == "ptb":
         require_ptb()
     given = read_results(file, encoding)
-    images = _reference_images(given, read_captions(source, options).images, file, source, keyed_by)
-    texts = [*given.values(), *(caption for image in images for caption in image.captions)]
+    every = read_captions(source, options).images
+    images = _reference_images(given, every, file, source, keyed_by)
     # Against a store, use the tokenizer of the models that were trained on it.
     version = Store(source).manifest.tokenizer if is_store(source) else VERSION
-    sentences = iter(tokenized(texts, tokenizer, version))
-    captions = list(islice(sentences, len(given)))
+    whole_set = [caption for image in every for caption in image.captions]
+    captions = tokenized(list(given.values()), tokenizer, version, whole_set)
+    texts = [caption for image in images for caption in image.captions]
+    sentences = iter(tokenized(texts, tokenizer, version, whole_set))
     truths = [list(filter(None, islice(sentences, len(image.captions)))) for image in images]
     if bare := [image.name for image, truth in zip(images, truths, strict=True) if not truth]:
         raise InputError(
@@ -61,9 +63,16 @@ def score(
     return scores
 
 
-def tokenized(texts: list[str], tokenizer: Tokenizer, version: int) -> list[Sentence]:
-    """Cut texts into words, with PTB's tokenizer or with this `version` of captune's."""
-    return tokenize_ptb(texts) if tokenizer == "ptb" else [tokenize(t, version) for t in texts]
+def tokenized(
+    texts: list[str], tokenizer: Tokenizer, version: int, whole_set: Collection[str] = ()
+) -> list[Sentence]:
+    """Cut texts into words, with PTB's tokenizer or with this `version` of captune's.
+
+    `whole_set` has captions that show the language, where `texts` may be too few to.
+    """
+    if tokenizer == "ptb":
+        return tokenize_ptb(texts, whole_set)
+    return list(map(tokenizer_for(whole_set or texts, version), texts))
 
 
 def _reference_images(
@@ -74,7 +83,9 @@ def _reference_images(
     keyed_by: str | None,
 ) -> list[CaptionedImage]:
     """The reference image for each result."""
-    positions = _ids_or_names(Readings.of(keys, images, keyed_by), keyed_by, results)
+    readings = Readings.of(keys, images, keyed_by)
+    are_ids = choose_key_type(readings, keyed_by, str(results)) == "ids"
+    positions = readings.ids if are_ids else readings.names
     if unknown := [key for key in keys if key not in positions]:
         raise InputError(
             f"{references} lacks {counted(len(unknown), 'image')} of {results}: "
@@ -91,19 +102,3 @@ def _reference_images(
     if len(key_at) < len(images):
         note(f"Scoring the {len(key_at):,} of {len(images):,} reference images that have a result.")
     return [images[position] for position in key_at]
-
-
-def _ids_or_names(readings: Readings, keyed_by: str | None, results: Path) -> Reading:
-    """Decide whether the results' keys are image ids or file names, unless `keyed_by` says.
-
-    They are ids, as in COCO's format, unless more of them match as names.
-    """
-    if keyed_by is None:
-        keyed_by = "names" if len(readings.names) > len(readings.ids) else "ids"
-        other = "ids" if keyed_by == "names" else "names"
-        if conflict := readings.conflict:
-            note(
-                f"Warning: the numbers in {results} could be ids or names: {conflict}. They were "
-                f"taken for {keyed_by}. If that is wrong, pass --keyed-by {other}."
-            )
-    return readings.ids if keyed_by == "ids" else readings.names

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from data.errors import InputError
-from data.prepare.catalog import advice_on_data, is_name, is_unprepared, open_data
+from data.prepare.catalog import PUBLIC_SETS, advice_on_data, is_name, is_unprepared, open_data
 from data.prepare.demo import DEMO
 from data.store.stores import Stores
 from search.api.arguments import StrPath, overrides_of, stores_of
@@ -61,8 +61,6 @@ def open_stores(space: Space) -> Stores:
     stores = {label: open_data(source) for label, source in _sources(space).items()}
     if any(store.manifest.demo for store in stores.values()):
         note(demo_notice())
-        if space.data and is_unprepared(space.data):
-            note(f"It stands in for {space.data}, which the space asks for and the cache lacks.")
     for store in stores.values():
         store.verify()
         remember(store)
@@ -73,9 +71,20 @@ def _sources(space: Space) -> dict[str, str]:
     """`space.sources`, unless the file names a set that would have to be downloaded."""
     for label, source in (sources := space.sources).items():
         if space.data_flag is None and is_unprepared(source):
-            remedy = "" if label else f" {advice_on_data()} `--data {DEMO}` needs no download."
-            raise InputError(
-                f"data{label and '.'}{label} is {source}, which is not in the cache. "
-                f"Get it with `captune prepare {source}`.{remedy}"
-            )
+            raise InputError(_how_to_get(source, label))
     return sources
+
+
+def _how_to_get(name: str, label: str) -> str:
+    """The refusal of a set that is not in the cache, with a command for each way to go on."""
+    if public := PUBLIC_SETS.get(name):
+        get = f"Download it ({public.size}) with `captune prepare {name}`, and try again."
+    else:
+        get = f"`captune prepare {name}` says how to get it."
+    if label:
+        return f"data.{label} is {name}, which is not in the cache. {get}"
+    return (
+        f"The space asks for {name}, which is not in the cache.\n{get}\n"
+        f"To try the space on drawn shapes, with no download, add `--data {DEMO}`.\n"
+        f"{advice_on_data()}"
+    )

@@ -14,14 +14,13 @@ from search.space.data import Data
 def choose_data(space: Space, options: RunOptions | None = None) -> Data | None:
     """The value to pass as `data`: the flag's, unless the space names a set that the cache lacks.
 
-    Then the user is asked, or with no terminal the demo set stands in. That is only for a space
-    with one store, since the demo set would not match the others. `options` are those of a search,
-    and None for a single training.
+    Then a user at a terminal is asked, and for any other `open_stores` refuses the space. Only a
+    space with one store is asked about, since another set would not match the others. `options`
+    are those of a search, and None for a single training.
     """
-    if space.data_flag is not None or space.data is None or not is_unprepared(space.data):
+    can_ask = sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()
+    if not (can_ask and space.data_flag is None and space.data and is_unprepared(space.data)):
         return space.data_flag
-    if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
-        return DEMO
     if (chosen := _ask(space, space.data, options)) != space.data:
         note(f"Next time, add `--data {chosen}` to skip this question.")
     return chosen

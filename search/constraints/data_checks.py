@@ -12,7 +12,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
 import torch
 
 from data.bfloat16 import warn_if_bfloat16_is_slow
@@ -31,19 +30,20 @@ from models.architectures import (
     spec_for,
 )
 from models.architectures.captioner import Captioner
+from models.metrics.comparable import ScoredUnder, why_not_comparable
 from models.metrics.custom import try_metric
 from models.metrics.registry import CIDER
-from models.settings import LONGEST_CAPTION, Parameters
+from models.settings import Parameters
 from search.record.description import DataRecord
 from search.space import Space
+from search.space.decoding import cut_short
 
 log = logging.getLogger(__name__)
 
 
 def check_fit(space: Space, stores: Stores) -> DataRecord:
     """Refuse what cannot work, and log warnings. Returns the data's record for run.json."""
-    threshold = min(map(int, space.parameters.choices_and_bounds("min_token_count")))
-    Vocabulary.from_store(stores.first, threshold)  # It refuses a threshold that leaves no word.
+    _require_comparable_scores(space, stores.first)
     _require_grids(space, stores)
     unused = [label for label in space.stores if label not in stores]
     if unused and space.parameters.varying():
@@ -80,6 +80,25 @@ def require_no_grid(space: Space, label: str, name: str) -> None:
                 f"vector for each image. To get the grid, run `captune prepare {name} --grid 3 "
                 f"--out stores/{name}-grid`, and give that store as the data."
             )
+
+
+def _require_comparable_scores(space: Space, store: Store) -> None:
+    """Refuse an objective that would rank the space's vocabularies, and not its models."""
+    thresholds = sorted(map(int, space.parameters.choices_and_bounds("min_token_count")))
+    Vocabulary.from_store(store, thresholds[0])  # It refuses a threshold that leaves no word.
+    sizes = [Vocabulary.size_at(store, threshold) for threshold in thresholds]
+    if reason := why_not_comparable(space.objective, map(ScoredUnder, sizes)):
+        raise InputError(
+            f"objective: {space.objective.name} cannot rank this space's models: {reason}. "
+            f"min_token_count {thresholds[0]} gives {sizes[0]:,} tokens, and {thresholds[-1]} "
+            f"gives {sizes[-1]:,}. Add --set parameters.min_token_count={thresholds[0]}, or "
+            "--set objective=cider."
+        )
+    if space.asha and space.asha.watch not in ("objective", space.watched.name):
+        log.info(
+            "min_token_count varies, so losses cannot be compared, and ASHA watches %s instead.",
+            space.watched.name,
+        )
 
 
 def _require_grids(space: Space, stores: Stores) -> None:
@@ -137,20 +156,9 @@ def _warnings_about_features(store: Store) -> list[str]:
 
 
 def _warnings_about_scoring(space: Space, store: Store) -> Iterator[str]:
-    lengths = np.diff(store.tokens.caption_starts)
-    unit = "characters" if store.goes_by_character else "words"
-    if (too_long := np.mean(lengths > space.max_length)) > 0.5:
-        enough = np.percentile(lengths, 95, method="higher")
-        yield (
-            f"{too_long:.0%} of the references are longer than max_length, {space.max_length} "
-            f"{unit}, so every model's captions are cut short and score near 0. Raise it, as in "
-            f"--set decoding.max_length={min(enough, LONGEST_CAPTION)}."
-        )
-    if not space.objective.judges_captions and not space.has_one_vocabulary:
-        yield (
-            "Losses cannot be compared across vocabularies: a higher min_token_count will win "
-            "by having fewer words to predict. Fix it, or choose another objective."
-        )
+    if fault := cut_short(store, space.max_length):
+        is_longer = space.auto_length > space.max_length
+        yield fault + (" Raise it, as in --set decoding.max_length=auto." if is_longer else "")
     if _largest(space, "self_critical_epochs") and not space.objective.judges_captions:
         yield (
             "Self-critical epochs raise the loss, so with the loss as the objective their weights "

@@ -39,8 +39,9 @@ def constraints_on(
 
     Their `space` is the one to search, since it knows which configurations act alike on `data`.
     """
+    space = space.on(data if isinstance(data, Stores) else None)
     profiler = ModelProfiler(data, space.decodings, is_on_driver=is_on_driver)
-    constraints = Constraints(space.on(data if isinstance(data, Stores) else None), profiler)
+    constraints = Constraints(space, profiler)
     if not (run and whole_lines(RunFolder(run).journal)):
         require_a_fit(constraints)
     return constraints

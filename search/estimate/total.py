@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import torch
 
 from data.errors import counted
+from models.device.faults import this_gpu
 from models.device.hardware import device_name, usable_cores, use_threads
 from models.training.gpu_test import refuse_faulty_gpu
 from search.cluster.executor import demand_of
@@ -59,10 +60,10 @@ def estimate(
     constraints: Constraints, data: TimingData, options: RunOptions, most_timed: int = _MOST_TIMED
 ) -> Estimate:
     """Time a few steps on this machine. It leaves the process with a trial's threads."""
-    gpu_count, gpu_bytes = 0, None
+    here = Node(socket.gethostname(), usable_cores(), 0)
     if has_healthy_gpu(options):
-        gpu_count, gpu_bytes = torch.cuda.device_count(), torch.cuda.mem_get_info()[0]
-    here = Node(socket.gethostname(), usable_cores(), gpu_count, gpu_bytes)
+        count, (free, _) = torch.cuda.device_count(), torch.cuda.mem_get_info()
+        here = Node(here.name, here.cores, count, free, this_gpu().is_exclusive)
     resources = share_out(demand_of(constraints, data.stores, options), [here])
     use_threads(resources.cpus)
     return Estimate(constraints, resources, *sample_costs(constraints, data, most_timed))

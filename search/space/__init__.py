@@ -13,11 +13,13 @@ from typing import Any
 from data.errors import InputError, first_few
 from data.store.stores import UNLABELLED, Stores
 from models.architectures import BUILT_IN, configure
+from models.metrics.comparable import ScoredUnder, why_not_comparable
 from models.metrics.registry import LOSS, OBJECTIVES, Metric
 from models.plugins import code_hashes, custom_code_files, homes_of
 from models.settings import Decoding, Parameters, Value
 from search.record.distributions import Bounds, Choice
 from search.space.data import Data, named_data
+from search.space.decoding import AUTO, SHORTEST_AUTO, auto_length
 from search.space.document import Document
 from search.space.identity import Context
 from search.space.parameters import ParameterSpace
@@ -48,6 +50,8 @@ class Space:
     decoding: Mapping[str, Choice]
     defaults: dict[str, Any]
     """What each key is where the file and the flags do not set it, in the shape of `to_plain`."""
+    auto_length: int = SHORTEST_AUTO
+    """What `max_length: auto` stands for. `on` sets it from the stores."""
 
     @property
     def path(self) -> Path:
@@ -84,15 +88,12 @@ class Space:
         """The number of its distinct trainings, allowed or not."""
         return self.parameters.count()
 
-    @property
-    def has_one_vocabulary(self) -> bool:
-        return len(self.parameters.choices_and_bounds("min_token_count")) == 1
-
     @cached_property
     def watched(self) -> Metric:
         """What ASHA ranks trials by: the objective, unless another is asked for and can serve."""
         asked = OBJECTIVES.get(self.asha.watch, self.objective) if self.asha else self.objective
-        return asked if asked.judges_captions or self.has_one_vocabulary else self.objective
+        vocabularies = map(ScoredUnder, self.parameters.choices_and_bounds("min_token_count"))
+        return self.objective if why_not_comparable(asked, vocabularies) else asked
 
     @property
     def max_length(self) -> int:
@@ -122,13 +123,15 @@ class Space:
         return {name: bounds for name, bounds in found.items() if bounds}
 
     def on(self, stores: Stores | None) -> "Space":
-        """The space with its configurations compared as they act on `stores`.
+        """The space as it acts on `stores`: how long `auto` is, and which configurations are equal.
 
         None stands for data that is still to be downloaded, which has no grid.
         """
         with_grid = frozenset(label for label, store in (stores or {}).items() if store.grid)
         context = Context(with_grid, objective_is_loss=self.objective == LOSS)
-        return replace(self, parameters=replace(self.parameters, context=context))
+        length = auto_length(stores.first) if stores else SHORTEST_AUTO
+        parameters = replace(self.parameters, context=context)
+        return replace(self, parameters=parameters, auto_length=length)
 
     def to_plain(self) -> dict[str, Any]:
         """The space with every default filled in. It is a valid space itself."""
@@ -140,7 +143,7 @@ class Space:
             **({"limits": self.limits.model_dump(exclude_none=True)} if self.limits.any else {}),
             "start_with": [dict(start) for start in self.start_with],
             "parameters": self.parameters.to_plain(),
-            "decoding": {name: choice.to_plain() for name, choice in self.decoding.items()},
+            "decoding": {name: choice.to_plain() for name, choice in self._decoding.items()},
         }
 
     def only_configuration(self) -> Parameters:
@@ -159,10 +162,16 @@ class Space:
         """Its architectures and its objective, any of which may be custom."""
         return [*map(str, self.parameters.choices_and_bounds("architecture")), self.plan.objective]
 
+    @property
+    def _decoding(self) -> dict[str, Choice]:
+        """`decoding`, with a number in place of `auto`."""
+        lengths = (self.auto_length if n == AUTO else n for n in self.decoding["max_length"].values)
+        return {**self.decoding, "max_length": Choice(tuple(dict.fromkeys(lengths)))}
+
     @cached_property
     def _decodings(self) -> tuple[Decoding, ...]:
         options = set()
-        for values in itertools.product(*(choice.values for choice in self.decoding.values())):
+        for values in itertools.product(*(choice.values for choice in self._decoding.values())):
             option = Decoding.model_validate(dict(zip(self.decoding, values, strict=True)))
             if option.beam_width == 1:  # Only a beam has a length penalty, and it never samples.
                 options.add(option.model_copy(update={"length_penalty": 0.0}))

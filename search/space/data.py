@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from data.errors import InputError
+from data.io.addresses import require_local
 from data.prepare.catalog import is_name
 from data.prepare.demo import DEMO
 from search.record.pinned_stores import find_pinned
@@ -28,6 +29,7 @@ def named_data(flag: str | None, in_space: str | None, space_folder: Path) -> st
         return DEMO if flag is None else flag
     if found := find_pinned(in_space, space_folder):
         return found
+    require_local(in_space)
     beside = space_folder / in_space
     elsewhere = is_name(in_space) or Path(in_space).exists() or not beside.exists()
     return in_space if elsewhere else str(beside)

@@ -18,6 +18,7 @@ from search.record.distributions import (
 )
 from search.space.document import BadValueError, Key
 from search.space.fields import Fields
+from search.space.foreign import in_our_form
 from search.space.values import means_none, read_mapping
 
 _MOST_STEPS = 10**9
@@ -25,6 +26,8 @@ _MOST_STEPS = 10**9
 
 def read_distribution(fields: Fields, name: str, raw: Any, key: Key) -> Distribution:
     """The distribution of the parameter `name`, with each value checked against its field."""
+    if not (isinstance(raw, str) and fields.takes_any_text(name)):
+        raw = in_our_form(raw, key)
     if not isinstance(raw, dict):
         return read_choice(partial(fields.read, name), raw, key)
     if "when" in raw:

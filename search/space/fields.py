@@ -14,6 +14,7 @@ from models.settings import Follows, Needs, Parameters, Value
 from search.record.exports import FIXED_COLUMNS
 from search.record.migrate import in_column_order
 from search.space.document import BadValueError, Key
+from search.space.foreign import in_our_form
 from search.space.values import read_mapping, read_value, unknown_key
 
 _Mark = TypeVar("_Mark")
@@ -80,6 +81,11 @@ class Fields:
     def takes_numbers(self, name: str) -> bool:
         owners = self._owners(name).values()
         return all(type(owner.model_fields[name].default) in (int, float) for owner in owners)
+
+    def takes_any_text(self, name: str) -> bool:
+        """Whether it is an architecture's option for which `uniform(0, 1)` could be a value."""
+        kinds = (owner.model_fields[name].annotation for owner in self._owners(name).values())
+        return name not in Parameters.model_fields and str in kinds
 
     def read_names(self, raw: Any, key: Key) -> dict[str, Any]:
         """Check that `raw` is a mapping whose keys are all parameters."""
@@ -161,6 +167,7 @@ def _architectures_in(entry: Any, default: str, key: Key) -> Iterator[str]:
 
     Reading it needs their options, to which its `by` or `when` may refer.
     """
+    entry = in_our_form(entry, key)
     if isinstance(entry, list):
         for index, item in enumerate(entry):
             yield _read_architecture(item, (*key, index))

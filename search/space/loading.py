@@ -1,6 +1,6 @@
 """Making a `Space` from its YAML file, and checking all of it before any work starts.
 
-The file is read once, into a `Document`. Its data and its run can change a space's defaults, so
+The file is read once, into a `Document`. A run keeps the defaults that it began with, so
 `fit_space` resolves that same document again.
 """
 
@@ -8,11 +8,8 @@ import logging
 import math
 import random
 from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from data.errors import InputError, suggest
 from data.store.stores import Stores
@@ -20,15 +17,15 @@ from models.architectures import look_for_architectures_in
 from models.metrics.custom import find_metric
 from models.metrics.registry import OBJECTIVES
 from models.plugins import is_custom
-from models.settings import LONGEST_CAPTION, Decoding, Parameters, Value
+from models.settings import Decoding, Parameters, Value
 from search.record.description import flattened
-from search.record.distributions import Choice
 from search.record.folder import RunFolder
 from search.space import Asha, Finalists, ModelLimits, Plan, Space, import_folders_of
 from search.space.data import Data, labelled_stores, read_data, standing_in
+from search.space.decoding import AUTO, DECODING_DEFAULTS, cut_short, read_decoding
 from search.space.document import BadValueError, Document, Key, Origin
-from search.space.entries import read_choice
 from search.space.fields import Fields
+from search.space.foreign import refuse_foreign_file
 from search.space.parameters import ParameterSpace
 from search.space.values import Section, means_none, read_mapping, read_section, read_value
 
@@ -38,7 +35,7 @@ log = logging.getLogger(__name__)
 _PACKAGE = Path(__file__).parent.parent
 _SHIPPED_SPACES = (_PACKAGE / "shipped_spaces", _PACKAGE.parent / "spaces")
 
-_MOST_GRID_CONFIGS = _MOST_DECODINGS = 10_000
+_MOST_GRID_CONFIGS = 10_000
 
 _SECTIONS = ("asha", "finalists", "limits", "start_with", "parameters", "decoding")
 _KEYS = ("data", *Plan.model_fields, *_SECTIONS)
@@ -47,15 +44,20 @@ _KEYS = ("data", *Plan.model_fields, *_SECTIONS)
 def load_space(origin: Origin, overrides: Sequence[str] = (), *, data: Data | None = None) -> Space:
     """Read a space under today's defaults. `overrides` are the `--set`s, and `data` is `--data`."""
     document = Document(_find(origin) if isinstance(origin, Path) else origin, overrides)
+    refuse_foreign_file(document)
     for folder in import_folders_of(document.path):
         look_for_architectures_in(folder)
     return resolve(document, {}, data=data)
 
 
 def fit_space(space: Space, stores: Stores | None, run: Path | None = None) -> Space:
-    """The space under the defaults that its stores call for, or that its `run` began with."""
-    space = _with_room_for(space, stores) if stores else space
-    return _as_run_began(space, RunFolder(run)) if run and RunFolder(run).is_run else space
+    """The space as it acts on its stores, under the defaults that its `run` began with."""
+    space = space.on(stores)
+    if run and RunFolder(run).is_run:
+        return _as_run_began(space, stores, RunFolder(run))
+    if stores:
+        _require_room_in_protocol(space, stores)
+    return space
 
 
 def resolve(
@@ -101,24 +103,25 @@ def resolve(
             limits=_read_limits(content.get("limits")),
             start_with=_read_start_with(content.get("start_with"), parameters, document.overridden),
             parameters=parameters,
-            decoding=_read_decoding(content.get("decoding"), defaults["decoding"]),
+            decoding=read_decoding(content.get("decoding"), defaults["decoding"]),
             defaults=defaults,
         )
 
 
-def _with_room_for(space: Space, stores: Stores) -> Space:
-    """Where tokens are characters, the default `max_length` grows to hold whole captions."""
-    (store := stores.first).require_training_split()
-    if store.manifest.tokenizer == 1 or not store.goes_by_character:
-        return space
-    usual = space.defaults["decoding"]
-    enough = int(np.percentile(store.caption_lengths("train"), 99, method="higher"))
-    longer = usual | {"max_length": min(max(usual["max_length"], enough), LONGEST_CAPTION)}
-    defaults = space.defaults | {"decoding": longer}
-    return resolve(space.document, defaults, data=space.data_flag)
+def _require_room_in_protocol(space: Space, stores: Stores) -> None:
+    """Refuse a shipped space's `max_length`, which the user never chose, where it is too short."""
+    is_shipped = any(space.path.resolve().parent == each.resolve() for each in _SHIPPED_SPACES)
+    is_chosen = {("decoding",), ("decoding", "max_length")}.intersection(space.document.overridden)
+    is_fixed = is_shipped and not is_chosen and AUTO not in space.decoding["max_length"]
+    if is_fixed and (fault := cut_short(stores.first, space.max_length)):
+        raise InputError(
+            f"{space.path.name} keeps the max_length of its paper. {fault} Add "
+            f"--set decoding.max_length=auto, or --set decoding.max_length={space.max_length} to "
+            "keep it."
+        )
 
 
-def _as_run_began(space: Space, folder: RunFolder) -> Space:
+def _as_run_began(space: Space, stores: Stores | None, folder: RunFolder) -> Space:
     """The space under the defaults that a run began with. Those that differ today are logged."""
     about = folder.description()
     newer = Parameters.model_fields.keys() - about.parameter_names
@@ -126,6 +129,7 @@ def _as_run_began(space: Space, folder: RunFolder) -> Space:
         kept = resolve(space.document, about.defaults, data=space.data_flag, newer_parameters=newer)
     except InputError:  # The run is another search, which `open_run` then explains.
         return space
+    kept = kept.on(stores)
     today, began = flattened(space.to_plain()), flattened(kept.to_plain())
     if differing := [key for key in began if began[key] != today.get(key)]:
         listed = ", ".join(f"{key} {began[key]} (now {today.get(key)})" for key in differing)
@@ -139,7 +143,7 @@ def _defaults(fields: Fields, kept: Mapping[str, Any]) -> dict[str, Any]:
         "asha": Asha().model_dump(),
         "finalists": Finalists().model_dump(),
         "parameters": fields.defaults(),
-        "decoding": Decoding().model_dump(),
+        "decoding": DECODING_DEFAULTS,
     }
     plan = {name: kept.get(name, default) for name, default in Plan()}
     defaults = plan | {name: section | kept.get(name, {}) for name, section in sections.items()}
@@ -252,30 +256,3 @@ def _read_start_with(
             raise BadValueError(("start_with", index), problem)
         starts.append(wanted)
     return tuple(starts)
-
-
-def _read_decoding(raw: Any, defaults: dict[str, Any]) -> dict[str, Choice]:
-    """The `decoding` section. Each value must be usable in at least one combination."""
-    given = read_mapping(raw, Decoding.model_fields, ("decoding",))
-    choices = {
-        name: read_choice(partial(read_value, Decoding, name), entry, ("decoding", name))
-        for name, entry in (defaults | given).items()
-    }
-    if (count := math.prod(len(c.values) for c in choices.values())) > _MOST_DECODINGS:
-        raise BadValueError(
-            ("decoding",),
-            f"these values make {count:,} combinations, over the limit of {_MOST_DECODINGS:,}. "
-            "Each is tried on every complete model, so list fewer.",
-        )
-    temperatures, widths = choices["temperature"], choices["beam_width"]
-    if 1 not in widths and temperatures.values != (0,):
-        raise BadValueError(
-            ("decoding", "temperature"),
-            "a temperature above 0 samples, which needs width 1. Add 1 to beam_width.",
-        )
-    if 0 not in temperatures and widths.values != (1,):
-        raise BadValueError(
-            ("decoding", "beam_width"),
-            "a beam wider than 1 does not sample, so it needs temperature 0. Add 0 to temperature.",
-        )
-    return choices

@@ -10,7 +10,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from data.errors import suggest
 from models.architectures import BUILT_IN, parameters_of
-from models.settings import Decoding, Value
+from models.settings import Decoding, Parameters, Value
 from search.record.distributions import Bounds
 from search.space.document import BadValueError, Key
 from search.space.sections import Asha, Finalists, ModelLimits, Plan
@@ -28,6 +28,12 @@ _ALIASES = {
     "grace_period": "min_epochs",
 }
 _TYPO_SIMILARITY = 0.8
+_NUMBER = re.compile(r"\d+(?:\.\d+)?(?:e[-+]?\d+)?", re.IGNORECASE)
+
+FORMS = (
+    "Write a range as {low: 1e-4, high: 1e-2, log: true} or {low: 1, high: 9, step: 2}, with both "
+    "ends included, and choices as [a, b]."
+)
 
 Section = TypeVar("Section", bound=BaseModel)
 
@@ -142,5 +148,12 @@ def _explain(owner: type[BaseModel], field: str, raw: Value, error: ValidationEr
         return f"{raw!r} is not a known value. {suggest(raw, list(map(str, get_args(annotation))))}"
     rules = [problem["msg"].removeprefix("Input should be ") for problem in error.errors()]
     rule = " or ".join(rule.partition(",")[0] for rule in rules)
-    hint = " Write decimals with a point, and choices as [a, b]." if "," in str(raw) else ""
-    return f"{raw!r} is not allowed: it must be {rule}.{hint}"
+    return f"{raw!r} is not allowed: it must be {rule}.{_hint(owner, str(raw))}"
+
+
+def _hint(owner: type[BaseModel], typed: str) -> str:
+    """How to write what several numbers in one text may have meant. Only parameters have ranges."""
+    is_several = "(" in typed or len(_NUMBER.findall(typed)) > 1
+    if issubclass(owner, Parameters) and is_several and not re.fullmatch(r"\d+,\d+", typed):
+        return f" {FORMS}"
+    return " Write decimals with a point, and choices as [a, b]." if "," in typed else ""

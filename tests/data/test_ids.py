@@ -199,6 +199,7 @@ def test_cocos_own_tools_take_the_results_by_id(coco, prepare, captune, kind):
     again = json.loads(captune("caption", "T/model", "--data", "S").succeeded().out)
     assert [entry["caption"] for entry in again] == captions_of(Path("T"))
     results = (original := COCO("coco.json")).loadRes("T/test_captions_by_id.json")
+    assert original.loadRes(again).getImgIds() == results.getImgIds()
     references, captions = (
         {
             image: [" ".join(tokenize(entry["caption"])) for entry in side.imgToAnns[image]]
@@ -212,22 +213,23 @@ def test_cocos_own_tools_take_the_results_by_id(coco, prepare, captune, kind):
     assert Rouge().compute_score(references, captions)[0] == pytest.approx(ours["rouge_l"])
 
 
-def test_in_a_score_ids_win_with_a_warning(case, prepare, score):
+def test_a_score_asks_whether_numbers_are_ids_or_names(case, prepare, score, captune):
     case("score-id-as-name")
     prepare("dataset.json", "features.npz").succeeded()
     for references in ("dataset.json", "S"):
-        scores, err = score("results.json", references)
+        captune("score", "results.json", "--references", references).refused("--keyed-by ids")
+        scores, _ = score("results.json", references, "--keyed-by", "ids")
         assert scores["cider"] == pytest.approx(9.02, abs=0.01)
-        assert "--keyed-by names" in err
     assert score("results.json", "S", "--keyed-by", "names")[0]["cider"] == 0
 
 
-def test_numbers_that_fit_only_as_names_are_never_half_taken_for_ids(case, score):
+def test_numbers_that_fit_only_as_names_are_never_half_taken_for_ids(case, score, captune):
     case("score-id-as-name")
     results = {str(e["image_id"] + 1): e["caption"] for e in read_json(Path("results.json"))}
     Path("results.json").write_text(json.dumps(results))
-    scores, err = score("results.json", "dataset.json")
-    assert (scores["bleu1"], "taken for names" in err) == (pytest.approx(1), True)
+    captune("score", "results.json", "--references", "dataset.json").refused("--keyed-by names")
+    scores, _ = score("results.json", "dataset.json", "--keyed-by", "names")
+    assert scores["bleu1"] == pytest.approx(1)
 
 
 def test_results_keyed_by_the_number_in_a_coco_name(case, score):
@@ -284,3 +286,20 @@ def test_a_script_without_spaces_gets_room_for_whole_captions(case, prepare, cap
     for flags in ([], ["--set", remedy]):
         assert "max_length" not in captune(*train, *flags).succeeded().err
         assert captions_of(Path("T"))[0] == Store(Path("S")).captions("test")[0][0]
+
+
+def test_captions_under_ids_that_could_be_names_are_scored_with_no_flag(
+    case, prepare, captune, score
+):
+    case("score-id-as-name")
+    prepare("dataset.json", "features.npz").succeeded()
+    Path("config.yaml").write_text(TINY)
+    captune("train", "config.yaml", "--data", "S", "--out", "T").succeeded()
+    printed = captune("caption", "T/model", "--data", "S").succeeded().out
+    assert [entry["image_id"] for entry in json.loads(printed)] == [10, 11]
+    for results in (printed, Path("T/test_captions_by_id.json").read_text()):
+        truths = Store(Path("S")).captions("test")
+        entries = zip(json.loads(results), truths, strict=True)
+        Path("r.json").write_text(json.dumps([e | {"caption": given[0]} for e, given in entries]))
+        for references in ("dataset.json", "S"):
+            assert score("r.json", references)[0]["bleu4"] == pytest.approx(1)

@@ -20,6 +20,7 @@ from models.saved.inputs import open_fitting_store
 from models.saved.model import Model, model_folder
 from models.settings import Decoding
 from search.console.output import demo_notice, note, one_line, say
+from search.record.coco_results import under_source_ids
 
 # Up to this many photos get no progress bar, as they are done before it could be read.
 _MOST_WITHOUT_A_BAR = 50
@@ -51,8 +52,11 @@ def main(arguments: Namespace) -> None:
             grid = store.grid[group] if store.grid and model.needs_grid else None
             captions += model.caption_features(store.features[group], grid=grid, **decoding)
     pairs = list(zip(names, captions, strict=True))
-    if arguments.json or arguments.data:
-        say(json.dumps([{"image_id": name, "caption": text} for name, text in pairs], indent=1))
+    results = [{"image_id": name, "caption": text} for name, text in pairs]
+    if arguments.data:
+        say(json.dumps(under_source_ids(results, store, arguments.split) or results, indent=1))
+    elif arguments.json:
+        say(json.dumps(results, indent=1))
     else:
         say("\n".join(f"{one_line(name)}\t{one_line(text)}" for name, text in pairs))
 
