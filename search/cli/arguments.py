@@ -78,12 +78,13 @@ def _prepare_arguments(parser: argparse.ArgumentParser) -> None:
 def _source_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("where a caption source is ambiguous").add_argument
     add("--image-column", metavar="PATH", help="the field of image names, such as data.image")
-    add("--caption-column", metavar="PATH", help="the field of captions, such as sentences.raw")
+    captions = "the field of captions, such as sentences.raw; a language; `line` or `file`"
+    add("--caption-column", metavar="PATH", help=captions)
     add("--split-column", metavar="PATH", help="the field of splits; `none` ignores all splits")
     add("--id-column", metavar="PATH", help="the field of image ids; `none` keeps none")
     numbers = "what the numbers in features, results or split lists are"
     add("--keyed-by", type=str.lower, choices=get_args(api.KeyedBy), help=numbers)
-    add("--encoding", metavar="NAME", help="the text's encoding, such as cp1251")
+    add("--encoding", metavar="NAME", help="of text that is not Unicode, such as cp1251")
     add("--match", metavar="GLOB", help="which files of a folder or zip, or sheets, to read")
 
 
