@@ -8,7 +8,7 @@ resamples the same images for both sides. Joined so, they hold their coverage ev
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from statistics import fmean, stdev, variance
 
 import numpy as np
@@ -43,6 +43,12 @@ class Sample(BaseModel):
             by_seed=np.mean([sample.by_seed for sample in samples], axis=0).tolist(),
             by_image=np.mean([sample.by_image for sample in samples], axis=0).tolist(),
         )
+
+    def without(self, images: Collection[int]) -> "Sample":
+        """The sample less the images at these places. Each seed moves with the shares' mean."""
+        kept = [share for place, share in enumerate(self.by_image) if place not in images]
+        shift = fmean(kept) - fmean(self.by_image)
+        return Sample(by_seed=[score + shift for score in self.by_seed], by_image=kept)
 
 
 def samples_of(seeds: list[Scores]) -> dict[str, Sample]:

@@ -26,7 +26,7 @@ _LOCATIONS = "locations"
 
 
 def pinned(data: DataRecord) -> str | dict[str, str]:
-    """A run's stores, as the key `data` of a config takes them. Any machine can draw the demo set."""
+    """A run's stores, as a config's `data`. The demo set, which any machine draws, is not pinned."""
 
     def pin(store: DataRecord) -> str:
         name = Path(store.path).name
@@ -40,17 +40,18 @@ def find_pinned(source: str, config_folder: Path) -> str | None:
     if not (match := _PINNED.fullmatch(source)):
         return None
     name, digits = match.groups()
-    other = None
-    for place in _places(name, digits, config_folder):
-        with suppress(InputError, OSError):
-            if Store(place).content_hash.startswith(digits):
-                return name if place == cache_path(name) and is_name(name) else str(place)
-            other = other or (place if place.name == name else None)
-    found = f"{other} holds other data" if other else "no such store was found here"
+    if store := _find(name, digits, config_folder):
+        is_cached = is_name(name) and store.path == cache_path(name).resolve()
+        return name if is_cached else str(store.path)
     raise InputError(
-        f"The config is for the store {source}, but {found}. Pass that store with --data STORE, "
-        "or --data LABEL=STORE for each of several. --data also takes any other store."
+        f"The config is for the store {source}, and no store with that content was found here. "
+        "Give it, or any other, with --data STORE, or with --data LABEL=STORE for each of several."
     )
+
+
+def store_of(data: DataRecord, run: Path) -> Store | None:
+    """One of a run's stores, if it is to be found on this machine."""
+    return _find(Path(data.path).name, data.hash[:_DIGITS], run)
 
 
 def remember(store: Store) -> None:
@@ -59,6 +60,14 @@ def remember(store: Store) -> None:
         (file := _location_file(store.content_hash)).parent.mkdir(parents=True, exist_ok=True)
         with new_file(file) as draft:
             draft.write_bytes(os.fsencode(store.path))
+
+
+def _find(name: str, digits: str, config_folder: Path) -> Store | None:
+    for place in _places(name, digits, config_folder):
+        with suppress(InputError, OSError):
+            if (store := Store(place)).content_hash.startswith(digits):
+                return store
+    return None
 
 
 def _places(name: str, digits: str, config_folder: Path) -> Iterator[Path]:

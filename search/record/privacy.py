@@ -12,8 +12,6 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from search.record.state import RunState
-
 _HIDDEN = "..."
 _ROOT = r"(?:~[\w.-]*|\.\.|\b[A-Za-z]:)?[/\\]"
 # A folder's name may have spaces, but one before a slash ends the path and starts another.
@@ -26,12 +24,6 @@ _ADDRESS = re.compile(
     r"(?<![\w.])\d+(?:\.\d+){3}(?!\w|\.\d)|(?<![\w:\[])[\da-fA-F:]*:[\da-fA-F]+|(?<=\[)[\da-fA-F]*(?::[\da-fA-F]*){3,}"
 )
 _NAMED_HOST = re.compile(r"(?<=\bhost=['\"])[^'\"]+|\b[\w.+-]+@[\w-]+(?:\.[\w-]+)*")
-
-
-def node_labels(run_state: RunState) -> dict[str, str]:
-    """`node1`, `node2` and so on for the run's hosts, in the order of their first trainings."""
-    hosts = (report.node for record in run_state.trainings for report in record.reports)
-    return {host: f"node{n}" for n, host in enumerate(dict.fromkeys(hosts), start=1)}
 
 
 def without_folders(name: str) -> str:
@@ -52,7 +44,7 @@ def without_paths(text: str, known: Iterable[Path] = ()) -> str:
 
 
 def redacted(text: str, known: Iterable[Path] = (), hosts: Iterable[str] = ()) -> str:
-    """A message `without_paths`, and without IP addresses or the names of the user and the hosts."""
+    """A message `without_paths`, and without IP addresses or the user's and the hosts' names."""
     text = _NAMED_HOST.sub(_HIDDEN, without_paths(text, known))
     text = _ADDRESS.sub(_unless_no_address, text)
     hosts = {socket.gethostname(), *hosts}

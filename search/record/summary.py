@@ -68,7 +68,7 @@ class Finalist(Result):
     search_score: float | None
     against_winner: Difference | None
     """This one's validation objective minus the winner's."""
-    verdict: Literal["winner", "worse", "cannot be told apart"]
+    verdict: Literal["winner", "worse", "cannot be told apart", "not comparable"]
 
 
 class Best(Result):
@@ -92,6 +92,7 @@ class Contrast(BaseModel):
     pairs: int
     val: dict[str, Difference]
     test: dict[str, Difference]
+    """Like `val`, it lacks any metric by which the two sides cannot be compared."""
 
 
 class BestOnStore(BaseModel):
@@ -151,6 +152,8 @@ class WinnerScores(_File):
     fingerprints: dict[str, Fingerprint]
     val: dict[str, Sample]
     test: dict[str, Sample]
+    tokenizers: list[int] = []
+    """The versions of the tokenizer that cut the store's captions as its own version did."""
 
 
 class Looks(BaseModel):

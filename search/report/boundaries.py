@@ -33,6 +33,7 @@ from search.record.ranking import Candidate
 from search.record.state import TrialRecord
 from search.report.ranges import chosen_in, describe
 from search.report.run_view import RunView
+from search.report.tables import differing
 from search.space.values import bounds_of
 
 # A value within this share of a range's end counts as being at it.
@@ -106,6 +107,8 @@ def advise(run: RunView) -> Advice:
 
 def _parameter_edges(run: RunView, leader: Candidate, parameters: _Section) -> Iterator[_Edge]:
     values, lengths = leader.records[0].start.settled, _lengths_cut_short(run, leader)
+    rivals = filter(run.is_rival, run.run_state.trainings)
+    varying = differing([record.start.parameters for record in rivals])
     for name, distribution in parameters.items():
         holding = (case for case in cases(distribution) if _are_met(case[1], values))
         leaf, conditions = next(holding, (None, ()))
@@ -114,7 +117,7 @@ def _parameter_edges(run: RunView, leader: Candidate, parameters: _Section) -> I
         position = _position(leaf, float(values[name]))
         if lengths.get(name) and (position is None or position >= 1 - _EDGE_SHARE):
             yield _Edge("parameters", name, leaf, "high", lengths[name])
-        elif name in run.varying and name not in lengths:
+        elif name in varying and name not in lengths:
             yield from _edge_at(run, "parameters", name, leaf, conditions, values[name])
 
 

@@ -1,23 +1,21 @@
 """The winners of several runs, side by side and in pairs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
 
-from data.errors import InputError
 from data.io.files import write_json, write_text
+from models.metrics.comparable import why_not_comparable
 from models.metrics.registry import METRICS, in_table_order
 from search.console.output import demo_notice, duration, short
 from search.console.scores import score_text
 from search.console.table import Table, flattened, markdown_prose
-from search.record.description import DataRecord
-from search.record.folder import RunFolder
 from search.record.intervals import Difference, difference
-from search.record.summary import Summary, WinnerScores
 from search.report import tables
+from search.report.compared_runs import HELD_OUT, ComparedRun, read_runs, without_seen_photos
 from search.report.ranges import searched
-from search.report.run_view import RunView, encoder_of
+from search.report.run_view import encoder_of
 
 # The largest ratio of two runs' budgets that draws no warning. Beyond it they may explain a gap.
 _EQUAL_ENOUGH = 1.5
@@ -27,10 +25,9 @@ class Comparison:
     """The tables and warnings that compare finished runs with the same held-out data."""
 
     def __init__(self, paths: list[Path]) -> None:
-        self._runs = runs = _read(paths)
-        for run in runs[1:]:
-            _require_same_data(runs[0], run)
-        self.warnings, self._pairs = _warnings(runs), _pairs(runs)
+        runs, left_out = without_seen_photos(read_runs(paths))
+        self._runs, self._pairs = runs, _pairs(runs)
+        self.warnings = [*filter(None, [left_out]), *_warnings(runs)]
         self._setup = [_setup_table(runs), *filter(None, [_ranges_table(runs)])]
         title = "Paired differences, with 95% intervals."
         gaps = _pairs_table(self._pairs, lambda pair: tables.signed(pair.gap), title)
@@ -52,22 +49,6 @@ class Comparison:
 
 
 @dataclass(frozen=True)
-class _Run:
-    """What a comparison needs of one finished run."""
-
-    name: str
-    summary: Summary
-    scores: WinnerScores
-    data: DataRecord
-    searched: dict[str, str]
-
-    @property
-    def trainings(self) -> int:
-        """The configurations tried: the trials, or else those of the whole grid."""
-        return sum(self.summary.trials.values()) or len(self.summary.finalists)
-
-
-@dataclass(frozen=True)
 class _Pair:
     """One metric's paired difference between two runs' winners: `first` minus `second`."""
 
@@ -85,33 +66,7 @@ class _Pair:
         return f"{self.first if ahead else self.second} is better"
 
 
-def _read(paths: list[Path]) -> list[_Run]:
-    if len({path.resolve() for path in paths}) != len(paths) or len(paths) < 2:
-        raise InputError("Give two or more different runs to compare.")
-    names_differ = len({path.resolve().name for path in paths}) == len(paths)
-    runs = []
-    for path in paths:
-        view = RunView.of(RunFolder(path))
-        if view.summary is None:
-            raise InputError(f"{path} has not finished. Give its command again, to let it end.")
-        name = view.name if names_differ else str(path)
-        scores = WinnerScores.read(path)
-        runs.append(_Run(name, view.summary, scores, view.about.data, searched(view)))
-    return runs
-
-
-def _require_same_data(first: _Run, other: _Run) -> None:
-    for split in ("test", "val"):
-        ours, theirs = first.scores.fingerprints[split], other.scores.fingerprints[split]
-        if ours != theirs:
-            what = "images" if ours.images != theirs.images else "references"
-            raise InputError(
-                f"{first.name} and {other.name} have different {split} {what}, so their scores "
-                "cannot be compared. Run both on stores made from the same captions and splits."
-            )
-
-
-def _warnings(runs: list[_Run]) -> list[str]:
+def _warnings(runs: list[ComparedRun]) -> list[str]:
     """Each way in which the comparison may be unfair, or its intervals misleading."""
     warnings = [demo_notice()] if any(run.summary.demo for run in runs) else []
     spent, tried = [run.summary.core_seconds for run in runs], [run.trainings for run in runs]
@@ -125,11 +80,12 @@ def _warnings(runs: list[_Run]) -> list[str]:
         warnings.append("The runs were trained on different images or captions.")
     if len({run.summary.objective for run in runs}) > 1:
         warnings.append("The runs chose their winners by different objectives.")
-    elif len({run.data.metric_check for run in runs}) > 1:
-        warnings.append(
-            f"{runs[0].summary.objective} scored the same captions differently in these runs. "
-            "Unless it is random, its figures cannot be compared."
-        )
+    for metric in dict.fromkeys(run.summary.objective for run in runs):
+        if why := _why_not_comparable(metric, [run for run in runs if metric in run.scores.test]):
+            warnings.append(f"The runs cannot all be compared by {METRICS[metric].label}: {why}.")
+    warnings += [f"{run.name}: {doubt}" for run in runs for doubt in run.view.doubts]
+    if cut_short := [run.name for run in runs if run.summary.cut_short]:
+        warnings.append(f"{', '.join(cut_short)}: the time budget cut the search short.")
     if single := [run.name for run in runs if len(run.summary.best.seeds) == 1]:
         warnings.append(
             f"{', '.join(single)}: with one seed, the intervals leave out the noise between seeds, "
@@ -137,44 +93,50 @@ def _warnings(runs: list[_Run]) -> list[str]:
         )
     if few := {run.name: warning for run in runs if (warning := tables.few_seeds(run.summary))}:
         warnings.append(f"{', '.join(few)}: {next(iter(few.values()))}")
-    if len({run.data.tokenizer for run in runs}) > 1:
-        warnings.append(
-            "The runs have different versions of the tokenizer, which cut a few words outside "
-            "ASCII differently."
-        )
     return warnings
 
 
-def _pairs(runs: list[_Run]) -> list[_Pair]:
+def _why_not_comparable(metric: str, runs: Iterable[ComparedRun]) -> str | None:
+    return why_not_comparable(METRICS[metric], (run.scored_under for run in runs))
+
+
+def _is_comparable(metric: str, runs: Sequence[ComparedRun]) -> bool:
+    """Whether all these runs have the metric, and can be set against each other by it."""
+    return all(metric in run.scores.test for run in runs) and not _why_not_comparable(metric, runs)
+
+
+def _pairs(runs: list[ComparedRun]) -> list[_Pair]:
     """Each later run minus each earlier one."""
     metrics = dict.fromkeys([*(run.summary.objective for run in runs), "cider", "bleu4"])
     return [
         _Pair(a.name, b.name, split, m, difference(*(getattr(r.scores, split)[m] for r in (a, b))))
         for b, a in combinations(runs, 2)
-        for split in ("test", "val")
+        for split in HELD_OUT
         for m in metrics
-        if m in a.scores.test and m in b.scores.test  # Other runs lack a custom metric.
+        if _is_comparable(m, (a, b))
     ]
 
 
-def _scores_table(runs: list[_Run]) -> Table:
+def _scores_table(runs: list[ComparedRun]) -> Table:
     tests = [run.summary.best.test for run in runs]
-    rows = []
-    for name in in_table_order(tests[0]):
-        if all(name in test for test in tests):
+    rows, left_out = [], []
+    for name in in_table_order(metric for metric in tests[0] if all(metric in t for t in tests)):
+        if why := _why_not_comparable(name, runs):
+            left_out.append(f"{METRICS[name].label} is left out: {why}.")
+        else:
             cells = (
                 f"{score_text(test[name].mean)} ({tables.interval(test[name])})" for test in tests
             )
             rows.append([METRICS[name].label, *cells])
     title = "The winners' test scores, with 95% intervals."
-    note = tables.tokens_behind_scores([run.data.tokenizer for run in runs])
+    note = " ".join([*left_out, tables.tokens_behind_scores([run.data.tokenizer for run in runs])])
     return Table(title, ["Metric", *(run.name for run in runs)], rows, note=note)
 
 
-def _paper_scores(runs: list[_Run]) -> Table:
+def _paper_scores(runs: list[ComparedRun]) -> Table:
     rows = [([run.name], run.summary.best) for run in runs]
     data = " and ".join(dict.fromkeys(tables.data_name(run.summary) for run in runs))
-    objectives = [run.summary.metric for run in runs]
+    objectives = [r.summary.metric for r in runs if _is_comparable(r.summary.objective, runs)]
     tokenizers = [run.data.tokenizer for run in runs]
     return tables.models_table(["Model"], rows, objectives, data, tokenizers)
 
@@ -195,15 +157,14 @@ def _pairs_table(pairs: list[_Pair], gap: Callable[[_Pair], str], title: str) ->
     return Table(title, ["Runs", "Split", "Metric", "Difference", "Verdict"], rows)
 
 
-def _setup_table(runs: list[_Run]) -> Table:
+def _setup_table(runs: list[ComparedRun]) -> Table:
     """How the winners differ, and what each run spent."""
     winners = [run.summary.best for run in runs]
     names = tables.differing([best.parameters for best in winners])
     rows = [[name, *(short(best.parameters.get(name, "")) for best in winners)] for name in names]
-    stores = [run.data.used_by(run.summary.best.parameters) for run in runs]
     rows += [
         ["Decoding", *(str(best.decoding) for best in winners)],
-        ["Encoder", *(encoder_of(store) for store in stores)],
+        ["Encoder", *(encoder_of(run.data) for run in runs)],
         ["Tokenizer", *(f"words, version {run.data.tokenizer}" for run in runs)],
         ["Parameters", *(f"{best.parameter_count:,}" for best in winners)],
         ["Seeds", *(str(len(best.seeds)) for best in winners)],
@@ -213,7 +174,8 @@ def _setup_table(runs: list[_Run]) -> Table:
     return Table("The winners, and the compute spent.", ["", *(run.name for run in runs)], rows)
 
 
-def _ranges_table(runs: list[_Run]) -> Table | None:
-    names = dict.fromkeys(name for run in runs for name in run.searched)
-    rows = [[name, *(run.searched.get(name, "not searched") for run in runs)] for name in names]
+def _ranges_table(runs: list[ComparedRun]) -> Table | None:
+    ranges = [searched(run.view) for run in runs]
+    names = dict.fromkeys(name for each in ranges for name in each)
+    rows = [[name, *(each.get(name, "not searched") for each in ranges)] for name in names]
     return Table("The ranges searched.", ["", *(run.name for run in runs)], rows) if rows else None

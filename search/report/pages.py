@@ -110,7 +110,7 @@ def _html(run: RunView, content: dict[str, Any]) -> str:
 
 
 def _markdown(run: RunView, content: dict[str, Any]) -> str:
-    best = run.run_state.ranking()[:_TRIALS_IN_MARKDOWN]
+    best = list(filter(run.is_rival, run.run_state.ranking()))[:_TRIALS_IN_MARKDOWN]
     failed = [record for record in run.run_state.trainings if record.state == "failed"]
     environment = _environment(autoescape=False)
     environment.filters |= {"text": markdown_text, "prose": markdown_prose}

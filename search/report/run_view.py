@@ -9,6 +9,7 @@ from statistics import fmean, median
 
 from data.errors import counted
 from models.history import DecodingScore
+from models.metrics.comparable import ScoredUnder, why_not_comparable
 from models.metrics.registry import Metric
 from search.console.output import duration, short
 from search.console.scores import score_text
@@ -17,11 +18,12 @@ from search.record.description import DataRecord, RunDescription
 from search.record.folder import RunFolder
 from search.record.journal import EpochEnded, TrialEnded, TrialPaused, read_journal
 from search.record.priors import Priors
-from search.record.privacy import node_labels, redacted, without_folders, without_paths
+from search.record.privacy import redacted, without_folders, without_paths
 from search.record.ranking import Candidate, rank_finalists
 from search.record.rejected import RejectedConfig, read_rejected
 from search.record.state import RunState, TrialRecord
 from search.record.summary import Gallery, Summary
+from search.record.verdicts import without_unfair_verdicts
 from search.record.versions import changed_versions
 from search.report.tables import differing
 
@@ -51,6 +53,7 @@ class RunView:
     def of(cls, folder: RunFolder) -> "RunView":
         about, events = folder.description(), read_journal(folder.journal)
         summary = Summary.read_if_current(folder.path, len(events))
+        summary = summary and without_unfair_verdicts(summary)
         return cls(folder, about, RunState(about.objective, events), summary)
 
     @cached_property
@@ -65,7 +68,13 @@ class RunView:
     @property
     def doubts(self) -> list[str]:
         """The warnings that say why scores on the run's data may mean little."""
-        return [without_paths(doubt, self._folders) for doubt in self.about.data.doubts]
+        doubts = [without_paths(doubt, self._folders) for doubt in self.about.data.doubts]
+        if why := self.why_not_ranked(self.run_state.trainings):
+            doubts.append(
+                f"The trials cannot all be ranked by {self.objective.label}: {why}. The charts and "
+                f"the verdicts cover only those with the {self.leader_is}'s vocabulary."
+            )
+        return doubts
 
     def redacted(self, message: str) -> str:
         """A message from the run's own records, fit to be shared."""
@@ -78,7 +87,9 @@ class RunView:
 
     @cached_property
     def _nodes(self) -> dict[str, str]:
-        return node_labels(self.run_state)
+        """A label for each host, in the order of their first trainings."""
+        hosts = (report.node for record in self.run_state.trainings for report in record.reports)
+        return {host: f"node {n}" for n, host in enumerate(dict.fromkeys(hosts), start=1)}
 
     @property
     def path(self) -> Path:
@@ -115,7 +126,16 @@ class RunView:
     def compared(self) -> list[TrialRecord]:
         """The scored trainings that charts compare: the search's, or else the whole grid's."""
         records = list(self.run_state) or self.run_state.trainings
-        return [record for record in records if record.score is not None]
+        return [record for record in records if record.score is not None and self.is_rival(record)]
+
+    def is_rival(self, record: TrialRecord) -> bool:
+        """Whether a training's score can be set against the leader's."""
+        return not (self.leader and self.why_not_ranked([self.leader.records[0], record]))
+
+    def why_not_ranked(self, records: list[TrialRecord]) -> str | None:
+        """Why these trainings cannot be ranked by the objective, if they cannot."""
+        thresholds = (record.start.parameters.get("min_token_count") for record in records)
+        return why_not_comparable(self.objective, map(ScoredUnder, thresholds))
 
     @cached_property
     def varying(self) -> list[str]:
@@ -136,7 +156,12 @@ class RunView:
                 spent += event.seconds
             record = self.run_state[event.key]
             is_shown = record.state == "complete" and not (event.repeat and len(self.run_state))
-            if event is record.end and is_shown and record.score is not None:
+            if (
+                event is record.end
+                and is_shown
+                and record.score is not None
+                and self.is_rival(record)
+            ):
                 improved = best is None or self.objective.signed_score(record.score) > best
                 best = self.objective.signed_score(record.score) if improved else best
                 points.append((spent, record.score, improved))

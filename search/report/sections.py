@@ -54,6 +54,8 @@ def encoders_section(run: RunView) -> Section | None:
     if len(run.about.data.stores) < 2:
         return None
     bests = run.summary.encoders if run.summary else []
+    rivals = {record.number for record in run.run_state.trainings if run.is_rival(record)}
+    bests = [best for best in bests if best.trial in rivals]
     notes = [_OF_THE_SEARCH] if len(run.run_state) else []
     if not all(best.fresh_seeds for best in bests):
         notes.append(_OF_ONE_TRIAL)

@@ -102,13 +102,17 @@ def _contrasts_table(summary: Summary) -> Table | None:
     """The effect of each single choice in a whole grid, with all else held equal."""
     if not summary.contrasts:
         return None
-    metrics, objective = list(summary.contrasts[0].test), summary.objective
+    metrics = list(dict.fromkeys(metric for entry in summary.contrasts for metric in entry.test))
+
+    def cell(gaps: Mapping[str, Difference], metric: str) -> str:
+        return signed(gaps[metric]) if metric in gaps else "not comparable"
+
     rows = [
         [
             f"{entry.parameter}: {short(entry.value)} minus {short(entry.against)}",
             pairs(entry.held) or (f"mean of {entry.pairs} pairs" if entry.pairs > 1 else ""),
-            signed(entry.val[objective]),
-            *(signed(entry.test[metric]) for metric in metrics),
+            cell(entry.val, summary.objective),
+            *(cell(entry.test, metric) for metric in metrics),
         ]
         for entry in summary.contrasts
     ]

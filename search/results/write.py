@@ -7,6 +7,7 @@ import textwrap
 from data.errors import counted, first_few
 from data.io.files import write_text
 from data.store.reader import SPLITS, Store
+from data.store.tokenizer import versions_alike
 from models.metrics.registry import METRICS
 from search.console.output import demo_notice
 from search.record.exports import write_results_by_id
@@ -14,6 +15,7 @@ from search.record.intervals import difference, figure
 from search.record.pinned_stores import pinned
 from search.record.ranking import Candidate
 from search.record.summary import Best, Finalist, Fingerprint, Result, Summary, WinnerScores
+from search.record.verdicts import without_unfair_verdicts
 from search.results.comparisons import compare_encoders, contrasts
 from search.results.measurement import Measured, measure
 from search.scheduler.budget import Budget
@@ -43,14 +45,15 @@ def write_results(executor: Executor, candidates: list[Candidate], budget: Budge
         **seed.model_dump(include={"seed", "threads", "kept_epoch"}),
     )
     val, test = winner.val_samples, winner.test_samples
-    WinnerScores(fingerprints=_fingerprints(store), val=val, test=test).write(folder)
+    fingerprints, tokenizers = _fingerprints(store), _tokenizers(store)
+    WinnerScores(fingerprints=fingerprints, tokenizers=tokenizers, val=val, test=test).write(folder)
     config = {"data": pinned(data), "objective": objective, "parameters": best.parameters}
     seeds = ", ".join(str(entry.seed) for entry in best.seeds)
     comments = [f"Trial {best.trial}, with seeds {seeds}. model/ is that of --seed {best.seed}."]
     comments += textwrap.wrap(demo_notice(), 98) if data.demo else []
     text = to_yaml(config | {"decoding": run.decoding_for_a_config(best.decoding, best.parameters)})
     write_text(folder / "best_config.yaml", "".join(f"# {line}\n" for line in comments) + text)
-    Summary(
+    summary = Summary(
         data=data.name if coordinator.space.trains_whole_grid else store.manifest.name,
         demo=data.demo,
         objective=objective,
@@ -64,7 +67,8 @@ def write_results(executor: Executor, candidates: list[Candidate], budget: Budge
         finalists=finalists,
         contrasts=list(contrasts([entry for entry in measured if entry.test], objective)),
         encoders=list(compare_encoders(executor, measured, budget)),
-    ).write(folder)
+    )
+    without_unfair_verdicts(summary).write(folder)
 
 
 def _result(coordinator: Coordinator, measured: Measured) -> Result:
@@ -141,6 +145,11 @@ def _confirmed(best: Best, finalists: list[Finalist]) -> str:
 
 def _trials(numbers: list[int]) -> str:
     return f"{'trials' if len(numbers) > 1 else 'trial'} {first_few(numbers, 6)}"
+
+
+def _tokenizers(store: Store) -> list[int]:
+    references = [text for split in SPLITS for texts in store.captions(split) for text in texts]
+    return versions_alike(references, store.manifest.tokenizer)
 
 
 def _fingerprints(store: Store) -> dict[str, Fingerprint]:

@@ -17,6 +17,7 @@ from search.record.description import RunDescription
 from search.record.folder import OtherSearchError, RunFolder
 from search.record.state import describe_counts
 from search.record.summary import Gallery, Summary
+from search.record.verdicts import without_unfair_verdicts
 from search.report.boundaries import advise
 from search.report.commands import widening
 from search.report.ranges import ranges_table
@@ -51,7 +52,7 @@ def main(arguments: Namespace) -> int:
 
 def print_winner(out: Path) -> None:
     """Print the outcome of the finished run in `out`, from the files that it wrote."""
-    run, summary = RunView.of(RunFolder(out)), Summary.read(out)
+    run, summary = RunView.of(RunFolder(out)), without_unfair_verdicts(Summary.read(out))
     best, trials = summary.best, sum(summary.trials.values())
     say(f"\n{counted(trials, 'trial')}: {describe_counts(summary.trials)}." if trials else "")
     score = score_text(best.score, 4)
