@@ -88,17 +88,6 @@ def split_line(split: str, images: int, captions: int) -> str:
     return f"  {split:<6}{images:>8,} images{captions:>9,} captions"
 
 
-def score_table(columns: Mapping[str, Mapping[str, float]]) -> str:
-    """A row for each metric, and a column for each split."""
-    metrics = dict.fromkeys(metric for scores in columns.values() for metric in scores)
-    rows = [["", *columns]] if any(columns) else []
-    for metric in metrics:
-        cells = (f"{scores[metric]:.4f}" if metric in scores else "" for scores in columns.values())
-        rows.append([metric, *cells])
-    width = max([20, *map(len, metrics)])
-    return "\n".join(f"  {n:<{width}}" + "".join(f" {c:>8}" for c in cells) for n, *cells in rows)
-
-
 def tensorboard_command(out: Path) -> str:
     return shlex.join(["tensorboard", "--logdir", str(out / "tensorboard")])
 

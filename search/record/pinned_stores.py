@@ -26,7 +26,7 @@ _LOCATIONS = "locations"
 
 
 def pinned(data: DataRecord) -> str | dict[str, str]:
-    """A run's stores, as a config's `data`. The demo set, which any machine draws, is not pinned."""
+    """A run's stores, as a config's `data`. The demo set is not pinned: any machine draws it."""
 
     def pin(store: DataRecord) -> str:
         name = Path(store.path).name

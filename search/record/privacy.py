@@ -12,6 +12,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from search.record.state import RunState
+
 _HIDDEN = "..."
 _ROOT = r"(?:~[\w.-]*|\.\.|\b[A-Za-z]:)?[/\\]"
 # A folder's name may have spaces, but one before a slash ends the path and starts another.
@@ -24,6 +26,12 @@ _ADDRESS = re.compile(
     r"(?<![\w.])\d+(?:\.\d+){3}(?!\w|\.\d)|(?<![\w:\[])[\da-fA-F:]*:[\da-fA-F]+|(?<=\[)[\da-fA-F]*(?::[\da-fA-F]*){3,}"
 )
 _NAMED_HOST = re.compile(r"(?<=\bhost=['\"])[^'\"]+|\b[\w.+-]+@[\w-]+(?:\.[\w-]+)*")
+
+
+def node_labels(run_state: RunState) -> dict[str, str]:
+    """A label for each of the run's hosts, in the order of their first trainings."""
+    hosts = (report.node for record in run_state.trainings for report in record.reports)
+    return {host: f"node {n}" for n, host in enumerate(dict.fromkeys(hosts), start=1)}
 
 
 def without_folders(name: str) -> str:

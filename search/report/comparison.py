@@ -6,12 +6,14 @@ from itertools import combinations
 from pathlib import Path
 
 from data.io.files import write_json, write_text
+from data.io.publishing import publishing
 from models.metrics.comparable import why_not_comparable
 from models.metrics.registry import METRICS, in_table_order
 from search.console.output import demo_notice, duration, short
 from search.console.scores import score_text
 from search.console.table import Table, flattened, markdown_prose
 from search.record.intervals import Difference, difference
+from search.record.outputs import COMPARISON
 from search.report import tables
 from search.report.compared_runs import HELD_OUT, ComparedRun, read_runs, without_seen_photos
 from search.report.ranges import searched
@@ -35,17 +37,25 @@ class Comparison:
 
     def write(self, out: Path) -> None:
         """Write compare.md, compare.tex and compare.json into `out`."""
-        out.mkdir(parents=True, exist_ok=True)
+        with publishing(out, COMPARISON) as draft:
+            write_text(draft / "compare.md", self._as_markdown())
+            write_text(draft / "compare.tex", self._as_latex())
+            write_json(draft / "compare.json", self._as_json())
+
+    def _as_markdown(self) -> str:
         parts = [*map(markdown_prose, self.warnings), *map(Table.as_markdown, self.tables)]
-        write_text(out / "compare.md", "\n\n".join(parts) + "\n")
+        return "\n\n".join(parts) + "\n"
+
+    def _as_latex(self) -> str:
         printed = [_paper_scores(self._runs), _paper_pairs(self._pairs), *self._setup]
         comments = [f"% {flattened(warning)}" for warning in self.warnings]
-        write_text(out / "compare.tex", "\n".join([*comments, *(t.as_latex() for t in printed)]))
+        return "\n".join([*comments, *(table.as_latex() for table in printed)])
+
+    def _as_json(self) -> dict[str, object]:
         shown = {"objective", "trials", "core_seconds", "best"}
         runs = {run.name: run.summary.model_dump(include=shown) for run in self._runs}
         differences = [vars(p) | {"gap": dict(p.gap), "verdict": p.verdict} for p in self._pairs]
-        content = {"runs": runs, "differences": differences, "warnings": self.warnings}
-        write_json(out / "compare.json", content)
+        return {"runs": runs, "differences": differences, "warnings": self.warnings}
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from matplotlib.text import Text
 from matplotlib.ticker import LogLocator, MaxNLocator
 from matplotlib.transforms import Bbox
 
-from search.record.folder import CHARTS
+from search.record.outputs import CHARTS
 from search.report.fonts import font_for
 
 BLUE, ORANGE, GREY, GREEN, INK = "#2563a8", "#d9590b", "#a9b0ba", "#8fb9a0", "#39414d"

@@ -7,12 +7,14 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from data.io.files import new_file, require_plain, write_text
+from data.io.files import write_text
+from data.io.publishing import publishing
 from models.metrics.registry import METRICS
 from search.console.output import demo_notice, one_line, printable, short
 from search.console.scores import score_text
 from search.console.table import Prose, html_prose, markdown_prose, markdown_text
-from search.record.folder import CHARTS, RunFolder
+from search.record.folder import RunFolder
+from search.record.outputs import CHARTS, REPORT
 from search.record.state import describe_counts
 from search.report import charts, commands, importance
 from search.report.attention_maps import overlays
@@ -43,20 +45,17 @@ def write_report(folder: RunFolder) -> list[Path]:
     texts = {"report.html": _html(run, content), "report.md": _markdown(run, content)}
     if run.summary:
         texts["results.tex"] = results_table(run.summary, run.about.data.tokenizer).as_latex()
-    else:  # A continued run may get another winner than the one in an earlier table.
-        (folder.path / "results.tex").unlink(missing_ok=True)
     if content["ranges"]:
         texts["ranges.tex"] = content["ranges"].as_latex()
     texts[commands.SEARCHED_SPACE] = commands.searched_space(run)
-    for name, text in texts.items():
-        write_text(folder.path / name, text)
     drawn = [*content["course"], *content["importance_charts"], *content["parameter_charts"]]
     drawn += [chart for section in content["sections"] for chart in section.charts]
-    require_plain([folder.path / CHARTS])
-    (folder.path / CHARTS).mkdir(exist_ok=True)
-    for chart in drawn:
-        with new_file(folder.path / chart.file) as draft:
-            draft.write_bytes(chart.pdf)
+    with publishing(folder.path, REPORT) as draft:
+        for name, text in texts.items():
+            write_text(draft / name, text)
+        (draft / CHARTS).mkdir()
+        for chart in drawn:
+            (draft / chart.file).write_bytes(chart.pdf)
     return [folder.path / name for name in (*texts, CHARTS)]
 
 

@@ -16,9 +16,9 @@ from search.console.scores import score_text
 from search.console.table import Prose, Table
 from search.record.description import DataRecord, RunDescription
 from search.record.folder import RunFolder
-from search.record.journal import EpochEnded, TrialEnded, TrialPaused, read_journal
+from search.record.journal import EpochEnded, Key, TrialEnded, TrialPaused, read_journal
 from search.record.priors import Priors
-from search.record.privacy import redacted, without_folders, without_paths
+from search.record.privacy import node_labels, redacted, without_folders, without_paths
 from search.record.ranking import Candidate, rank_finalists
 from search.record.rejected import RejectedConfig, read_rejected
 from search.record.state import RunState, TrialRecord
@@ -87,9 +87,7 @@ class RunView:
 
     @cached_property
     def _nodes(self) -> dict[str, str]:
-        """A label for each host, in the order of their first trainings."""
-        hosts = (report.node for record in self.run_state.trainings for report in record.reports)
-        return {host: f"node {n}" for n, host in enumerate(dict.fromkeys(hosts), start=1)}
+        return node_labels(self.run_state)
 
     @property
     def path(self) -> Path:
@@ -106,9 +104,12 @@ class RunView:
     @cached_property
     def leader(self) -> Candidate | None:
         """The winner, or the best so far."""
+        best = self.summary and self.summary.best
+        if best and best.state != "complete" and Key(best.trial) in self.run_state:
+            return Candidate([self.run_state[best.trial]])
         finalists = self.about.space["finalists"]
         seeds = 0 if finalists == "none" else finalists["seeds"]
-        confirmed = bool(self.summary and self.summary.best.confirmed)
+        confirmed = bool(best and best.confirmed)
         return next(iter(rank_finalists(self.run_state, seeds, confirmed)), None)
 
     @property

@@ -15,6 +15,7 @@ from data.store.vocabulary import Vocabulary
 from search.console.output import demo_notice, labelled, pairs, say, split_line
 from search.console.scores import score_text
 from search.record.folder import RunFolder
+from search.record.pinned_stores import remember, store_of
 from search.record.state import describe_counts
 from search.report.run_view import RunView
 from search.report.trial_config import trial_config
@@ -48,6 +49,9 @@ def main(arguments: Namespace) -> None:
 
 def _print_trial(folder: RunFolder, number: int, as_json: bool) -> None:
     config, comment = trial_config(folder, number)
+    for data in folder.description().data.by_label.values():
+        if store := store_of(data, folder.path):
+            remember(store)  # The config leaves the run, whose run.json tells where the store is.
     if as_json:
         say(json.dumps(config, indent=2))
         return

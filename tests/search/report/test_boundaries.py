@@ -214,7 +214,7 @@ def test_the_reports_command_takes_over_the_run_and_goes_beyond_it(
         text=flags.space.read_text(),
         reuse=flags.reuse,
     )
-    assert read_json(wider / "run.json")["space"]["data"] == str(runs / "store")
+    assert read_json(wider / "run.json")["space"]["data"].startswith("store@sha256:")
     assert [row["max_epochs"] for row in read_trials(wider)] == ["2", "2", "4", "4"]
     taken = [e["trial"] for e in read_events(wider, "trial_started") if e["reused_from"]]
     assert set(taken) == {1, 2}
