@@ -6,7 +6,7 @@ from collections.abc import Mapping
 _SMALLEST_ORDINARY = 0.01
 _SIGNIFICANT_DIGITS = 3
 _MOST_DECIMALS = 8
-# A number this much smaller than the one beside it is a rounding error of the arithmetic.
+# Anything smaller is a rounding error, or the tiny term that COCO's BLEU adds to a count of zero.
 _NOISE = 1e-12
 
 
@@ -23,10 +23,9 @@ def score_text(
             deviation. It takes that one's places, unless it would vanish in them.
         percent: Print it times 100, with two places fewer.
     """
-    size = max(abs(number), abs(beside))
-    if abs(number) < _NOISE * size:
+    if abs(number) < _NOISE:
         number = 0.0
-    if 0 < size < _SMALLEST_ORDINARY:
+    if _NOISE <= (size := max(abs(number), abs(beside))) < _SMALLEST_ORDINARY:
         decimals = _place_of_first_digit(size) + _SIGNIFICANT_DIGITS - 1
     if number and not round(number, decimals):
         decimals = _place_of_first_digit(number)

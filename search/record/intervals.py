@@ -22,6 +22,7 @@ from models.metrics.scores import Scores
 _UPPER = 0.975
 _RESAMPLES = 2000
 _BLOCK = 100
+_ROUNDING_ERROR = 1e-12
 
 
 class Sample(BaseModel):
@@ -76,7 +77,7 @@ class Difference(BaseModel):
 
     @property
     def is_clear(self) -> bool:
-        return self.low > 0 or self.high < 0
+        return self.low > _ROUNDING_ERROR or self.high < -_ROUNDING_ERROR
 
 
 def figure(sample: Sample, metric: Metric) -> Figure:

@@ -16,15 +16,17 @@ from search.record.state import RunState
 
 _HIDDEN = "..."
 _ROOT = r"(?:~[\w.-]*|\.\.|\b[A-Za-z]:)?[/\\]"
-# A folder's name may have spaces, but one before a slash ends the path and starts another.
-_FOLDER = r"(?:[^/\\\n'\"`]*[^/\\\s'\"`(\[=,])?[/\\]"
+# A folder's name may have spaces and apostrophes, but it ends where another path starts.
+_FOLDER = rf"(?:(?![\s(\[=,]{_ROOT})[^/\\\n'\"`]|\b'\b)*[/\\]"
 _LAST_NAME = r"[^/\\\s'\"`,;:()\[\]<>]*(?<!\.)"
 _PATH = rf"(?<![\w.~/\\)\]<-]){_ROOT}(?=[^\s'\"`])(?:{_FOLDER})*{_LAST_NAME}"
 _URL = r"\b[a-z][a-z0-9+]*://[^\s'\"`<>()]*(?<![.,;:])"
 _FILE_NAME = re.compile(r"(?<!/home)(?<!/Users)[/\\]([^/\\]+\.[A-Za-z]\w{0,10})$")
 _ADDRESS = re.compile(
-    r"(?<![\w.])\d+(?:\.\d+){3}(?!\w|\.\d)|(?<![\w:\[])[\da-fA-F:]*:[\da-fA-F]+|(?<=\[)[\da-fA-F]*(?::[\da-fA-F]*){3,}"
+    r"(?<![\w.])\d+(?:\.\d+){3}(?!\w|\.\d)|(?<![\w:])[\da-f]{3,4}(?::[\da-f]{0,4}){2,7}(?![\w:])",
+    re.IGNORECASE,
 )
+# As an HTTP library names a server, or as in `user@host`.
 _NAMED_HOST = re.compile(r"(?<=\bhost=['\"])[^'\"]+|\b[\w.+-]+@[\w-]+(?:\.[\w-]+)*")
 
 

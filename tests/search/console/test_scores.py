@@ -16,6 +16,7 @@ from search.report.tables import interval, mean_and_sd, signed
         (-0.0002, "-0.000200"),
         (2e-9, "2.00e-09"),
         (-0.0, "0.000"),
+        (2.5e-16, "0.000"),
         (float("inf"), "inf"),
         (float("nan"), "nan"),
     ],
