@@ -15,9 +15,9 @@ from pathlib import Path
 
 import numpy as np
 
+from data.io.aliases import with_aliases
 from data.prepare.catalog import advice_on_data
 from data.store.reader import Split, Store
-from search.record.privacy import without_folders
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _BREAKS = re.compile(r"[\t\n\r\u2028\u2029]")
@@ -76,8 +76,8 @@ def duration(seconds: float) -> str:
 
 
 def short(value: object) -> str:
-    """A value as text, with a float rounded to three significant digits, and a path cut short."""
-    return f"{value:.3g}" if isinstance(value, float) else without_folders(str(value))
+    """A value as text: a float rounded to three significant digits, and a path as its alias."""
+    return f"{value:.3g}" if isinstance(value, float) else with_aliases(str(value))
 
 
 def pairs(values: Mapping[str, object]) -> str:

@@ -4,15 +4,14 @@ The configs that a run writes name their stores so. That tells nothing of the us
 wherever the files are moved, and cannot be taken for another store of the same name.
 """
 
-import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from data.errors import InputError
+from data.io import aliases
 from data.io.cache import COPIES, cache_folder, cache_path
-from data.io.files import new_file
 from data.prepare.catalog import is_name
 from data.prepare.demo import DEMO
 from data.store.reader import Store
@@ -21,8 +20,6 @@ from search.record.folder import RunFolder
 
 _DIGITS = 16
 _PINNED = re.compile(rf"([^/]+)@sha256:([0-9a-f]{{{_DIGITS}}})")
-# The cache's folder that has a file for each store used on this machine, which holds its path.
-_LOCATIONS = "locations"
 
 
 def pinned(data: DataRecord) -> str | dict[str, str]:
@@ -56,10 +53,7 @@ def store_of(data: DataRecord, run: Path) -> Store | None:
 
 def remember(store: Store) -> None:
     """Note in the cache where a store lies, so that a config finds it away from its run."""
-    with suppress(OSError):  # A cache that cannot be written to must not stop a training.
-        (file := _location_file(store.content_hash)).parent.mkdir(parents=True, exist_ok=True)
-        with new_file(file) as draft:
-            draft.write_bytes(os.fsencode(store.path))
+    aliases.remember(store.content_hash[:_DIGITS], str(store.path))
 
 
 def _find(name: str, digits: str, config_folder: Path) -> Store | None:
@@ -77,13 +71,9 @@ def _places(name: str, digits: str, config_folder: Path) -> Iterator[Path]:
         paths = (store.path for store in stores if store.hash.startswith(digits))
         yield from (cache_path(path) if is_name(path) else Path(path) for path in paths)
     yield cache_path(name)
-    with suppress(OSError):
-        yield Path(os.fsdecode(_location_file(digits).read_bytes()))
+    if remembered := aliases.recall(digits):
+        yield Path(remembered)
     yield from (cache_folder() / COPIES).glob(f"{digits}*")
     for folder in (Path.cwd(), config_folder):
         with suppress(OSError):
             yield from (inner / name for inner in (folder, *sorted(folder.iterdir())))
-
-
-def _location_file(content_hash: str) -> Path:
-    return cache_folder() / _LOCATIONS / content_hash[:_DIGITS]

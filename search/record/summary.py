@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BaseModel
 
+from data.io.aliases import with_aliases
 from data.io.files import read_versioned, write_json
 from models.history import DecodingScore
 from models.metrics.registry import OBJECTIVES, Metric, ObjectiveName
@@ -16,6 +17,7 @@ from search.record.privacy import without_folders
 from search.record.state import TrialState
 
 Group = Literal["best", "typical", "worst"]
+_SharedValue = Annotated[Value, AfterValidator(with_aliases)]
 
 
 class _File(BaseModel):
@@ -51,7 +53,7 @@ class Result(BaseModel):
     trial: int
     score: float
     """The mean of the objective on validation."""
-    parameters: dict[str, Value]
+    parameters: dict[str, _SharedValue]
     decoding: Decoding
     decodings: list[DecodingScore]
     parameter_count: int
@@ -85,9 +87,9 @@ class Contrast(BaseModel):
     """The scores with `value` minus those with `against`, all else being equal."""
 
     parameter: str
-    value: Value
-    against: Value
-    held: dict[str, Value]
+    value: _SharedValue
+    against: _SharedValue
+    held: dict[str, _SharedValue]
     """The other choices of a single pair. It is empty for the mean over all pairs."""
     pairs: int
     val: dict[str, Difference]

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from data.errors import first_few
+from data.io.aliases import with_aliases
 from models.plugins import is_custom, top_module
 from search.record.distributions import Choice, cases
 from search.record.pinned_stores import pinned
@@ -36,7 +37,7 @@ def searched_space(run: RunView) -> str:
     as_typed = space.pop("data", None)
     if isinstance(data, dict):  # A `by` or a `when` may name a store that was not used.
         data = {label: Path(source).name for label, source in as_typed.items()} | data
-    text = to_yaml({"data": data} | space)
+    text = to_yaml({"data": data} | with_aliases(space))
     return f"# The space of this run, with every default filled in. It is written anew.\n{text}"
 
 
@@ -57,7 +58,7 @@ def widening(run: RunView, changes: dict[str, Any], given_as: Path | None = None
     where, folder = _where_to_run(run, given_as)
     words = ["captune", "run", str(folder / SEARCHED_SPACE)]
     for key, entry in changes.items():
-        words += ["--set", f"{key}={_inline_yaml(entry)}"]
+        words += ["--set", f"{key}={_inline_yaml(with_aliases(entry))}"]
     if len(run.run_state):  # A whole grid takes no number of trials.
         words += ["--trials", str(2 * len(run.run_state))]
     words += ["--seed", str(run.about.seed)] if run.about.seed else []

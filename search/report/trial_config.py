@@ -3,6 +3,7 @@
 from typing import Any
 
 from data.errors import InputError
+from data.io.aliases import with_aliases
 from search.record.folder import RunFolder, read_state
 from search.record.pinned_stores import pinned
 
@@ -24,7 +25,7 @@ def trial_config(folder: RunFolder, number: int) -> tuple[dict[str, Any], str]:
     config = {
         "data": pinned(run.data),
         "objective": run.objective.name,
-        "parameters": record.start.parameters,
+        "parameters": with_aliases(record.start.parameters),
         "decoding": decoding,
     }
     threads = f" --threads {record.reports[-1].threads}" if record.reports else ""

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from data.errors import InputError
+from data.io.aliases import remember_paths
 from data.prepare.catalog import is_name, is_unprepared, open_data
 from data.store.grid import GridShape
 from data.store.reader import Store, is_store
@@ -49,9 +50,11 @@ def main(arguments: Namespace) -> None:
 
 def _print_trial(folder: RunFolder, number: int, as_json: bool) -> None:
     config, comment = trial_config(folder, number)
-    for data in folder.description().data.by_label.values():
+    # The config leaves the run, whose run.json is what tells where its files are.
+    remember_paths((run := folder.description()).space["parameters"])
+    for data in run.data.by_label.values():
         if store := store_of(data, folder.path):
-            remember(store)  # The config leaves the run, whose run.json tells where the store is.
+            remember(store)
     if as_json:
         say(json.dumps(config, indent=2))
         return

@@ -23,7 +23,7 @@ from tests.search.made_up import QUICK, run_without_ray
 USER, HOST, ADDRESS, PROJECT = "telltale-user", "telltale-host", "10.20.30.40", "telltale (it's)"
 # Every other file of a run, a training or a comparison is for sharing.
 PRIVATE = {"run.json", "journal.jsonl", "kept_out.jsonl", "priors.json", "cluster.json", ".lock"}
-PRIVATE |= {"trials.csv", "finalists.csv"}
+PRIVATE |= {"trials.csv", "finalists.csv", "checkpoints", "tensorboard"}
 
 MODULE = f"""
 import getpass, socket
@@ -33,7 +33,11 @@ import captune
 class Net(captune.Captioner):
     unused_parameters = frozenset({{"image_embedding_size"}})
 
+    class Options(captune.Options):
+        words: str = ""
+
     def __init__(self, spec):
+        Path(spec.options.words).read_text()
         if spec.options.hidden_size == 10:
             raise ValueError(f"no room in {{Path.cwd()}} or in {{Path.home() / 'notes.txt'}}")
         super().__init__(spec, image_size=spec.options.hidden_size)
@@ -54,7 +58,11 @@ asha: none
 finalists: {top: 1, seeds: 1}
 limits: {latency_ms: 100000}
 parameters:
-  {architecture: "shared_code:Net", hidden_size: [8, 10, 12], min_token_count: 1, max_epochs: 1}
+  architecture: "shared_code:Net"
+  hidden_size: [8, 10, 12]
+  min_token_count: 1
+  max_epochs: 1
+  words: WORDS
 decoding: {max_length: 4}
 """
 
@@ -70,7 +78,8 @@ def readable(file):
 
 
 def leaks(folder, *secrets):
-    shared = [file for file in folder.rglob("*") if file.is_file() and file.name not in PRIVATE]
+    files = (file for file in folder.rglob("*") if file.is_file())
+    shared = [file for file in files if file.relative_to(folder).parts[0] not in PRIVATE]
     assert shared
     return {
         (str(file.relative_to(folder)), secret)
@@ -88,7 +97,8 @@ def project(tmp_path_factory, tiny_encoder):
     write_photos((project := home / PROJECT) / "photos")
     weights = shutil.copy(tiny_encoder[-1], home)
     (project / "shared_code.py").write_text(MODULE)
-    (project / "space.yaml").write_text(SPACE)
+    (project / "space.yaml").write_text(SPACE.replace("WORDS", str(home / "words.txt")))
+    (home / "words.txt").touch()
     store, first, second = home / "store", project / "first/run", project / "second/run"
     search = ["run", project / "space.yaml", "--data", store, "--local", "--out"]
     commands = [
@@ -136,6 +146,20 @@ def test_the_reports_command_and_a_trials_config_train(project, captune, monkeyp
     assert "/" not in config
     (tmp_path / "trial.yaml").write_text(config)
     captune("train", tmp_path / "trial.yaml", "--out", tmp_path / "trial").succeeded()
+
+
+def test_a_parameter_that_is_a_path_is_found_here_and_asked_for_elsewhere(
+    project, captune, monkeypatch, tmp_path
+):
+    monkeypatch.chdir(project)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    captune("caption", "training/model", "photos/img01.jpg").succeeded()
+    monkeypatch.setenv("CAPTUNE_CACHE", str(tmp_path / "cache"))
+    alone = shutil.copy("second/run/best_config.yaml", tmp_path)
+    flags = ("--data", project.parent / "store", "--dry-run")
+    captune("run", alone, *flags).refused("words.txt@path:", "--set parameters.words=PATH")
+    captune("run", alone, *flags, "--set", "parameters.words=space.yaml").succeeded()
+    assert USER in captune("run", "second/run/searched_space.yaml", "--dry-run").succeeded().out
 
 
 def test_a_report_of_an_earlier_format_holds_no_path_or_host(old, captune, monkeypatch):
