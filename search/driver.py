@@ -57,8 +57,7 @@ def drive_on(executor: Executor, options: RunOptions, *, show_progress: bool = T
     costs, clock = CostModel(constraints, run_state), options.clock
     budget = Budget(started, options.seconds, costs, clock, scores_on_worker=on_worker)
     board = TensorBoardLog(folder.tensorboard, coordinator.space, *coordinator.stores.values())
-    for event in run_state.events:
-        board.observe(event)
+    board.replay(run_state.events)
     progress = Progress(constraints, run_state, coordinator.running, started, budget.end, clock)
     progress.names_silent_trials = show_progress
     coordinator.listeners += [board.observe, progress.observe] if show_progress else [board.observe]
@@ -100,7 +99,8 @@ def _train(
 
     def keep_going() -> bool:
         progress.redraw()
-        return has_time()
+        # A run that ends late is better than one that ends with no model.
+        return has_time() or (not is_stopped() and executor.coordinator.has_scores_but_no_weights)
 
     executor.wait_to_train(has_time)
     if has_time():

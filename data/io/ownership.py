@@ -16,7 +16,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from data.errors import InputError, first_few
-from data.io.files import digest_of, read_versioned, write_json
+from data.io.files import digest_of, read_versioned, require_plain, write_json
 
 log = logging.getLogger(__name__)
 
@@ -79,7 +79,27 @@ def recorded_files(folder: Path, output: Output) -> Files:
 
 def is_unchanged(file: Path, digest: str | None) -> bool:
     """Whether a recorded file is as captune wrote it, and so may be deleted."""
-    return file.is_file() and not file.is_symlink() and digest in (None, digest and digest_of(file))
+    is_plain = file.is_file() and not file.is_symlink()
+    return is_plain and (digest is None or digest == digest_of(file))
+
+
+def record_growing(folder: Path, output: Output, names: Iterable[str]) -> None:
+    """Record files that will grow in place, and so have no hash, before they are made."""
+    record = Record.read(folder)
+    record.outputs.setdefault(output.name, {}).update(dict.fromkeys(names))
+    record.write(folder)
+
+
+def delete(folder: Path, output: Output) -> None:
+    """Delete the output's unchanged files, and the subfolders that this leaves empty."""
+    for name, digest in recorded_files(folder, output).items():
+        if is_unchanged(file := folder / name, digest):
+            file.unlink()
+            if file.parent != folder and not any(file.parent.iterdir()):
+                file.parent.rmdir()
+    record = Record.read(folder)
+    record.outputs[output.name] = {}
+    record.write(folder)
 
 
 def lies_in(folder: Path, name: str) -> bool:
@@ -92,17 +112,17 @@ def lies_in(folder: Path, name: str) -> bool:
 def require_ours(folder: Path, output: Output) -> None:
     """Refuse a folder that is someone else's, or in which their file has a name that we need."""
     ours = recorded_files(folder, output)
+    needed = {entry_for(folder, name) for name in output.files} - ours.keys()
+    require_plain(folder / name for name in sorted(needed))
     if not (ours or output.shares_a_folder) and (present := contents(folder)):
         raise InputError(
             f"{folder} holds files that are not a {output.name}'s ({first_few(sorted(present))}), "
             "so it was left as it is. Choose another --out."
         )
-    needed = {entry_for(folder, name) for name in output.files} - ours.keys()
-    if taken := sorted(name for name in needed if os.path.lexists(folder / name)):
-        what = "a link" if (folder / taken[0]).is_symlink() else "not captune's"
+    if taken := sorted(name for name in needed if (folder / name).exists()):
         raise InputError(
-            f"The {output.name} would replace {first_few(taken)} in {folder}, which is {what}, so "
-            "the folder was left as it is. Move that away, or choose another --out."
+            f"The {output.name} would replace {first_few(taken)} in {folder}, which captune did "
+            "not write, so the folder was left as it is. Move that away, or choose another --out."
         )
 
 
@@ -128,9 +148,15 @@ def spare_name(folder: Path, name: str) -> str:
     return next(spare for spare in names if not os.path.lexists(folder / spare))
 
 
+def keep_aside(file: Path) -> None:
+    """Give a user's file that is in the way its `spare_name`."""
+    file.rename(file.with_name(spare := spare_name(file.parent, file.name)))
+    tell_of_kept(file.parent, {file.name: spare})
+
+
 def tell_of_kept(folder: Path, spare_names: Mapping[str, str]) -> None:
     for name, spare in spare_names.items():
-        log.warning("%s was not as captune wrote it, so it is kept as %s.", folder / name, spare)
+        log.warning("%s is not as captune recorded it, so it is kept as %s.", folder / name, spare)
 
 
 def json_with(file: Path, keys: Iterable[str]) -> dict[str, Any]:

@@ -16,12 +16,14 @@ import tempfile
 import threading
 import time
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, cast
 
 from data.errors import CaptuneError, InputError
 from search.api.arguments import Function
+from search.api.ctrl_c import heeding_ctrl_c
 from search.clock import asked_at
 from search.console.output import note, show_package_logs
 from search.signals import Interrupted, interrupting
@@ -75,9 +77,10 @@ def in_subprocess(function: Function) -> Function:
 def _run_child(descriptor: int) -> int:
     """Run the child process, and return its exit status.
 
-    The first interruption asks it to stop in good order, and a second one kills it.
+    The first interruption asks it to stop in good order, and a second one kills it. Ctrl-C is one
+    in whichever thread this runs.
     """
-    with tempfile.TemporaryFile() as printed:
+    with tempfile.TemporaryFile() as printed, heeding_ctrl_c() as check_ctrl_c:
         # The child writes straight to a terminal, for the live table. Any other stream, such as a
         # notebook's, gets a copy of its output.
         stream = sys.__stderr__
@@ -93,7 +96,7 @@ def _run_child(descriptor: int) -> int:
             start_new_session=True,  # So Ctrl-C reaches it only once, through this process.
         )
         assert process.stdin
-        relay = _OutputRelay(printed)
+        relay = _OutputRelay(printed, check_ctrl_c)
         try:
             return relay.copy_until_exit(process)
         finally:
@@ -112,13 +115,14 @@ class _OutputRelay:
     A pipe would not do, since Ray's processes could hold it open for ever.
     """
 
-    def __init__(self, file: IO[bytes]) -> None:
-        self._descriptor, self._copied = file.fileno(), 0
+    def __init__(self, file: IO[bytes], check_ctrl_c: Callable[[], None]) -> None:
+        self._descriptor, self._copied, self._check_ctrl_c = file.fileno(), 0, check_ctrl_c
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
 
     def copy_until_exit(self, process: subprocess.Popen[bytes]) -> int:
         while (status := process.poll()) is None:
             time.sleep(_POLL_SECONDS)
+            self._check_ctrl_c()
             self._copy_new_output()
         self._copy_new_output()
         return status

@@ -27,12 +27,12 @@ from search.api.run import Run
 from search.api.stores import name_of_data, open_stores, space_on
 from search.clock import start_time
 from search.cluster.resources import RunOptions
-from search.cluster.submitted import run_folder
+from search.cluster.submitted import lasting
 from search.cluster.target import Private
 from search.console.output import note, tensorboard_command
 from search.constraints.data_checks import check_fit, warn_of_slow_precision
 from search.constraints.limits import constraints_on
-from search.record.folder import RunFolder, open_run
+from search.record.folder import RunFolder, check_run_folder, open_run
 from search.remote import cluster_file
 from search.remote.cluster_file import Head, JobRecord
 from search.remote.discovery import Target, choose_target
@@ -105,7 +105,8 @@ def run(  # type: ignore[misc]
     if dry_run:
         return preview(resolved, optional_path(out), options if estimate else None)
     name, is_demo = name_of_data(resolved)
-    folder = run_folder(optional_path(out), Path("runs") / f"{resolved.path.stem}-{name}")
+    folder = optional_path(out) or lasting(Path("runs") / f"{resolved.path.stem}-{name}")
+    check_run_folder(folder)  # before any download
     target = choose_target(local, optional_path(cluster), address, folder)
     note(f"Running on {target}, with {'DEMO DATA' if is_demo else name}.")
     earlier = list(map(Path, paths_of(reuse)))

@@ -4,8 +4,9 @@ import os
 from pathlib import Path
 from typing import Any
 
-from data.errors import InputError, first_few
-from data.io.files import contents, require_plain, write_json
+from data.errors import InputError
+from data.io.files import write_json
+from data.io.publishing import check_output, publishing
 from models.device.hardware import usable_cores, use_threads
 from models.history import best_epoch
 from models.metrics.java import Meteor
@@ -19,12 +20,11 @@ from search.console.progress import describe_epoch
 from search.constraints.data_checks import check_fit, warn_of_slow_precision
 from search.constraints.limits import constraints_on, largest_model
 from search.constraints.profiler import parameter_count
-from search.record.exports import RESULTS_BY_ID, write_results_by_id
+from search.record.outputs import METRICS, TRAINING
 from search.space import Space
 from search.space.loading import fit_space
-from search.trial.export import EXPORTED_FILES, export
+from search.trial.export import export
 
-_METRICS = "metrics.json"
 # Even beside a GPU, the host holds the best weights and the file that is made of them.
 _COPIES_AT_LEAST = 2
 
@@ -43,16 +43,23 @@ def train(
     check_training(resolved, out)  # before any download
     stores = open_stores(resolved)
     check_fit(resolved := fit_space(resolved, stores), stores)
-    constraints, options = constraints_on(resolved, stores), resolved.decodings
+    constraints = constraints_on(resolved, stores)
     parameters, objective = resolved.only_configuration(), resolved.objective
-    store, code, max_length = stores[parameters.features], resolved.code, resolved.max_length
+    store, max_length = stores[parameters.features], resolved.max_length
     if spec := largest_model(constraints):  # If there is none, the trainer says why.
         _require_memory(spec)
     refuse_faulty_gpu()
     use_threads(threads := threads or _default_threads())
     trainer = Trainer(store, parameters, seed=seed, objective=objective, max_length=max_length)
     warn_of_slow_precision(resolved, trainer.network.device.type)
-    out.mkdir(parents=True, exist_ok=True)
+    with publishing(out, TRAINING, check=True) as draft:
+        return _train_into(draft, trainer, resolved, threads)
+
+
+def _train_into(folder: Path, trainer: Trainer, space: Space, threads: int) -> dict[str, Any]:
+    """Train to the end, choose the decoding, and write the model, its captions and its scores."""
+    store, parameters = trainer.store, trainer.parameters
+    options, objective = space.decodings, space.objective
     note(
         f"Training {parameters.architecture} on {store.manifest.name}: "
         f"{trainer.network.parameter_count:,} parameters, {len(trainer.vocabulary):,} tokens, "
@@ -66,14 +73,13 @@ def train(
         decoding = trainer.validation.rank_decodings(options, objective)[0].decoding
     store.require_unchanged()
     with Meteor() as meteor:
-        exported = export(trainer, decoding, meteor, out, code)
-    write_results_by_id(out, store)
+        exported = export(trainer, decoding, meteor, folder, space.code)
     metrics = {
         "parameter_count": trainer.network.parameter_count,
         "vocabulary_size": len(trainer.vocabulary),
         "epochs": len(trainer.history),
         "kept_epoch": best_epoch(trainer.history).epoch,
-        "seed": seed,
+        "seed": trainer.seed,
         "threads": threads,
         "data": store.manifest.name,
         "demo": store.manifest.demo,
@@ -81,21 +87,14 @@ def train(
         **exported.scores,
         "history": [epoch.model_dump(exclude={"samples"}) for epoch in trainer.history],
     }
-    write_json(out / _METRICS, metrics)
+    write_json(folder / METRICS, metrics)
     return metrics
 
 
 def check_training(space: Space, out: Path) -> None:
     """Refuse a space with choices left, and a folder that is not a training's."""
     space.only_configuration()
-    if foreign := contents(out) - {_METRICS, *EXPORTED_FILES, *RESULTS_BY_ID.values()}:
-        raise InputError(
-            f"{out} holds files that are not a training's ({first_few(sorted(foreign))}), "
-            "so it was left as it is. Choose another --out."
-        )
-    require_plain([out / "model"])
-    if (out / "model").exists() and not (out / "model" / "model.json").is_file():
-        raise InputError(f"{out / 'model'} is not a model of captune's. Choose another --out.")
+    check_output(out, TRAINING)
 
 
 def _require_memory(spec: ModelSpec) -> None:

@@ -15,7 +15,8 @@ from ray.exceptions import RayError
 
 from data.errors import InputError, MachineError
 from data.io.cache import COPIES, cache_folder, taking_turns
-from data.io.files import new_folder
+from data.io.publishing import publishing
+from data.store.output import STORE
 from data.store.reader import MANIFEST, Manifest, Store
 from data.store.stores import Stores
 from models.training.trainer import Trainer
@@ -104,7 +105,7 @@ def _store_on_this_node(storage: ClusterStorage, drivers_path: Path, content_has
     with taking_turns(content_hash):
         if store := _verified(copy, content_hash):
             return store
-        with new_folder(copy) as draft:
+        with publishing(copy, STORE) as draft:
             manifest = storage.fetch(content_hash, draft / MANIFEST)
             for name in Manifest.model_validate_json(manifest.read_bytes()).files:
                 storage.fetch(content_hash, draft / name)

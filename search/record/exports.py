@@ -3,7 +3,7 @@
 import csv
 import io
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 
 from data.io.files import write_json, write_text
@@ -13,7 +13,6 @@ from models.settings import Value
 from search.record.coco_results import under_source_ids
 from search.record.folder import RunFolder
 from search.record.outputs import TABLES
-from search.record.privacy import node_labels
 from search.record.state import RunState, TrialRecord
 
 RESULTS_BY_ID: dict[Split, str] = {
@@ -29,27 +28,21 @@ FIXED_COLUMNS = (*FIRST_COLUMNS, *LAST_COLUMNS)
 def write_csv_files(run_state: RunState, folder: RunFolder) -> None:
     """Write trials.csv and finalists.csv, with a row for each training."""
     columns = [*FIRST_COLUMNS, *folder.description().parameter_names, *LAST_COLUMNS]
-    nodes = node_labels(run_state)
-    trials = [cells_of(record, nodes) for record in run_state]
-    retrainings = [cells_of(record, nodes) for record in run_state.retrainings.values()]
     with publishing(folder.path, TABLES) as draft:
-        _write(draft / "trials.csv", trials, [name for name in columns if name != "seed"])
-        if retrainings:
-            _write(draft / "finalists.csv", retrainings, columns)
+        _write(draft / "trials.csv", run_state, [name for name in columns if name != "seed"])
+        if run_state.retrainings:
+            _write(draft / "finalists.csv", run_state.retrainings.values(), columns)
 
 
-def cells_of(record: TrialRecord, nodes: Mapping[str, str]) -> dict[str, Value | None]:
-    """A training's row, by column. It lacks the parameters that have no effect.
-
-    `nodes` are the run's `node_labels`.
-    """
+def cells_of(record: TrialRecord) -> dict[str, Value | None]:
+    """A training's row, by column. It lacks the parameters that have no effect."""
     return record.start.parameters | {
         "trial": record.number,
         "seed": record.start.seed,
         "state": record.state,
         "epochs": record.progress,
         "seconds": round(record.seconds, 2),
-        "node": nodes[record.reports[-1].node] if record.reports else None,
+        "node": record.reports[-1].node if record.reports else None,
         "score": record.score,
         "val_loss": None if record.score is None else record.best.val_loss,
         "parameter_count": record.footprint.parameter_count,
@@ -57,10 +50,10 @@ def cells_of(record: TrialRecord, nodes: Mapping[str, str]) -> dict[str, Value |
     }
 
 
-def _write(path: Path, rows: Iterable[Mapping[str, Value | None]], columns: list[str]) -> None:
+def _write(path: Path, records: Iterable[TrialRecord], columns: list[str]) -> None:
     table = csv.writer(text := io.StringIO(), lineterminator="\n")
     table.writerow(columns)
-    for cells in rows:
+    for cells in map(cells_of, records):
         table.writerow(_never_a_formula(cells.get(name)) for name in columns)
     write_text(path, text.getvalue())
 

@@ -2,21 +2,25 @@
 
 import logging
 import os
+import re
 import secrets
 import socket
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
 from data.errors import InputError, first_few
-from data.io.files import contents, read_versioned, require_plain, write_json
+from data.io.files import read_versioned, require_plain, write_json
 from data.io.locks import lease_of, locking
+from data.io.ownership import contents, keep_aside
+from data.io.publishing import adopt, check_output
 from search.record.description import DataRecord, RunDescription
 from search.record.distributions import Bounds
 from search.record.journal import Key, read_journal
 from search.record.migrate import RUN_VERSION, migrate_description
+from search.record.outputs import CHARTS, OF_A_RUN
 from search.record.state import RunState
 from search.record.summary import Summary
 from search.record.versions import changed_versions, installed_versions
@@ -24,9 +28,12 @@ from search.record.versions import changed_versions, installed_versions
 log = logging.getLogger(__name__)
 
 
-DESCRIPTION, LOCK, CHARTS = "run.json", ".lock", "charts"
+DESCRIPTION, LOCK = "run.json", ".lock"
 LEASE = lease_of(Path(LOCK)).name
 REMEDY = "Restore the file, or start a new run with another --out."
+_LOCK_TEXT = re.compile(rb"(\S+ \d+ [0-9a-f]+\n)?")
+# The random names under which captune, a cluster's file server and safetensors write a checkpoint.
+_CHECKPOINT_DRAFT = re.compile(r"\.(.+\.draft-[0-9a-f]{8}|[0-9a-f]{16}|tmp[0-9A-Za-z]{6})")
 
 
 class OtherSearchError(InputError):
@@ -87,10 +94,18 @@ class RunFolder:
     def checkpoint(self, key: Key) -> Path:
         return self.checkpoints / f"{key.file_name}.safetensors"
 
-    def keep_checkpoints(self, keys: Collection[Key]) -> None:
-        """Delete every checkpoint but those of these trainings."""
-        for file in set(self.checkpoints.glob("trial-*")) - set(map(self.checkpoint, keys)):
+    def delete_checkpoints(self, keys: Iterable[Key]) -> None:
+        """Delete the checkpoints of these trainings, which the journal records as the run's."""
+        for file in set(self.checkpoints.iterdir()) & set(map(self.checkpoint, keys)):
             file.unlink(missing_ok=True)
+
+    def make_room_for(self, key: Key) -> None:
+        """Free the checkpoint's name for a training that the journal does not have yet.
+
+        A file there is the user's, or is left from lines that they have cut from the journal.
+        """
+        if os.path.lexists(file := self.checkpoint(key)):
+            keep_aside(file)
 
     def checkpoint_sizes(self, keys: Iterable[Key]) -> dict[Key, int]:
         """The bytes of each of these trainings' checkpoints, where it has one."""
@@ -118,19 +133,32 @@ class RunFolder:
 
     def remove_drafts(self) -> None:
         """Delete what workers were writing when they were stopped. None may be running."""
-        for draft in self.checkpoints.glob(".*"):
-            draft.unlink()
+        for file in self.checkpoints.glob(".*"):
+            if _CHECKPOINT_DRAFT.fullmatch(file.name) and file.is_file():
+                file.unlink()
+
+
+def check_run_folder(path: Path) -> None:
+    """Refuse, before any work, a folder that is not free for a run and is not a run's."""
+    check_output(path)
+    (folder := RunFolder(path)).require_no_links()
+    present = {name for name in contents(path) if not name.startswith(LEASE)}
+    if (path / LOCK).is_file() and _LOCK_TEXT.fullmatch((path / LOCK).read_bytes()):
+        present.discard(LOCK)
+    if folder.is_run:
+        folder.description()  # Another tool's run.json is refused.
+    elif present:
+        raise InputError(
+            f"{path} is not a run, and holds other files ({first_few(sorted(present))}), "
+            "so it was left as it is. Choose another --out."
+        )
+    check_output(path, *OF_A_RUN)
 
 
 @contextmanager
 def open_run(path: Path, space: ResolvedSpace, data: DataRecord, seed: int) -> Iterator[RunFolder]:
     """Create and lock a run's folder, or lock one that holds the same search, to continue it."""
-    present = {name for name in contents(path) if name != LOCK and not name.startswith(LEASE)}
-    if present and DESCRIPTION not in present:
-        raise InputError(
-            f"{path} is not a run, and holds other files ({first_few(sorted(present))}), "
-            "so it was left as it is. Choose another --out."
-        )
+    check_run_folder(path)
     description = RunDescription(
         format_version=RUN_VERSION,
         space=space.to_plain(),
@@ -141,8 +169,7 @@ def open_run(path: Path, space: ResolvedSpace, data: DataRecord, seed: int) -> I
         code=space.code,
         versions=installed_versions(),
     )
-    RunFolder(path).require_no_links()
-    path.mkdir(parents=True, exist_ok=True)
+    path.resolve().mkdir(parents=True, exist_ok=True)
     with (path / LOCK).open("a") as lock, locking(path / LOCK) as is_ours:
         if not is_ours:
             raise InputError(
@@ -155,6 +182,7 @@ def open_run(path: Path, space: ResolvedSpace, data: DataRecord, seed: int) -> I
         print(socket.gethostname(), os.getpid(), secrets.token_hex(8), file=lock, flush=True)
         if (path / DESCRIPTION).exists():
             description = _continued(RunFolder(path), description)
+        adopt(path, *OF_A_RUN)
         write_json(path / DESCRIPTION, description.model_dump())
         folder = RunFolder(path.resolve())
         folder.checkpoints.mkdir(exist_ok=True)

@@ -67,14 +67,18 @@ def _described_report(run: Path) -> Files:
     if not all((run / name).is_file() for name in _REPORT[:2]):
         return {}
     space = json_with(run / "run.json", ["space"]).get("space", {})
-    words = (
-        re.findall(r"\w+", name.lower()) for name in (*space.get("parameters", ()), "features")
-    )
+    words = (re.findall(r"\w+", name.lower()) for name in space.get("parameters", ()))
     charts = [*_CHARTS, *("-".join(["score-by", *name]) for name in words)]
     files: Files = dict.fromkeys([*_REPORT, "ranges.tex", *(f"{CHARTS}/{c}.pdf" for c in charts)])
     if not (run / _ANSWER[0]).exists():  # Only a finished run has the table of results.
         del files["results.tex"]
     return files
+
+
+def _described_events(folder: Path) -> Files:
+    name = "events.out.tfevents.*.captune"
+    files = (*folder.glob(name), *folder.glob(f"trial-*/{name}"))
+    return dict.fromkeys(file.relative_to(folder).as_posix() for file in files)
 
 
 def _described_comparison(folder: Path) -> Files:
@@ -94,3 +98,5 @@ ANSWER = Output(
     outdates=(REPORT,),
 )
 OF_A_RUN = (TABLES, ANSWER, REPORT)
+EVENTS = Output("events", (), _described_events, shares_a_folder=True)
+"""In a run's tensorboard/, which has a record of its own, since each machine writes it anew."""

@@ -8,7 +8,6 @@ import time
 
 from data.errors import CaptuneError
 from data.store.stores import Stores
-from models.saved.folder import include_encoder_weights
 from search.cluster.resources import RunOptions
 from search.console.output import note
 from search.console.progress import Progress
@@ -146,7 +145,8 @@ class _Follower:
         return state
 
     def _read_journal(self, *, show: bool) -> None:
-        for event in self._journal.news():
+        self._tensorboard.replay(events := self._journal.news())
+        for event in events:
             self._run_state.apply(event)
             if event.repeat:  # Finalists begin only once no trial of the search is running.
                 self._running -= {key for key in self._running if not key.repeat}
@@ -154,7 +154,6 @@ class _Follower:
                 self._running.add(event.key)
             else:
                 self._running.discard(event.key)
-            self._tensorboard.observe(event)
             if show:
                 self._progress.observe(event)
         self._progress.redraw()
@@ -163,7 +162,6 @@ class _Follower:
 def _exit_status(state: JobState, folder: RunFolder) -> int:
     """Finish a successful job's folder here, or else raise or return how the job ended."""
     if state.status == "SUCCEEDED":
-        include_encoder_weights(folder.path / "model")
         write_report(folder)  # The head's report has the name and the paths of the head's folder.
         show_gallery(folder)
         return 0

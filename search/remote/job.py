@@ -6,14 +6,19 @@ import re
 import secrets
 import shlex
 import tempfile
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from data.io.cache import COPIES
 from data.io.files import write_json, write_text
+from data.io.ownership import RECORD, Record
+from data.io.publishing import publishing
 from data.store.reader import MANIFEST, Store
-from search.record.folder import LEASE, LOCK, RunFolder
+from search.record.folder import DESCRIPTION, LEASE, LOCK, RunFolder
+from search.record.journal import read_journal
+from search.record.outputs import ANSWER, OF_A_RUN
 from search.record.versions import installed_versions
 from search.remote.cluster_file import FILE, JobRecord
 from search.remote.ssh import SshConnection
@@ -23,7 +28,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-# Files that are never copied, either way. Each side writes TensorBoard's from the journal.
+# Files that are not sent to the head. Each side writes TensorBoard's from the journal.
 _NOT_COPIED = [f"--exclude=/{name}" for name in (LOCK, LEASE, FILE, "tensorboard")]
 _NOT_COPIED.append("--exclude=.*.draft-*")
 # Ray allows 3 seconds between SIGTERM and SIGKILL, too few to write the trials' table.
@@ -123,19 +128,50 @@ class RemoteJob:
         self.ssh.api("POST", f"/api/jobs/{self.record.job}/stop")
 
     def fetch_journal(self) -> None:
-        journal = f"--include=/{self._folder.journal.name}"
-        self.ssh.fetch(f"{self.record.folder}/run/", self._folder.path, journal, "--exclude=*")
+        journal = _only([self._folder.journal.name])
+        self.ssh.fetch(f"{self.record.folder}/run/", self._folder.path, *journal)
 
     def fetch_all(self) -> None:
-        """Copy the run's folder back once the job has ended, and record that it has."""
-        run = f"{self.record.folder}/run"
-        self.ssh.fetch(f"{run}/", self._folder.path, *_NOT_COPIED)
-        self.ssh.fetch(f"{run}/checkpoints/", self._folder.checkpoints, "--delete", "--exclude=.*")
+        """Copy the run's own files back once the job has ended, and record that it has."""
+        run, folder = f"{self.record.folder}/run", self._folder
+        in_place = (DESCRIPTION, folder.journal.name, folder.kept_out.name)
+        self.ssh.fetch(f"{run}/", folder.path, *_only(in_place))
+        self._fetch_checkpoints(f"{run}/checkpoints/")
+        with tempfile.TemporaryDirectory() as scratch:
+            self.ssh.fetch(f"{run}/", Path(scratch), *_only([RECORD]))
+            there = Record.read(Path(scratch))
+        for output in OF_A_RUN:
+            if files := there.outputs.get(output.name):
+                with publishing(folder.path, output) as draft:
+                    self.ssh.fetch(f"{run}/", draft, *_only(files))
+                    if output is ANSWER:
+                        _add_encoder_weights(draft / "model")
         self._update_record(job=None)
+
+    def _fetch_checkpoints(self, remote: str) -> None:
+        """Copy the checkpoints that the head has, and delete the run's others."""
+        folder, there = self._folder, self.ssh.run(f"ls {remote}").split()
+        names = {e.key: folder.checkpoint(e.key).name for e in read_journal(folder.journal)}
+        kept = {key: name for key, name in names.items() if name in there}
+        self.ssh.fetch(remote, folder.checkpoints, *_only(kept.values()))
+        folder.delete_checkpoints(names.keys() - kept.keys())
 
     def _update_record(self, **changes: str | None) -> None:
         self.record = self.record.model_copy(update=changes)
         self.record.write(self._folder.path)
+
+
+def _only(names: Iterable[str]) -> list[str]:
+    """The options with which rsync copies these files of a folder, where they exist."""
+    paths = {path for name in names for path in (Path(name), *Path(name).parents[:-1])}
+    return [*(f"--include=/{path}" for path in sorted(paths)), "--exclude=*"]
+
+
+def _add_encoder_weights(model: Path) -> None:
+    """Add an encoder's local weights, which are on this machine and not on the head."""
+    from models.saved.folder import include_encoder_weights  # It brings in torch.
+
+    include_encoder_weights(model)
 
 
 def plan_of(space: "Space") -> str:

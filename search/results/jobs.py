@@ -5,16 +5,9 @@ import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from data.io.files import new_folder, require_plain
 from models.evaluation import Evaluation
 from models.history import DecodingScore, Epoch
-from models.saved.folder import (
-    DESCRIPTION,
-    VOCABULARY,
-    WEIGHTS,
-    export_model,
-    include_encoder_weights,
-)
+from models.saved.folder import export_model, include_encoder_weights
 from models.settings import Decoding
 from models.training.trainer import Trainer
 from search.record.summary import Gallery
@@ -30,11 +23,10 @@ class Export:
     gallery: Gallery
 
     def write(self, folder: Path) -> None:
-        require_plain([folder / "model"])
-        with new_folder(folder / "model") as draft:
-            for name, content in self.model_files.items():
-                (draft / name).write_bytes(content)
-            include_encoder_weights(draft)
+        (model := folder / "model").mkdir(exist_ok=True)
+        for name, content in self.model_files.items():
+            (model / name).write_bytes(content)
+        include_encoder_weights(model)
         self.gallery.write(folder)
 
 
@@ -61,7 +53,8 @@ def score(trainer: Trainer, decoding: Decoding, on_test: bool) -> Scored:
 def export_and_score(trainer: Trainer, decoding: Decoding, code: dict[str, str]) -> Scored:
     with tempfile.TemporaryDirectory() as scratch:
         export_model(trainer, decoding, model := Path(scratch, "model"), code)
-        files = {name: (model / name).read_bytes() for name in (DESCRIPTION, VOCABULARY, WEIGHTS)}
+        # An encoder's weights are large, and the driver has them.
+        files = {f.name: f.read_bytes() for f in model.iterdir() if f.stem != "encoder"}
     scored = score(trainer, decoding, on_test=True)
     assert scored.test
     return replace(scored, export=Export(files, make_gallery(trainer, decoding, scored.test)))

@@ -4,8 +4,10 @@ import logging
 import time
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from pathlib import Path
 
 from data.errors import CaptuneError
+from data.store.reader import Store
 from models.history import DecodingScore, best_epoch
 from models.metrics.custom import MetricError
 from models.metrics.java import Meteor
@@ -16,7 +18,7 @@ from search.record.intervals import Sample, samples_of
 from search.record.ranking import Candidate
 from search.record.state import TrialRecord
 from search.record.summary import SeedResult
-from search.results.jobs import Scored, export_and_score, rank_decodings, score
+from search.results.jobs import Export, Scored, export_and_score, rank_decodings, score
 from search.scheduler.budget import Budget
 from search.scheduler.executor import Executor
 from search.trial.export import ExportedModel
@@ -36,6 +38,8 @@ class Measured:
     seeds: list[SeedResult] = field(default_factory=list)
     val: list[Scores] = field(default_factory=list)
     test: list[Scores] = field(default_factory=list)
+    exported: tuple[Export, ExportedModel] | None = None
+    """The files and the captions of the winner's best seed."""
 
     @property
     def decoding(self) -> Decoding:
@@ -60,9 +64,16 @@ class Measured:
 
         return max(self.candidate.records, key=under_decoding)
 
+    def write_files(self, folder: Path, store: Store) -> None:
+        """Write the winner's model, gallery and captions."""
+        assert self.exported
+        files, captions = self.exported
+        files.write(folder)
+        captions.write_captions(folder, store)
+
 
 def measure(executor: Executor, candidates: list[Candidate], budget: Budget) -> list[Measured]:
-    """Score each seed of each candidate, and write the winner's model, captions and gallery.
+    """Score each seed of each candidate, and export the winner's best. Nothing is written.
 
     Only the winner is scored on the test split, unless the whole grid was trained.
     """
@@ -82,8 +93,9 @@ def measure(executor: Executor, candidates: list[Candidate], budget: Budget) -> 
                     exported = ExportedModel(scored.val, scored.test).with_meteor(meteor)
                     scored = replace(scored, val=exported.val, test=exported.test)
                     if scored.export:
-                        scored.export.write(folder)
-                        exported.write_captions(folder)
+                        result.exported = scored.export, exported
+                        stores = executor.coordinator.stores
+                        result.write_files(folder, stores.used_by(record.start.parameters))
                 _add_seed(result, record, scored)
     return results
 

@@ -66,18 +66,40 @@ class Coordinator(Dispatcher):
     @property
     def is_done(self) -> bool:
         """Whether nothing is left to train, or so many trials have failed that it is no use."""
+        is_over = self.finals_are_over and not self._leader_to_train_again()
         if self._failures < _FAILURES_TO_GIVE_UP:
-            return self.finals_are_over
-        return self.finals_are_over or not any(r.reports for r in self.run_state.trainings)
+            return is_over
+        return is_over or not any(r.reports for r in self.run_state.trainings)
 
     @property
     def candidates(self) -> list[Candidate]:
-        """The winner as things stand, and then its rivals."""
-        return rank_finalists(self.run_state, self.seeds, self.finals_are_over)
+        """The winner as things stand, and then its rivals.
+
+        In place of a leader that `lacks_weights`, the winner is the best trial that has them.
+        """
+        candidates = rank_finalists(self.run_state, self.seeds, self.finals_are_over)
+        if candidates and self.lacks_weights(candidates[0].records[0]):
+            best = self._best_with_weights()
+            return [Candidate([best])] if best else candidates
+        return candidates
+
+    @property
+    def has_scores_but_no_weights(self) -> bool:
+        """Whether `asha.disk_gb` and failures have left no trial that could be exported."""
+        ranking = self.run_state.ranking()
+        return bool(ranking) and all(map(self.lacks_weights, ranking))
+
+    def lacks_weights(self, record: TrialRecord) -> bool:
+        """Whether a trial that has not ended has no checkpoint, as after `asha.disk_gb` took it."""
+        return not (record.end or record.key.repeat or self.folder.checkpoint(record.key).exists())
 
     def assign(self) -> Assignment | None:
         self._restart_reused_winner()
-        return super().assign()
+        assignment = super().assign()
+        if not (assignment or self.running) and (leader := self._leader_to_train_again()):
+            log.info("The weights of %s were not kept, so it is trained again.", leader.key)
+            assignment = self.running[leader.key] = Assignment(leader.start, int(leader.progress))
+        return assignment
 
     def spec(self, key: Key, threads: int) -> TrialSpec:
         """What a worker needs to go on with a training."""
@@ -102,8 +124,10 @@ class Coordinator(Dispatcher):
 
     def record(self, event: Event) -> None:
         """Write an event to the journal, and only then act on it."""
-        if isinstance(event, TrialStarted):  # After a journal was cut back, numbers recur.
-            self.folder.checkpoint(event.key).unlink(missing_ok=True)
+        if isinstance(event, TrialStarted) and event.key in self.run_state:
+            self.folder.delete_checkpoints([event.key])
+        elif isinstance(event, TrialStarted):
+            self.folder.make_room_for(event.key)
         self._journal.append(event := self._with_profile(event))
         super().record(event)
         if isinstance(event, EpochEnded):
@@ -113,8 +137,8 @@ class Coordinator(Dispatcher):
             self._restart_reused_winner()
         elif isinstance(event, TrialEnded):
             self._failures += event.state == "failed"
-            unfinished = [record for record in self.run_state.trainings if not record.end]
-            self.folder.keep_checkpoints([record.key for record in unfinished + self._measurable()])
+            ended = {record.key for record in self.run_state.trainings if record.end}
+            self.folder.delete_checkpoints(ended - {record.key for record in self._measurable()})
             self._restart_reused_winner()
 
     def worker_lost(self, key: Key, cause: str) -> None:
@@ -177,11 +201,22 @@ class Coordinator(Dispatcher):
         if excess <= 0:
             return
         places = {record.key: place for place, record in enumerate(self.policy.leaders())}
-        spared = {record.key for record in self._measurable()}
+        # The best trial may have lost its weights while a better one, which then failed, led.
+        spared = {r.key for r in [*self._measurable(), self._best_with_weights()] if r}
         for key in sorted(sizes.keys() - spared, key=lambda key: -places.get(key, len(places))):
             if excess > 0:
                 self.folder.checkpoint(key).unlink()
                 excess -= sizes[key]
+
+    def _best_with_weights(self) -> TrialRecord | None:
+        return next((r for r in self.run_state.ranking() if not self.lacks_weights(r)), None)
+
+    def _leader_to_train_again(self) -> TrialRecord | None:
+        """The leader, if it lacks its weights. Once time is short, only if all the others do."""
+        leader = self.run_state.leader()
+        if not (leader and self.lacks_weights(leader)):
+            return None
+        return None if self.search_is_closed and self._best_with_weights() else leader
 
     def _restart_reused_winner(self) -> None:
         """Train a leader from `--reuse` again, if it will be exported and has no weights."""

@@ -8,10 +8,9 @@ most begin with 1 and 2.
 import base64
 import io
 import math
-import shutil
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from itertools import accumulate, islice, takewhile
 from pathlib import Path
@@ -25,11 +24,13 @@ from tensorboard.plugins.scalar.summary_v2 import scalar_pb
 from tensorboard.plugins.text.summary_v2 import text_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
+from data.io.ownership import delete, record_growing
 from data.store.reader import Store
 from search.console.output import demo_notice
 from search.console.table import flattened
 from search.record import journal
 from search.record.folder import RunFolder
+from search.record.outputs import EVENTS
 from search.record.state import RunState
 from search.record.summary import Gallery
 from search.report.fonts import font_for
@@ -49,7 +50,7 @@ _VISIBLE_COLUMNS = 5
 class TensorBoardLog:
     """Writes a run's events for TensorBoard, with a subfolder for each training.
 
-    Making one empties `folder`, so the caller replays the journal from its start.
+    Making one deletes the earlier events in `folder`, so the caller replays the whole journal.
     """
 
     def __init__(self, folder: Path, space: Space, store: Store, *others: Store) -> None:
@@ -69,11 +70,21 @@ class TensorBoardLog:
         # An HParams column has one type, so one that may hold "n/a" or "none" is all text.
         always_set = filter(space.parameters.always_has_effect, self._names)
         self._numeric = {name for name in always_set if _is_numeric(space, name)}
-        shutil.rmtree(folder, ignore_errors=True)
+        self._recorded: set[journal.Key] = set()
+        folder.mkdir(exist_ok=True)
+        delete(folder, EVENTS)
+        record_growing(folder, EVENTS, [self._file_name])
         about = [text_pb("data", demo_notice())] if store.manifest.demo else []
         _append(folder / self._file_name, [self._schema(space), *about], time.time())
 
+    def replay(self, events: Sequence[journal.Event]) -> None:
+        """Observe many events, with one write of the folder's record for all of them."""
+        self._record_files({event.key for event in events})
+        for event in events:
+            self.observe(event)
+
     def observe(self, event: journal.Event) -> None:
+        self._record_files({event.key})
         self._run_state.apply(event)
         record = self._run_state[event.key]
         # Retrainings would repeat rows of the HParams table, unless they are all that there is.
@@ -97,6 +108,11 @@ class TensorBoardLog:
             summaries.append(scalar_pb("score", record.score))
         file = self._folder / event.key.file_name / self._file_name
         _append(file, summaries, event.time, int(record.progress))
+
+    def _record_files(self, keys: set[journal.Key]) -> None:
+        if new := sorted(keys - self._recorded):
+            record_growing(self._folder, EVENTS, (f"{k.file_name}/{self._file_name}" for k in new))
+            self._recorded |= keys
 
     def _schema(self, space: Space) -> Summary:
         """The columns of the HParams table: its parameters, and its metrics."""
@@ -173,7 +189,8 @@ def show_gallery(folder: RunFolder) -> None:
             tag = f"photos of the winner/test, {exhibit.group} {seen[exhibit.group]}"
             summaries.append(_image_summary(tag, jpeg))
     if summaries:
-        _append(folder.tensorboard / _file_name(), summaries, time.time())
+        record_growing(folder.tensorboard, EVENTS, [name := _file_name()])
+        _append(folder.tensorboard / name, summaries, time.time())
 
 
 def _parameters_shown_as_metrics(space: Space) -> dict[str, str]:

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from data.io.files import write_json
+from data.store.reader import Split, Store
 from models.evaluation import Evaluation, Evaluator
 from models.metrics.java import Meteor
 from models.saved.folder import export_model
 from models.settings import Decoding
 from models.training.trainer import Trainer
-
-EXPORTED_FILES = ("model", "val_captions.json", "test_captions.json")
+from search.record.coco_results import under_source_ids
 
 
 @dataclass(frozen=True)
@@ -30,10 +30,13 @@ class ExportedModel:
     def with_meteor(self, meteor: Meteor) -> "ExportedModel":
         return ExportedModel(self.val.with_meteor(meteor), self.test.with_meteor(meteor))
 
-    def write_captions(self, folder: Path) -> None:
-        _, val_file, test_file = (folder / name for name in EXPORTED_FILES)
-        write_json(val_file, self.val.as_coco_results())
-        write_json(test_file, self.test.as_coco_results())
+    def write_captions(self, folder: Path, store: Store) -> None:
+        """Write each split's captions by name, and under the source's ids if all have one."""
+        splits: dict[Split, Evaluation] = {"val": self.val, "test": self.test}
+        for split, evaluation in splits.items():
+            write_json(folder / f"{split}_captions.json", results := evaluation.as_coco_results())
+            if by_id := under_source_ids(results, store, split):
+                write_json(folder / f"{split}_captions_by_id.json", by_id)
 
 
 def score_both_splits(trainer: Trainer, decoding: Decoding) -> ExportedModel:
@@ -48,5 +51,5 @@ def export(
     """Export the network as it stands, and score it."""
     export_model(trainer, decoding, folder / "model", code)
     exported = score_both_splits(trainer, decoding).with_meteor(meteor)
-    exported.write_captions(folder)
+    exported.write_captions(folder, trainer.store)
     return exported
