@@ -12,7 +12,6 @@ from pathlib import Path
 from data.errors import InputError
 from data.io import aliases
 from data.io.cache import COPIES, cache_folder, cache_path
-from data.prepare.catalog import is_name
 from data.prepare.demo import DEMO
 from data.store.reader import Store
 from search.record.description import DataRecord
@@ -33,13 +32,12 @@ def pinned(data: DataRecord) -> str | dict[str, str]:
 
 
 def find_pinned(source: str, config_folder: Path) -> str | None:
-    """What to open for a pinned store, or None if `source` is not one. Refuses one that is gone."""
+    """The path of a pinned store, or None if `source` is not one. Refuses one that is gone."""
     if not (match := _PINNED.fullmatch(source)):
         return None
     name, digits = match.groups()
     if store := _find(name, digits, config_folder):
-        is_cached = is_name(name) and store.path == cache_path(name).resolve()
-        return name if is_cached else str(store.path)
+        return str(store.path)
     raise InputError(
         f"The config is for the store {source}, and no store with that content was found here. "
         "Give it, or any other, with --data STORE, or with --data LABEL=STORE for each of several."
@@ -68,8 +66,7 @@ def _places(name: str, digits: str, config_folder: Path) -> Iterator[Path]:
     """Where the store may lie, the likeliest first."""
     with suppress(InputError):  # The config may have left its run.
         stores = RunFolder(config_folder).description().data.by_label.values()
-        paths = (store.path for store in stores if store.hash.startswith(digits))
-        yield from (cache_path(path) if is_name(path) else Path(path) for path in paths)
+        yield from (Path(store.path) for store in stores if store.hash.startswith(digits))
     yield cache_path(name)
     if remembered := aliases.recall(digits):
         yield Path(remembered)

@@ -167,7 +167,11 @@ def test_a_custom_architectures_bounds_hold_without_the_module(
     monkeypatch.setitem(sys.modules, "bounded", None)
     command = widening(run, advise(run).changes)
     assert "holds your module `bounded`" in command.purpose
-    assert f"--reuse {run.path}" in command.line
+    assert "--reuse run --out run-wider" in command.line
+    next(tmp_path.glob("*.py")).unlink()
+    command = widening(run, advise(run).changes)
+    assert "this run's path for RUN" in command.purpose
+    assert "--reuse RUN " in command.line
 
 
 @pytest.mark.parametrize(("score", "wider"), [(0.9, {"beam_width": [1, 3, 5, 7]}), (1, {})])
