@@ -16,7 +16,8 @@ import torch
 from benchmarks.common import real_data, report
 from data.io.archives import list_members
 from data.io.photos import open_photo
-from data.prepare.build import DEFAULT_ENCODER, Request, prepare
+from data.prepare.build import Request, prepare
+from data.store.encoder import RESNET_50
 from data.store.reader import SPLITS, Store
 
 _TRIAL_PHOTOS, _BARE_PHOTOS = 96, 640
@@ -47,7 +48,7 @@ def share_nearest_to_published(store: Store, published: Path) -> float:
 
 def main() -> None:
     folder = real_data() / "flickr8k"
-    network: Any = timm.create_model(DEFAULT_ENCODER, pretrained=True, num_classes=0).eval()
+    network: Any = timm.create_model(RESNET_50, pretrained=True, num_classes=0).eval()
     data: Any = timm.data
     transform = data.create_transform(**data.resolve_model_data_config(network))
     photos = list_members(folder / "images.zip")[:_BARE_PHOTOS]
@@ -60,7 +61,8 @@ def main() -> None:
         captions = Path(scratch, "captions.token")
         captions.write_bytes((folder / "text" / "Flickr8k.token.txt").read_bytes())
         began = time.perf_counter()
-        store = prepare(Request(captions, Path(scratch, "store"), images=folder / "images.zip"))
+        out, photos_zip = Path(scratch, "store"), folder / "images.zip"
+        store = prepare(Request(captions, out, images=photos_zip, encoder=RESNET_50))
         rate = len(store.features) / (time.perf_counter() - began)
         nearest = share_nearest_to_published(store, folder / "resnet50.npz")
     after = bare_rate(network, tensors, *best)

@@ -13,12 +13,14 @@ from data.encoders.backbone import (
     Backbone,
     Preprocessing,
     as_map,
+    check_features,
     load_weights,
     measure_view,
-    probe,
     synthetic_photos,
 )
+from data.encoders.hub import split_revision
 from data.encoders.hugging_face import from_hugging_face
+from data.encoders.probe import probe
 from data.encoders.timm_models import from_timm
 from data.encoders.torchvision_models import PREFIX, from_torchvision
 from data.errors import InputError
@@ -33,9 +35,10 @@ from data.store.reader import Features
 class PhotoEncoder:
     """A frozen image model that turns photos into features: the input of its classifier.
 
-    `transform` preprocesses one photo, and `record` describes the encoder for a store's manifest. A
-    `preprocessing` that was recorded earlier overrides the library's current settings. `grid` is
-    the number of rows and columns that the last feature map is pooled to.
+    `transform` preprocesses one photo, and `record` describes the encoder for a store's manifest.
+    The `name` of a model on the hub may end in `@REVISION`. A `preprocessing` that was recorded
+    earlier overrides the library's current settings. `grid` is the number of rows and columns that
+    the last feature map is pooled to.
     """
 
     def __init__(
@@ -52,22 +55,27 @@ class PhotoEncoder:
         self._in_bfloat16 = precision == "bfloat16"
         if self._in_bfloat16:
             warn_if_bfloat16_is_slow(self.device.type, "Leave out --precision.")
-        backbone = _build(name, weights, preprocessing or {})
+        name, revision = split_revision(name)
+        backbone = _build(name, revision, weights, preprocessing or {})
         if weights is not None:
             load_weights(backbone, name, weights)
         # Pillow checks its limit on pixels when it crops, so the transform needs our limit too.
         self.transform = pillow_settings(backbone.transform)
         network: Any = backbone.network.eval()
+        answers = pillow_settings(probe)(backbone)
         _avoid_weight_copies(network, in_bfloat16=self._in_bfloat16)
         self._network = network.to(self.device, memory_format=torch.channels_last)
         self._name, self._backbone, self._side = name, backbone, grid
+        folder = backbone.preprocessing.get("local_folder")
         self.record = Encoder(
-            name=name,
+            name=f"./{Path(folder).name}" if folder else name,
             preprocessing=backbone.preprocessing,
             weights=weights and {"path": str(weights.resolve()), "sha256": digest_of(weights)},
-            feature_size=probe(name, self.transform, self.encode),
+            feature_size=check_features(name, self.transform, self.encode),
             precision=precision,
             grid=self._grid_shape(grid) if grid else None,
+            revision=backbone.revision,
+            probe=answers,
         )
 
     @torch.inference_mode()
@@ -112,13 +120,17 @@ class PhotoEncoder:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self._in_bfloat16)
 
 
-def _build(name: str, weights: Path | None, recorded: Preprocessing) -> Backbone:
+def _build(
+    name: str, revision: str | None, weights: Path | None, recorded: Preprocessing
+) -> Backbone:
     """Build the backbone with the library that the form of `name` points to."""
     if name.startswith(PREFIX):
+        if revision:
+            raise InputError(f"The weights of {name} are not the hub's. Leave out @{revision}.")
         return from_torchvision(name, weights, recorded)
     if "/" in name and not name.startswith("timm/"):
-        return from_hugging_face(name, weights, recorded)
-    return from_timm(name, weights, recorded)
+        return from_hugging_face(name, revision, weights, recorded)
+    return from_timm(name, revision, weights, recorded)
 
 
 def _as_rows(pooled: Tensor) -> Features:

@@ -45,6 +45,8 @@ class Backbone:
     """Gives the network's output and, from the same pass, its last hidden state."""
     extra_tokens: int = 0
     """How many class or register tokens the model says come before its patches."""
+    revision: str | None = None
+    """The commit on the Hugging Face hub that the weights came from, if they did."""
 
 
 def load_weights(backbone: Backbone, name: str, path: Path) -> None:
@@ -66,7 +68,7 @@ def load_weights(backbone: Backbone, name: str, path: Path) -> None:
         )
 
 
-def probe(
+def check_features(
     name: str,
     transform: Callable[[Image.Image], Tensor],
     encode: Callable[[list[Tensor]], Features],
@@ -97,8 +99,8 @@ def probe(
 
 def synthetic_photos() -> list[Image.Image]:
     """Two fixed photos for checks: a wide one of dark blocks, and a tall one of bright speckles."""
-    rng = np.random.default_rng(0)
-    blocks, speckles = rng.integers(0, 160, (3, 4, 3)), rng.integers(96, 256, (64, 48, 3))
+    random = np.random.RandomState(0)  # Unlike numpy's newer generators, it never changes.
+    blocks, speckles = random.randint(0, 160, (3, 4, 3)), random.randint(96, 256, (64, 48, 3))
     return [
         Image.fromarray(pixels.astype(np.uint8)).resize(size, Image.Resampling.NEAREST)
         for pixels, size in ((blocks, (320, 240)), (speckles, (240, 320)))

@@ -17,11 +17,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from data.encoders import PhotoEncoder
-from data.errors import InputError
+from data.errors import InputError, first_few
 from data.io.archives import Member
 from data.io.files import new_file
+from data.io.photo_formats import READ
 from data.io.photos import BrokenPhotoError, open_photo
 from data.io.progress import progress
+from data.store.encoder import Probe
 from data.store.grid import Patches
 from data.store.reader import Features
 
@@ -36,12 +38,17 @@ _BYTES_BETWEEN_SAVES = 2**25
 class Extraction:
     """Encodes photos, and saves the results in `folder` every few seconds so that it can resume.
 
-    The methods take photos keyed by their rows in the result. `clean_up` deletes the folder.
+    Saved results count only under the same weights and preprocessing, so that no store mixes two
+    encoders. The methods take photos keyed by their rows in the result. `clean_up` deletes the
+    folder.
     """
 
     def __init__(self, encoder: PhotoEncoder, folder: Path) -> None:
         self._encoder, self._folder = encoder, folder
-        self._encoder_id = encoder.record.model_dump_json()
+        # The probe's last digits vary with the CPU, so it is saved with the results instead.
+        self._encoder_id = encoder.record.model_dump_json(exclude={"probe"})
+        assert encoder.record.probe
+        self._probe = encoder.record.probe
         self._grid_arrays = ["patches"] if encoder.record.grid else []
         self.broken: dict[int, str] = {}
         """The reason for each row whose photo could not be used."""
@@ -80,6 +87,9 @@ class Extraction:
                         unsaved, saved_at = [], time.monotonic()
             finally:
                 self._save(unsaved)
+        if photos and len(self.broken) == len(photos):
+            reasons = (f"{photos[row].name} ({why})" for row, why in sorted(self.broken.items()))
+            raise InputError(f"No photo could be read: {first_few(reasons)}. Give {READ} files.")
         return features
 
     def patches(self, photos: Mapping[int, Member]) -> Iterator[tuple[int, Patches]]:
@@ -128,7 +138,7 @@ class Extraction:
             self._folder.mkdir(parents=True, exist_ok=True)
             path = self._folder / f"{secrets.token_hex(8)}.npz"
             with new_file(path) as draft, draft.open("wb") as file:
-                np.savez(file, **arrays)
+                np.savez(file, probe=self._probe.model_dump_json(), **arrays)
 
     def _saved(
         self, photos: Mapping[int, Member], *names: str
@@ -141,7 +151,8 @@ class Extraction:
             try:
                 with np.load(path) as saved:
                     keys = saved["keys"].tolist()
-                    if rows.keys().isdisjoint(keys):
+                    made_by = Probe.model_validate_json(saved["probe"].item())
+                    if rows.keys().isdisjoint(keys) or made_by.difference_from(self._probe):
                         continue
                     entries = list(zip(keys, *(saved[name] for name in names), strict=True))
             except Exception:  # Whatever is wrong with the file, its photos are just done again.

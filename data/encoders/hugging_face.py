@@ -1,4 +1,4 @@
-"""Vision models from Hugging Face, through the optional `transformers`. Remote code never runs."""
+"""Vision models from Hugging Face, through `transformers`. Remote code never runs."""
 
 import json
 import os
@@ -13,9 +13,10 @@ from PIL import Image
 from torch import Tensor, nn
 
 from data.encoders.backbone import Backbone, Preprocessing, cause_of, synthetic_photos
+from data.encoders.hub import commit_of
 from data.errors import InputError, first_few, is_out_of_memory
 from data.io.download import retrying_while_busy
-from data.io.files import digest_of
+from data.io.model_folders import has_weights, weight_digests
 
 _CLASS_TOKENS = ("cls_token", "class_embedding", "cls_register_token")
 
@@ -32,23 +33,23 @@ _OUR_KEYS = ("pooling", "local_folder", "local_weights")
 
 # A user's program may have inference mode on, and `_choose_pooling` needs autograd.
 @torch.inference_mode(False)
-def from_hugging_face(name: str, weights: Path | None, recorded: Preprocessing) -> Backbone:
+def from_hugging_face(
+    name: str, revision: str | None, weights: Path | None, recorded: Preprocessing
+) -> Backbone:
     """Build the backbone of a model on the hub or in a local folder, with its pooling."""
     if weights is not None:
         raise InputError("For local Hugging Face weights, give their folder as --encoder ./FOLDER.")
-    try:
-        import transformers
-    except ImportError as error:
-        raise InputError(
-            f"{name} needs captune's `hf` extra. Add it with `pip install transformers`."
-        ) from error
-    source, checkpoint = _locate(name, recorded)
+    import transformers  # It takes seconds, which timm's encoders need not wait for.
+
+    source, checkpoint = _locate(name, revision, recorded)
     with (
         _as_input_error(f"{name} cannot be loaded", "Check the name and the network."),
         _quietly(transformers.logging),
         _without_hub_kernels(),
     ):
-        processor, model, missing = retrying_while_busy(lambda: _load(transformers, source))
+        processor, model, missing = retrying_while_busy(
+            lambda: _load(transformers, source, revision)
+        )
     if settings := {key: value for key, value in recorded.items() if key not in _OUR_KEYS}:
         processor = type(processor).from_dict(settings)
     transform = partial(_pixels, processor)
@@ -60,7 +61,15 @@ def from_hugging_face(name: str, weights: Path | None, recorded: Preprocessing) 
     pooling = recorded.get("pooling", best)
     preprocessing = json.loads(processor.to_json_string()) | {"pooling": pooling} | checkpoint
     network, registers = _Pooled(model, pooling), getattr(model.config, "num_register_tokens", 0)
-    return Backbone(network, transform, preprocessing, (), network.with_states, registers or 0)
+    return Backbone(
+        network,
+        transform,
+        preprocessing,
+        classifier=(),
+        with_states=network.with_states,
+        extra_tokens=registers or 0,
+        revision=None if checkpoint else commit_of(name, revision),
+    )
 
 
 class _Pooled(nn.Module):
@@ -128,30 +137,36 @@ def _outputs(model: Any, pixels: Tensor) -> Any:
     return model(pixel_values=pixels, noise=order.expand(len(pixels), -1), return_dict=True)
 
 
-def _locate(name: str, recorded: Preprocessing) -> tuple[str, Preprocessing]:
+def _locate(name: str, revision: str | None, recorded: Preprocessing) -> tuple[str, Preprocessing]:
     """The name or folder to load; and for a folder, its path and checksums, to be recorded."""
     folder = Path(str(recorded.get("local_folder", name)))
-    if not (folder.is_dir() or (folder := Path(name)).is_dir()):
-        if "local_folder" in recorded:
-            raise InputError(f"{name} is no longer at {recorded['local_folder']}. Put it back.")
+    if not folder.is_dir():
+        if name.startswith((".", "/")):
+            raise InputError(f"There is no folder at {folder}. Check --encoder.")
         return name, {}
-    files = sorted(file for file in folder.iterdir() if file.suffix in (".safetensors", ".bin"))
-    digests = [digest_of(file) for file in files]
-    if recorded.get("local_weights", digests) != digests:
+    if revision:
+        raise InputError(
+            f"{name} is a folder here, so it has no revision {revision}. To load the hub's model "
+            "of that name, work in another folder."
+        )
+    if "local_weights" in recorded and not has_weights(folder, recorded["local_weights"]):
         raise InputError(f"The weights in {folder} have changed. Put the earlier ones back.")
+    digests = recorded.get("local_weights") or weight_digests(folder)
     return str(folder), {"local_folder": str(folder.resolve()), "local_weights": digests}
 
 
-def _load(transformers: Any, name: str) -> tuple[Any, Any, dict[str, Tensor]]:
+def _load(transformers: Any, name: str, revision: str | None) -> tuple[Any, Any, dict[str, Tensor]]:
     """The processor, the vision model, and those of its tensors that the checkpoint lacks."""
-    processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
-    _require_whole_photos(name, processor)
-    config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+    source = {"revision": revision or "main", "trust_remote_code": False}
+    config = transformers.AutoConfig.from_pretrained(name, **source)
     _require_plain_encoder(name, config)
+    _require_own_preprocessing(transformers, name, source["revision"], config)
+    processor = transformers.AutoImageProcessor.from_pretrained(name, **source)
+    _require_whole_photos(name, processor)
     # A config.json may name kernels on the hub for these two. None picks torch's own.
     config._attn_implementation = config._experts_implementation = None
     whole, loading = transformers.AutoModel.from_pretrained(
-        name, config=config, trust_remote_code=False, output_loading_info=True
+        name, config=config, output_loading_info=True, **source
     )
     tensors = whole.float().state_dict(keep_vars=True)
     missing = {key: tensors[key] for key in sorted(loading["missing_keys"]) if key in tensors}
@@ -173,6 +188,25 @@ def _require_plain_encoder(name: str, config: Any) -> None:
         raise InputError(
             f"{name} is an encoder-decoder, as detectors are, and gives no features of a whole "
             "photo. Give --encoder its backbone."
+        )
+
+
+def _require_own_preprocessing(transformers: Any, name: str, revision: Any, config: Any) -> None:
+    """Refuse a model that leaves the size or the normalisation of its input to a guess."""
+    if getattr(config, "pretrained_cfg", None):  # timm's models have them in their config.json.
+        return
+    settings = {}
+    for file in ("preprocessor_config.json", "processor_config.json"):
+        if path := transformers.utils.cached_file(
+            name, file, revision=revision, _raise_exceptions_for_missing_entries=False
+        ):
+            content = json.loads(Path(path).read_bytes())
+            settings |= content.get("image_processor", content)
+    if not any(key.endswith(("size", "image_mean")) for key in settings):
+        raise InputError(
+            f"{name} does not say how photos are preprocessed for it, and captune does not guess. "
+            "Put the model in a folder with the preprocessor_config.json that it was trained with, "
+            "as its image processor's `save_pretrained` writes it, and give --encoder ./FOLDER."
         )
 
 

@@ -2,7 +2,7 @@
 
 import re
 
-READ = "JPEG, PNG, WebP, HEIC, AVIF, GIF, BMP and TIFF"
+READ = "JPEG, PNG, WebP, HEIC, AVIF, GIF, BMP or TIFF"
 HEIF_EXTENSIONS = ("heic", "heif", "hif")
 _READ_EXTENSIONS = ("jpg", "jpeg", "jfif", "png", "webp", "avif", "bmp", "gif", "tif", "tiff")
 

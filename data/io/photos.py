@@ -5,17 +5,21 @@ import threading
 import warnings
 from contextlib import ContextDecorator, ExitStack, suppress
 
-import numpy as np
+import pi_heif
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from data.errors import InputError
 from data.io.archives import Member
+from data.io.bit_depth import in_8_bits
+from data.io.photo_formats import unread_format_named, unread_format_of
 
 _MOST_PIXELS = 250_000_000  # Phones reach 200 million.
 _MOST_BYTES = 2**29
 
 # Pillow knows more formats, but some of those run outside programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
+_TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_CANNOT_READ = "{}, which captune cannot read: convert it to PNG"
 # Encoders scale the short side up and then crop, which on a thin strip would take gigabytes.
 _LONGEST_ASPECT = 10
 _THUMBNAIL_SIDE = 224
@@ -62,17 +66,11 @@ def open_photo(photo: Member, at_least: int | None = None) -> Image.Image:
     if photo.size > _MOST_BYTES:
         raise BrokenPhotoError(f"over the limit of {_MOST_BYTES:,} bytes")
     try:
-        image: Image.Image = Image.open(io.BytesIO(photo.read(_MOST_BYTES)), formats=_FORMATS)
-        if image.width * image.height > _MOST_PIXELS:
-            raise Image.DecompressionBombError
-        if at_least:
-            image.draft("RGB", (at_least, at_least))
-        image.load()
-        return tidied(image)
+        return tidied(_opened(photo.name, photo.read(_MOST_BYTES), at_least))
+    except BrokenPhotoError:
+        raise
     except Image.DecompressionBombError as error:
         raise BrokenPhotoError(f"over the limit of {_MOST_PIXELS:,} pixels") from error
-    except UnidentifiedImageError as error:
-        raise BrokenPhotoError("not an image") from error
     except Exception as error:  # Pillow's decoders raise many kinds on damaged data.
         raise BrokenPhotoError(str(error.__cause__ or error)) from error
 
@@ -80,6 +78,8 @@ def open_photo(photo: Member, at_least: int | None = None) -> Image.Image:
 @pillow_settings
 def tidied(image: Image.Image) -> Image.Image:
     """The image upright and in RGB, cropped about its centre if it is a very thin strip."""
+    image = in_8_bits(image)
+    image.load()
     with suppress(Exception):  # Damaged EXIF data is no reason to lose the pixels.
         image = ImageOps.exif_transpose(image)
     return _without_long_ends(_as_rgb(image))
@@ -95,9 +95,40 @@ def thumbnail(photo: Member) -> bytes:
     return jpeg.getvalue()
 
 
+def _opened(name: str, content: bytes, at_least: int | None) -> Image.Image:
+    """The image in a file, unless its format cannot be read or it has too many pixels."""
+    # RAW files and slides are TIFFs inside, of which Pillow would take a preview for the photo.
+    if (unread := unread_format_named(name)) and content.startswith(_TIFF_STARTS):
+        raise BrokenPhotoError(_CANNOT_READ.format(unread))
+    try:
+        image = Image.open(io.BytesIO(content), formats=_FORMATS)
+    except UnidentifiedImageError as error:
+        if pi_heif.is_supported(content):
+            return _from_heif(content)
+        if content.startswith(_TIFF_STARTS):
+            unread = "a damaged TIFF, or one of floating-point colour, 64 bits or many bands"
+        unread = unread_format_of(content) or unread
+        raise BrokenPhotoError(_CANNOT_READ.format(unread) if unread else "not an image") from error
+    _require_few_pixels(image.size)
+    if at_least:
+        image.draft("RGB", (at_least, at_least))
+    return image
+
+
+def _from_heif(content: bytes) -> Image.Image:
+    """The main image of a HEIC file. It arrives upright, with its EXIF rotation cleared."""
+    file = pi_heif.open_heif(io.BytesIO(content))
+    _require_few_pixels(file.size)
+    image: Image.Image = file.to_pillow()
+    return image
+
+
+def _require_few_pixels(size: tuple[int, int]) -> None:
+    if size[0] * size[1] > _MOST_PIXELS:
+        raise Image.DecompressionBombError
+
+
 def _as_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I"):  # Pillow would clip 16-bit grey to white.
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")

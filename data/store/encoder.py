@@ -47,7 +47,7 @@ class Encoder(BaseModel):
 
     name: str | None
     preprocessing: dict[str, Any] | None = None
-    """None if the features were made elsewhere, from photos that were prepared in an unknown way."""
+    """None if the features were made elsewhere, and captune has not reproduced them."""
     weights: Annotated[dict[Literal["path", "sha256"], str], Field(min_length=2)] | None = None
     """The `path` and `sha256` of a local weights file, if one stood in for the published ones."""
     feature_size: int

@@ -1,8 +1,8 @@
 """Encoding new photos as those of a model's store were."""
 
-import logging
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image
@@ -13,9 +13,10 @@ from data.prepare import demo
 from data.store.encoder import Encoder
 from data.store.grid import Grid, mean_of
 from data.store.reader import Features
-from models.saved.folder import find_encoder_weights
+from models.saved.encoder_files import find_encoder_weights, local_path
 
-log = logging.getLogger(__name__)
+if TYPE_CHECKING:
+    from data.encoders import PhotoEncoder
 
 Encode = Callable[[list[Image.Image]], tuple[Features, Grid | None]]
 
@@ -35,27 +36,18 @@ def load_encoder(folder: Path, recorded: Encoder, device_type: str, *, needs_gri
             np.stack([demo.encode(picture) for picture in pictures]),
             Grid(np.stack([demo.encode_patches(p, side) for p in pictures])) if side else None,
         )
-    weights = find_encoder_weights(folder, recorded)
-    if recorded.weights and not weights:
+    if recorded.preprocessing is None:
         raise InputError(
-            f"The encoder's weights, {recorded.weights['path']}, are missing or have changed. "
-            f"Put that file back. {_GIVE_FEATURES}"
+            f"{folder} was trained on features that were made elsewhere, and the name "
+            f"{recorded.name} does not say with which weights and preprocessing. So it cannot read "
+            f"photos. {_GIVE_FEATURES} Or train it on a store that was prepared with --images as "
+            "well as --features and --encoder, with which captune checks that it gets the same."
         )
-    from data.encoders import PhotoEncoder  # timm takes seconds to import.
-
-    # Both precisions give much the same features, so emulating bfloat16 is not worth the wait.
-    precision = recorded.precision if has_bfloat16(device_type) else "float32"
     try:
-        encoder = PhotoEncoder(recorded.name, weights, recorded.preprocessing, precision, side)
+        encoder = _as_recorded(folder, recorded, device_type, side)
     except (InputError, TypeError, KeyError, ValueError, RuntimeError) as error:
         raise InputError(f"The model's encoder cannot be used: {error} {_GIVE_FEATURES}") from error
     _require_same_widths(recorded, encoder.record)
-    if recorded.preprocessing is None:
-        log.warning(
-            "The training features were made elsewhere, so photos get the usual "
-            "preprocessing of %s, which may differ from theirs.",
-            recorded.name,
-        )
 
     def encode(pictures: list[Image.Image]) -> tuple[Features, Grid | None]:
         features, patches = encoder.encode_with_grid(list(map(encoder.transform, pictures)))
@@ -66,6 +58,39 @@ def load_encoder(folder: Path, recorded: Encoder, device_type: str, *, needs_gri
         return features, Grid(patches)
 
     return encode
+
+
+def _as_recorded(
+    folder: Path, recorded: Encoder, device_type: str, side: int | None
+) -> "PhotoEncoder":
+    """Load the recorded revision or local weights, and refuse them if they answer differently."""
+    found = find_encoder_weights(folder, recorded)
+    if (path := local_path(recorded)) and not found:
+        raise InputError(f"Its weights, {path}, are missing or have changed. Put them back.")
+    from data.encoders import PhotoEncoder  # timm takes seconds to import.
+
+    preprocessing, weights = dict(recorded.preprocessing or {}), found if recorded.weights else None
+    name = str(recorded.pinned_name)
+    if found and recorded.local_folder:
+        name = preprocessing["local_folder"] = str(found.absolute())
+    # Both precisions give much the same features, so emulating bfloat16 is not worth the wait.
+    precision = recorded.precision if has_bfloat16(device_type) else "float32"
+    remedy = "Use the files and the library versions that it was trained with, or train it again."
+    try:
+        encoder = PhotoEncoder(name, weights, preprocessing, precision, side)
+    except InputError:
+        if not (recorded.revision and recorded.probe):
+            raise
+        # A mirror or an offline cache may have only a later commit, often with the same weights.
+        encoder = PhotoEncoder(str(recorded.name), weights, preprocessing, precision, side)
+        remedy = f"Revision {recorded.revision} could not be fetched: get it, or train it again."
+    now = encoder.record.probe
+    if recorded.probe and now and (changed := recorded.probe.difference_from(now)):
+        raise InputError(
+            f"{recorded.name} has changed, and has other {changed} than the model was trained "
+            f"with. {remedy}"
+        )
+    return encoder
 
 
 def _side_of(recorded: Encoder, folder: Path) -> int:

@@ -3,9 +3,7 @@
 They are checked against those that it was trained on, which the argument `trained` describes.
 """
 
-import logging
 import math
-import re
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
@@ -15,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from data.errors import InputError, first_few
+from data.errors import InputError
 from data.features.grids import GivenGrid, advice_on_extra_tokens, find_grid
 from data.features.vectors import FeatureFile
 from data.prepare.catalog import open_data
@@ -24,12 +22,9 @@ from data.prepare.demo import DEMO
 from data.store.encoder import Encoder
 from data.store.grid import Grid, GridShape, mean_of
 from data.store.reader import Features, Split, Store
-
-log = logging.getLogger(__name__)
+from models.saved.same_encoder import require_familiar_features, require_same_encoder
 
 _GRIDS_AT_ONCE = 128
-# These name the library's code or a place on disk, and change without changing the features.
-_NOT_SETTINGS = ("_type", "_class", "_version", "_folder")
 
 
 def as_file(features: Any, grid: Any) -> FeatureFile:
@@ -91,42 +86,11 @@ def open_fitting_store(
     (store := open_data(data)).verify()
     if store.content_hash != same_as:
         require_same_encoder(trained, store.manifest.encoder, data)
+        require_familiar_features(trained, store, data)
         _require_same_grid(trained, store, needs_grid=needs_grid)
     if not len(store.rows(split)):
         raise InputError(f"{data} has only a test split. Leave out --split.")
     return store
-
-
-def require_same_encoder(trained: Encoder, other: Encoder, data: str) -> None:
-    """Refuse `other`, the encoder of the store `data`, if it is known to differ from `trained`."""
-    both_known = trained.name and other.name
-    is_another = both_known and _described(trained) != _described(other)
-    if is_another or trained.feature_size != other.feature_size:
-        raise InputError(
-            f"The model reads features from {_described(trained)}, but {data} was made by "
-            f"{_described(other)}. Prepare the store again with the model's --encoder."
-        )
-    if trained.preprocessing and other.preprocessing:
-        ours, theirs = _settings(trained.preprocessing), _settings(other.preprocessing)
-        remedy = f"Caption the photos themselves, or train the model again on {data}."
-        # Stores that record no pooling have a first patch where later ones have the mean of all.
-        if (ours.get("pooling") == "mean") != (theirs.get("pooling") == "mean"):
-            raise InputError(
-                f"The model's features and those of {data} were pooled differently from "
-                f"{trained.name}. {remedy}"
-            )
-        differing = [name for name in ours if theirs.get(name, ours[name]) != ours[name]]
-        if changes := [f"{name} {theirs[name]}, not {ours[name]}" for name in differing]:
-            raise InputError(
-                f"The photos of {data} had other preprocessing than the model's "
-                f"({first_few(changes)}). {remedy}"
-            )
-    if trained.is_averaged != other.is_averaged:
-        _check_pooling(trained, other, data)
-    if not both_known:
-        log.warning(
-            "An encoder is unknown, so the model's and the store's are taken to be the same."
-        )
 
 
 def _require_same_grid(trained: Encoder, store: Store, *, needs_grid: bool) -> None:
@@ -213,31 +177,3 @@ def _numbers(label: str, given: Any) -> NDArray[Any]:
         return array if array.dtype.kind == "f" else array.astype(np.float32)
     except (TypeError, ValueError) as error:
         raise InputError(f"{label} is not an array of numbers ({error}).") from error
-
-
-def _check_pooling(trained: Encoder, other: Encoder, data: str) -> None:
-    """Refuse, or warn, where the vectors are the patches' means on only one side.
-
-    That mean is a ResNet's own vector, but not SigLIP's or DINOv2's.
-    """
-    whose, pooled = ("the model", other) if trained.is_averaged else (data, trained)
-    fact = f"The vectors of {whose} are the means of its patches, and the others are not"
-    remedy = "Prepare the store as the model's own was."
-    if (pooled.preprocessing or {}).get("pooling", "mean") != "mean":
-        raise InputError(f"{fact}: {pooled.name} pools in another way. {remedy}")
-    log.warning("%s known to be. If they differ, the captions are wrong. %s", fact, remedy)
-
-
-def _described(encoder: Encoder) -> str:
-    weights = f", weights {encoder.weights['sha256'][:12]}" if encoder.weights else ""
-    name = re.sub("^timm[/:]", "", encoder.name or "an unknown encoder")
-    return f"{name} ({encoder.feature_size} features{weights})"
-
-
-def _settings(recorded: dict[str, Any]) -> dict[str, Any]:
-    """The entries of a recorded preprocessing that affect the features."""
-    return {
-        name: _settings(value) if isinstance(value, dict) else value
-        for name, value in recorded.items()
-        if value is not None and not name.endswith(_NOT_SETTINGS)
-    }

@@ -3,7 +3,6 @@
 import json
 import shlex
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,7 +13,6 @@ from data.errors import InputError
 from data.prepare.build import Request, prepare
 from data.prepare.catalog import open_data
 from data.store.reader import Store
-from models.saved import encoder
 from models.saved.folder import export_model
 from models.saved.model import load_model
 from models.saved.photos import pictures_in
@@ -160,19 +158,6 @@ def test_a_model_of_a_shrunk_map_shrinks_the_maps_that_it_is_given(folder, tmp_p
     model, captions = exported(store, tmp_path / "model")
     for given in (maps, store.grid.patches):
         assert model.caption_features(given[store.rows("val")]) == captions
-
-
-def test_a_model_of_maps_from_elsewhere_encodes_photos_as_they_were(folder, tmp_path, monkeypatch):
-    local = Store(folder / "store")
-    np.save(file := tmp_path / "f.npy", local.grid.patches.reshape(40, 2, 2, -1))
-    store = prepare(
-        Request(folder / "photos", tmp_path / "s", features=file, encoder="test_resnet")
-    )
-    model, captions = exported(store, tmp_path / "model")
-    # The local weights stand in for published ones.
-    weights = Path(local.manifest.encoder.weights["path"])
-    monkeypatch.setattr(encoder, "find_encoder_weights", lambda *_: weights)
-    assert model.caption(folder / "photos" / name for name in store.image_names("val")) == captions
 
 
 def test_a_model_has_its_class_as_it_is_on_disk(tmp_path, captune, monkeypatch):

@@ -1,0 +1,145 @@
+"""Checking that a store's features come from the encoder that a model was trained on."""
+
+import re
+import shlex
+from typing import Any
+
+import numpy as np
+
+from data.errors import InputError, first_few
+from data.store.encoder import Encoder
+from data.store.reader import Store
+
+# These name the library's code or where the weights are from, which changes no feature.
+_NOT_SETTINGS = ("_type", "_class", "_version", "_folder", "_weights", "recipe")
+
+# With fewer numbers, the mean vectors of two encoders may correlate by chance.
+_LEAST_NUMBERS = 128
+_LEAST_CORRELATION = 0.15
+# A mean vector says nothing unless it stands this far out of the noise of its sample.
+_LEAST_SIGNAL_TO_NOISE = 4
+
+
+def require_same_encoder(trained: Encoder, other: Encoder, data: str) -> None:
+    """Refuse `other`, the encoder of the store `data`, if it is known to differ from `trained`."""
+    if trained.feature_size != other.feature_size or _has_other_weights(trained, other):
+        raise InputError(
+            f"The model reads features from {_described(trained)}, but {data} was made by "
+            f"{_described(other)}. {_how_to_prepare(trained)}"
+        )
+    if trained.preprocessing and other.preprocessing:
+        _require_same_preprocessing(trained, other, data)
+    if trained.is_averaged != other.is_averaged:
+        _require_pooling_by_mean(trained, other, data)
+
+
+def require_familiar_features(trained: Encoder, store: Store, data: str) -> None:
+    """Refuse features of an unknown encoder that have nothing in common with the training's.
+
+    Each encoder uses some of its numbers more than others, whatever the photos show. So the mean
+    vectors of two sets of photos correlate under one encoder, and do not under two.
+    """
+    both_known = trained.preprocessing and store.manifest.encoder.preprocessing
+    ours = np.array(trained.feature_mean or [])
+    if both_known or len(ours) < _LEAST_NUMBERS:
+        return
+    features = store.features[:, : len(ours)]
+    theirs = features.mean(axis=0, dtype=np.float64)
+    noise = features.var(axis=0, dtype=np.float64).mean() / len(features)
+    if min(ours.var(), theirs.var()) <= _LEAST_SIGNAL_TO_NOISE * noise:
+        return
+    if np.corrcoef(ours, theirs)[0, 1] < _LEAST_CORRELATION:
+        raise InputError(
+            f"The features of {data} are unlike those that the model was trained on, so they come "
+            f"from another encoder. {_how_to_prepare(trained)}"
+        )
+
+
+def _has_other_weights(trained: Encoder, other: Encoder) -> bool:
+    """Go by the best evidence that both records have: probes, checksums, or else names."""
+    if trained.probe and other.probe:
+        return trained.probe.difference_from(other.probe) == "weights"
+    if not (trained.name and other.name):
+        return False
+    if trained.local_folder and other.local_folder:
+        return not (_digests(trained) <= _digests(other) or _digests(other) <= _digests(trained))
+    both_ran_here = trained.preprocessing and other.preprocessing
+    has_other_files = _digests(trained) != _digests(other)
+    return _plain_name(trained) != _plain_name(other) or (
+        has_other_files and bool(both_ran_here or trained.weights or other.weights)
+    )
+
+
+def _require_same_preprocessing(trained: Encoder, other: Encoder, data: str) -> None:
+    ours, theirs = _settings(trained.preprocessing or {}), _settings(other.preprocessing or {})
+    remedy = f"Caption the photos themselves, or train the model again on {data}."
+    # Stores that record no pooling have a first patch where later ones have the mean of all.
+    if (ours.get("pooling") == "mean") != (theirs.get("pooling") == "mean"):
+        raise InputError(
+            f"The model's features and those of {data} were pooled differently from "
+            f"{trained.name}. {remedy}"
+        )
+    differing = [name for name in ours if theirs.get(name, ours[name]) != ours[name]]
+    changes = first_few(f"{name} {theirs[name]}, not {ours[name]}" for name in differing)
+    if changes or (trained.probe and other.probe and trained.probe.difference_from(other.probe)):
+        raise InputError(
+            f"The photos of {data} had other preprocessing than the model's "
+            f"({changes or 'one photo gave other pixels'}). {remedy}"
+        )
+
+
+def _require_pooling_by_mean(trained: Encoder, other: Encoder, data: str) -> None:
+    """Where only one side's vectors are made by averaging patches, the other must be their like.
+
+    That mean is a ResNet's own vector, but not SigLIP's or DINOv2's.
+    """
+    whose, pooled = ("the model", other) if trained.is_averaged else (data, trained)
+    pooling = (pooled.preprocessing or {}).get("pooling")
+    if pooling == "mean" or (pooled.probe and pooled.probe.pools_by_mean):
+        return
+    doubt = f": {pooled.name} pools in another way" if pooling or pooled.probe else " known to be"
+    raise InputError(
+        f"The vectors of {whose} are the means of its patches, and the others are not{doubt}. "
+        "Prepare the store as the model's own was."
+    )
+
+
+def _how_to_prepare(trained: Encoder) -> str:
+    if not (trained.pinned_name and trained.preprocessing):
+        return "Prepare the store again, with features from the model's --encoder."
+    flags = shlex.join(["--encoder", trained.pinned_name])
+    if trained.local_folder:
+        flags = "the folder `encoder` in the model's as --encoder"
+    weights = ", and the file `encoder.*` in the model's folder as --weights" * bool(
+        trained.weights
+    )
+    return f"Prepare the store again with {flags}{weights}."
+
+
+def _described(encoder: Encoder) -> str:
+    details = [f"{encoder.feature_size} features"]
+    details += [f"weights {digest[:12]}" for digest in sorted(_digests(encoder))[:1]]
+    details += [f"revision {encoder.revision[:12]}"] if encoder.revision else []
+    return f"{_plain_name(encoder)} ({', '.join(details)})"
+
+
+def _plain_name(encoder: Encoder) -> str:
+    """The name without a prefix or a revision that is optional, and a folder's last name."""
+    name = re.sub("^timm[/:]|@[^/]*$", "", encoder.name or "an unknown encoder")
+    return re.sub(r"^[./~].*/(?=.)|^/", "./", name).rstrip("/")
+
+
+def _digests(encoder: Encoder) -> set[str]:
+    """The SHA-256 of each file of the encoder's local weights."""
+    if encoder.weights:
+        return {encoder.weights["sha256"]}
+    return set((encoder.preprocessing or {}).get("local_weights", ()))
+
+
+def _settings(recorded: dict[str, Any]) -> dict[str, Any]:
+    """The entries of a recorded preprocessing that affect the features."""
+    return {
+        name: _settings(value) if isinstance(value, dict) else value
+        for name, value in recorded.items()
+        if value is not None and not name.endswith(_NOT_SETTINGS)
+    }
