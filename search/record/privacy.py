@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from search.record.journal import EpochEnded
 from search.record.state import RunState
 
 _HIDDEN = "..."
@@ -31,8 +32,8 @@ _NAMED_HOST = re.compile(r"(?<=\bhost=['\"])[^'\"]+|\b[\w.+-]+@[\w-]+(?:\.[\w-]+
 
 
 def node_labels(run_state: RunState) -> dict[str, str]:
-    """A label for each of the run's hosts, in the order of their first trainings."""
-    hosts = (report.node for record in run_state.trainings for report in record.reports)
+    """A label for each of the run's hosts, in the order of their first epochs."""
+    hosts = (event.node for event in run_state.events if isinstance(event, EpochEnded))
     return {host: f"node {n}" for n, host in enumerate(dict.fromkeys(hosts), start=1)}
 
 

@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 
 from data.errors import InputError, counted
-from data.store.reader import Split
+from data.store.reader import SPLITS, Split, Store
 from data.store.stores import shared_photos
 from data.store.tokenizer import versions_alike
 from models.metrics.comparable import ScoredUnder, why_not_comparable
@@ -15,7 +15,7 @@ from search.record.folder import RunFolder
 from search.record.intervals import Sample, figure
 from search.record.pinned_stores import store_of
 from search.record.privacy import without_folders
-from search.record.summary import Summary, WinnerScores
+from search.record.summary import Gallery, Summary, WinnerScores
 from search.report.run_view import RunView
 
 HELD_OUT: tuple[Split, ...] = ("test", "val")
@@ -44,13 +44,26 @@ class ComparedRun:
 
     @cached_property
     def scored_under(self) -> ScoredUnder:
-        """What the winner's scores depend on. Failing a record, the gallery tells the tokens."""
-        tokenizers = self.scores.tokenizers
-        if not tokenizers and (gallery := self.view.gallery):
-            references = [text for exhibit in gallery.exhibits for text in exhibit.references]
-            tokenizers = versions_alike(references, self.data.tokenizer)
+        """What the winner's scores depend on."""
         words = self.scores.fingerprints["train"].references, self.summary.best.vocabulary_size
-        return ScoredUnder(words, tokenizers, self.view.about.data.metric_check)
+        return ScoredUnder(words, self._tokenizers(), self.view.about.data.metric_check)
+
+    def _tokenizers(self) -> list[int]:
+        """As recorded, or else as the store shows, or failing that the gallery's references."""
+        if self.scores.tokenizers:
+            return self.scores.tokenizers
+        if store := store_of(self.data, self.view.path):
+            return tokenizers_of(store)
+        exhibits = Gallery.read(self.view.path).exhibits
+        return versions_alike(
+            [text for e in exhibits for text in e.references], self.data.tokenizer
+        )
+
+
+def tokenizers_of(store: Store) -> list[int]:
+    """The versions of the tokenizer that cut the store's captions as its own version did."""
+    captions = [text for split in SPLITS for texts in store.captions(split) for text in texts]
+    return versions_alike(captions, store.manifest.tokenizer)
 
 
 def read_runs(paths: list[Path]) -> list[ComparedRun]:

@@ -6,16 +6,18 @@ import textwrap
 
 from data.errors import counted, first_few
 from data.io.files import write_text
+from data.io.publishing import publishing
 from data.store.reader import SPLITS, Store
-from data.store.tokenizer import versions_alike
 from models.metrics.registry import METRICS
 from search.console.output import demo_notice
-from search.record.exports import write_results_by_id
+from search.record.description import RunDescription
 from search.record.intervals import difference, figure
+from search.record.outputs import ANSWER
 from search.record.pinned_stores import pinned
 from search.record.ranking import Candidate
 from search.record.summary import Best, Finalist, Fingerprint, Result, Summary, WinnerScores
 from search.record.verdicts import without_unfair_verdicts
+from search.report.compared_runs import tokenizers_of
 from search.results.comparisons import compare_encoders, contrasts
 from search.results.measurement import Measured, measure
 from search.scheduler.budget import Budget
@@ -33,7 +35,6 @@ def write_results(executor: Executor, candidates: list[Candidate], budget: Budge
     winner, *_ = measured = measure(executor, candidates, budget)
     exported = winner.best_record
     store = coordinator.stores.used_by(exported.start.parameters)
-    write_results_by_id(folder, store)
     retrained = exported.key.repeat > 0 and exported.state == "complete"
     finalists = [_finalist(coordinator, entry, winner) for entry in measured if retrained]
     [seed] = (seed for seed in winner.seeds if seed.seed == exported.start.seed)
@@ -44,15 +45,6 @@ def write_results(executor: Executor, candidates: list[Candidate], budget: Budge
         confirmed=retrained and has_all_seeds,
         **seed.model_dump(include={"seed", "threads", "kept_epoch"}),
     )
-    val, test = winner.val_samples, winner.test_samples
-    fingerprints, tokenizers = _fingerprints(store), _tokenizers(store)
-    WinnerScores(fingerprints=fingerprints, tokenizers=tokenizers, val=val, test=test).write(folder)
-    config = {"data": pinned(data), "objective": objective, "parameters": best.parameters}
-    seeds = ", ".join(str(entry.seed) for entry in best.seeds)
-    comments = [f"Trial {best.trial}, with seeds {seeds}. model/ is that of --seed {best.seed}."]
-    comments += textwrap.wrap(demo_notice(), 98) if data.demo else []
-    text = to_yaml(config | {"decoding": run.decoding_for_a_config(best.decoding, best.parameters)})
-    write_text(folder / "best_config.yaml", "".join(f"# {line}\n" for line in comments) + text)
     summary = Summary(
         data=data.name if coordinator.space.trains_whole_grid else store.manifest.name,
         demo=data.demo,
@@ -68,7 +60,31 @@ def write_results(executor: Executor, candidates: list[Candidate], budget: Budge
         contrasts=list(contrasts([entry for entry in measured if entry.test], objective)),
         encoders=list(compare_encoders(executor, measured, budget)),
     )
-    without_unfair_verdicts(summary).write(folder)
+    scores = WinnerScores(
+        fingerprints=_fingerprints(store),
+        tokenizers=tokenizers_of(store),
+        val=winner.val_samples,
+        test=winner.test_samples,
+    )
+    with publishing(folder, ANSWER) as draft:
+        winner.write_files(draft, store)
+        scores.write(draft)
+        write_text(draft / "best_config.yaml", _best_config(run, best))
+        without_unfair_verdicts(summary).write(draft)
+
+
+def _best_config(run: RunDescription, best: Best) -> str:
+    """The text of best_config.yaml."""
+    config = {
+        "data": pinned(run.data),
+        "objective": run.objective.name,
+        "parameters": best.parameters,
+        "decoding": run.decoding_for_a_config(best.decoding, best.parameters),
+    }
+    seeds = ", ".join(str(entry.seed) for entry in best.seeds)
+    comments = [f"Trial {best.trial}, with seeds {seeds}. model/ is that of --seed {best.seed}."]
+    comments += textwrap.wrap(demo_notice(), 98) if run.data.demo else []
+    return "".join(f"# {line}\n" for line in comments) + to_yaml(config)
 
 
 def _result(coordinator: Coordinator, measured: Measured) -> Result:
@@ -114,7 +130,13 @@ def _certainty(coordinator: Coordinator, best: Best, finalists: list[Finalist]) 
 
 
 def _unconfirmed(coordinator: Coordinator, best: Best) -> str:
-    if best.state != "complete":
+    leader = coordinator.run_state.leader()
+    if leader and leader.number != best.trial and coordinator.lacks_weights(leader):
+        why = (
+            f"trial {leader.number} scored higher, but its weights were not kept and there was no "
+            "time to train it again, so this is the best trial that has weights"
+        )
+    elif best.state != "complete":
         why = f"no trial is complete, so this is the best so far, and it is {best.state}"
     elif not coordinator.seeds:
         why = "the space asks for no finalists"
@@ -145,11 +167,6 @@ def _confirmed(best: Best, finalists: list[Finalist]) -> str:
 
 def _trials(numbers: list[int]) -> str:
     return f"{'trials' if len(numbers) > 1 else 'trial'} {first_few(numbers, 6)}"
-
-
-def _tokenizers(store: Store) -> list[int]:
-    references = [text for split in SPLITS for texts in store.captions(split) for text in texts]
-    return versions_alike(references, store.manifest.tokenizer)
 
 
 def _fingerprints(store: Store) -> dict[str, Fingerprint]:

@@ -90,9 +90,12 @@ def _describe_store(facts: dict[str, Any]) -> list[str]:
     encoder, sizes = facts["encoder"], facts["vocabulary_size"]
     lengths = ", ".join(f"{name} {value:g}" for name, value in facts["caption_length"].items())
     grid = f", and {GridShape(**encoder['grid'])}" if encoder["grid"] else ""
+    name = encoder["name"] or "not recorded"
+    if revision := encoder["revision"]:
+        name += f" at revision {revision[:12]}"
     return [
         f"Store {facts['name']}, from {facts['source']}",
-        f"Encoder: {encoder['name'] or 'not recorded'}, {encoder['feature_size']:,} features{grid}",
+        f"Encoder: {name}, {encoder['feature_size']:,} features{grid}",
         *labelled(facts["understood"]),
         *(split_line(split, **counts) for split, counts in facts["splits"].items()),
         f"{facts['token'].capitalize()}s per caption: {lengths}",
