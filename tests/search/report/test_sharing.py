@@ -49,7 +49,7 @@ class Net(captune.Captioner):
         return self.recurrent.start(len(image), hidden=image)
 
 def length(captions, references, images):
-    return [1e-4 * (1 + len(caption)) for caption in captions]
+    return [0.0002] * len(captions)
 """
 SPACE = """
 objective: shared_code:length
@@ -134,6 +134,16 @@ def test_the_report_still_says_why_trials_failed_and_what_was_reused(project):
     assert "no room in ... or in notes.txt" in report
     assert all(words in report for words in ("Reused: run", "node 1", "Latency"))
     assert HOST in (project / "second/run/journal.jsonl").read_text()
+
+
+def test_a_tiny_score_keeps_its_digits_in_every_file(project, captune):
+    files = [f"second/run/{name}" for name in ("report.html", "report.md", "results.tex")]
+    texts = [(project / name).read_text() for name in (*files, "comparison/compare.md")]
+    for text in (*texts, captune("info", project / "second/run").out):
+        assert "0.000200" in text
+        assert not re.search(
+            r"shared\\?_code:length[^\d\n]{1,40}0\.000\b", text.partition("minus")[0]
+        )
 
 
 def test_the_reports_command_and_a_trials_config_train(project, captune, monkeypatch, tmp_path):
