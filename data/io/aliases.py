@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from data.io.cache import cache_folder
 from data.io.files import new_file
@@ -25,7 +25,7 @@ _Content = TypeVar("_Content")
 
 def with_aliases(content: _Content) -> _Content:
     """`content` with an alias for each text that is a path from outside the current folder."""
-    return _mapped(content, _alias_of)
+    return cast(_Content, _mapped(content, _alias_of))
 
 
 def with_paths(content: _Content, known: object = None) -> _Content:
@@ -36,7 +36,7 @@ def with_paths(content: _Content, known: object = None) -> _Content:
         match = _ALIAS.fullmatch(text)
         return (match and (paths.get(text) or recall(match[1]))) or text
 
-    return _mapped(content, path_of)
+    return cast(_Content, _mapped(content, path_of))
 
 
 def aliases_in(content: object) -> list[str]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from statistics import fmean, median
 
 from data.errors import counted
+from data.store.vocabulary import Vocabulary
 from models.history import DecodingScore
 from models.metrics.comparable import ScoredUnder, why_not_comparable
 from models.metrics.registry import Metric
@@ -17,6 +18,7 @@ from search.console.table import Prose, Table
 from search.record.description import DataRecord, RunDescription
 from search.record.folder import RunFolder
 from search.record.journal import EpochEnded, Key, TrialEnded, TrialPaused, read_journal
+from search.record.pinned_stores import store_of
 from search.record.priors import Priors
 from search.record.privacy import node_labels, redacted, without_folders, without_paths
 from search.record.ranking import Candidate, rank_finalists
@@ -135,8 +137,17 @@ class RunView:
 
     def why_not_ranked(self, records: list[TrialRecord]) -> str | None:
         """Why these trainings cannot be ranked by the objective, if they cannot."""
-        thresholds = (record.start.parameters.get("min_token_count") for record in records)
-        return why_not_comparable(self.objective, map(ScoredUnder, thresholds))
+        scores = (self._scored_under[_threshold_of(record)] for record in records)
+        return why_not_comparable(self.objective, scores)
+
+    @cached_property
+    def _scored_under(self) -> dict[int, ScoredUnder]:
+        """The vocabulary at each `min_token_count`. Only the store can show that two are one."""
+        thresholds = set(map(_threshold_of, self.run_state.trainings))
+        may_differ = self.objective.depends_on_vocabulary and len(thresholds) > 1
+        first = next(iter(self.about.data.by_label.values()))
+        store = store_of(first, self.path) if may_differ else None
+        return {n: ScoredUnder(Vocabulary.size_at(store, n) if store else n) for n in thresholds}
 
     @cached_property
     def varying(self) -> list[str]:
@@ -335,6 +346,10 @@ def encoder_of(data: DataRecord) -> str:
     if len(data.stores) > 1:
         return "; ".join(f"{label}: {encoder_of(store)}" for label, store in data.stores.items())
     return without_folders(data.encoder or "not recorded")
+
+
+def _threshold_of(record: TrialRecord) -> int:
+    return int(record.start.parameters.get("min_token_count", 0))
 
 
 def _table(title: str, columns: list[list[str]], note: str = "") -> Table:

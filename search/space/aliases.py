@@ -16,7 +16,7 @@ def content_with_paths(document: Document) -> dict[str, Any]:
     known = None
     with suppress(InputError):  # The config may have left its run.
         known = RunFolder(document.path.parent).description().space
-    content = with_paths(document.content, known)
+    content: dict[str, Any] = with_paths(document.content, known)
     parameters = content.get("parameters")
     for name, entry in parameters.items() if isinstance(parameters, dict) else ():
         if unknown := aliases_in(entry):

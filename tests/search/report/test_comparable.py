@@ -71,6 +71,12 @@ def test_a_stored_search_of_losses_over_vocabularies_gets_no_verdict_across_them
         assert cider != "not comparable"
 
 
+def test_thresholds_that_give_one_vocabulary_are_ranked_as_usual(store, tmp_path):
+    changes = ("objective=loss", "parameters.min_token_count=[2, 3]")
+    run = RunView.of(RunFolder(run_without_ray(tmp_path / "run", store, *ONE, *changes)))
+    assert (run.doubts, len(run.compared)) == ([], 2)
+
+
 def test_tokenizers_count_only_where_they_cut_the_references_differently(runs, tmp_path, captune):
     def as_if_cut_by(name, versions):
         file = shutil.copytree(runs / "plain", tmp_path / name) / "scores.json"
