@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from data.io.files import digest_of, new_file, new_folder, write_json
+from data.io.files import digest_of, write_json
 from data.io.model_folders import has_weights, settings_files, weight_files
 from data.store.encoder import Encoder
 from data.store.reader import Store
@@ -41,7 +41,10 @@ def find_encoder_weights(
     if local_path(encoder) is None:
         return None
     recorded = filter(None, map(local_path, [*originals, encoder]))
-    places = [_copy_in(model, encoder), *(p for path in recorded for p in _places(path, model))]
+    # A model that is being written replaces an earlier one, which may have the only copy left.
+    models = [model, *(root / "model" for root in model.absolute().parents)]
+    places = [_copy_in(folder, encoder) for folder in models]
+    places += [place for path in recorded for place in _places(path, model)]
     return next((place for place in dict.fromkeys(places) if _holds(place, encoder)), None)
 
 
@@ -51,16 +54,13 @@ def copy_encoder_weights(model: Path, encoder: Encoder, originals: Iterable[Enco
     if found is None or found == (copy := _copy_in(model, encoder)):
         return
     if encoder.weights:
-        with new_file(copy) as draft:
-            shutil.copyfile(found, draft)
+        shutil.copyfile(found, copy)
         return
-    with new_folder(copy) as draft:
-        for file in weight_files(found):
-            shutil.copyfile(file, draft / file.name)
-        for file in settings_files(found):
-            write_json(
-                draft / file.name, json.loads(file.read_bytes(), object_hook=_without_origin)
-            )
+    copy.mkdir(exist_ok=True)
+    for file in weight_files(found):
+        shutil.copyfile(file, copy / file.name)
+    for file in settings_files(found):
+        write_json(copy / file.name, json.loads(file.read_bytes(), object_hook=_without_origin))
 
 
 def local_path(encoder: Encoder) -> Path | None:
