@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-MODEL_VERSION = 2
+MODEL_VERSION = 3
 
 _RAW_HISTORY = TypeAdapter(list[dict[str, Any]])
 

@@ -6,6 +6,7 @@ of one caption, so a tensor over all the words of a batch is [positions, ...].
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
@@ -16,6 +17,7 @@ from torch import Tensor, nn
 
 from data.store.grid import Grid, GridShape
 from data.store.reader import Features
+from models.preset_weights import keeping
 from models.settings import Parameters
 
 State = dict[str, Tensor]
@@ -144,6 +146,8 @@ class Network(nn.Module, ABC):
         super().__init__()
         self.spec = spec
         self.register_buffer("feature_mean", None)
+        self.preset_masks: dict[str, Tensor] = {}
+        """The elements of each weight that a custom `__init__` has set. The trainer finds them."""
 
     @classmethod
     def grid_use(cls, parameters: Parameters) -> GridUse:
@@ -164,6 +168,10 @@ class Network(nn.Module, ABC):
         `tokens` has the text of each token number, for looking up pretrained embeddings. torch's
         global generator is seeded.
         """
+
+    def _keeping_preset_weights(self) -> AbstractContextManager[None]:
+        """For `fill_weights`: what a subclass's `__init__` has set is the same after the block."""
+        return keeping(self, self.preset_masks)
 
     @abstractmethod
     def look(self, features: Any) -> State:

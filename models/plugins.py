@@ -8,7 +8,7 @@ import importlib.util
 import os
 import sys
 import sysconfig
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from operator import attrgetter
 from pathlib import Path
@@ -94,8 +94,10 @@ def edited_files(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]
 
 
 @contextmanager
-def imported_anew(name: str, trained_with: Mapping[str, str]) -> Iterator[None]:
-    """Within the block, use a fresh import of a custom architecture's modules.
+def imported_anew(
+    name: str, trained_with: Mapping[str, str], load: Callable[[str], object]
+) -> Iterator[None]:
+    """Within the block, use a fresh import of a custom architecture's modules, made by `load`.
 
     A notebook may hold a module as it was before an edit, while trainings read the disk. Only
     modules whose files match `trained_with` are imported anew, and the old ones come back after.
@@ -105,10 +107,10 @@ def imported_anew(name: str, trained_with: Mapping[str, str]) -> Iterator[None]:
     homes = list(map(str, homes_of([name])))
     held = {n: sys.modules.pop(n) for n in list(sys.modules) if n.partition(".")[0] in same}
     try:
-        if (module := name.partition(":")[0]) in held:
+        if name.partition(":")[0] in held:
             sys.path += homes
             with suppress(Exception):  # Whoever asks for the class then reports it.
-                importlib.import_module(module)
+                load(name)
             sys.path[:] = path
         yield
     finally:

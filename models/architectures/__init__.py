@@ -17,8 +17,9 @@ from data.store.reader import Store
 from models.architectures.attention import Attention
 from models.architectures.recurrent import InitInject, Merge, ParInject, PreInject
 from models.architectures.transformer import Transformer
+from models.global_state import contained, folder_of, import_contained
 from models.network import ModelSpec, Network
-from models.plugins import import_named, is_custom, refuse_foreign_code
+from models.plugins import is_custom, refuse_foreign_code
 from models.settings import Options, Parameters, Value
 
 BUILT_IN: dict[str, type[Network]] = {
@@ -41,7 +42,7 @@ def find_architecture(name: str, *, trust_code: bool = False) -> type[Network]:
             f"'{name}' is not an architecture. {suggest(name, BUILT_IN)} "
             "Name one of your own as your.module:Class."
         )
-    found = import_named(name, trust_code=trust_code)
+    found = import_contained(name, trust_code=trust_code)
     if not (inspect.isclass(found) and issubclass(found, Network)) or inspect.isabstract(found):
         raise InputError(
             f"'{name}' must be a subclass of captune.Captioner that defines `start`, "
@@ -123,7 +124,9 @@ def require_fitting_features(parameters: Parameters, store: Store) -> None:
 
 def build_network(spec: ModelSpec) -> Network:
     """A network with arbitrary weights, which the caller then fills or loads."""
-    return find_architecture(spec.parameters.architecture)(spec)
+    kind = find_architecture(name := spec.parameters.architecture)
+    with contained(folder_of(name)):
+        return kind(spec)
 
 
 def _check_options(options: type[Options]) -> None:

@@ -4,20 +4,29 @@ import hashlib
 import math
 import reprlib
 import traceback
+import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from numbers import Real
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, pstdev, stdev
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from data.errors import InputError, MachineError, counted
 from data.store.reader import Split, Store
 from data.store.tokenizer import detokenize
+from models.global_state import calling_metric, import_contained
 from models.metrics.scores import Scores, Sentence
-from models.plugins import import_named
 
 _CONTRACT = "f(captions, references, images) must return a number for each image, in order."
 _NO_SERIES = (str, bytes, Mapping, Set)  # These can be iterated, but give no scores in order.
+# Two means are equal up to rounding within these shares of the scores' spread and of their size.
+_OF_SPREAD, _OF_SIZE = 1e-3, 1e-6
+# With this many calls to measure its noise, a random metric strays so far once in a million times.
+_CALLS_FOR_NOISE, _TIMES_THE_NOISE = 16, 8
+
+_noise_on: WeakKeyDictionary[Store, dict[str, float]] = WeakKeyDictionary()
+"""The standard deviation of each metric's mean score, where that had to be measured."""
 
 
 class MetricError(MachineError):
@@ -39,7 +48,7 @@ def find_metric(name: str) -> Callable[..., object]:
             "cannot import. Move it into a file such as mine.py in the current folder, and write "
             f"objective: mine:{name.partition(':')[2]}."
         )
-    if not callable(function := import_named(name)):
+    if not callable(function := import_contained(name)):
         raise InputError(f"{name} is not a function. {_CONTRACT}")
     return function
 
@@ -51,25 +60,23 @@ def score_with(
 
     `apostrophes` are the model's, which may have been trained on another store.
     """
-    try:
-        scores = _call(name, captions, store, split, apostrophes)
-    except _MisbehavedError as error:
-        raise MetricError(f"The objective {name} {error}. Mend the cause.") from error.__cause__
+    scores = _scores(name, captions, store, split, apostrophes)
     return Scores({name: fmean(scores)}, {name: scores})
 
 
-def try_metric(name: str, store: Store) -> str:
-    """Refuse a metric that cannot score the validation split. Returns a hash of its scores.
-
-    The captions are of the kinds that a search meets: right, wrong, cut short and stuttering.
-    """
+def made_up_captions(store: Store) -> list[Sentence]:
+    """A caption for each validation image: right, wrong, cut short, stuttering or backwards."""
     truths = [store.tokens.captions_of(row)[0] for row in store.rows("val").tolist()]
-    captions = [
+    return [
         (truth, truths[row - 1], truth[:1], truth[:2] * 5, truth[::-1])[row % 5]
         for row, truth in enumerate(truths)
     ]
+
+
+def try_metric(name: str, store: Store) -> str:
+    """Refuse a metric that cannot score made-up captions. Returns a hash of its scores."""
     try:
-        scores = _call(name, captions, store, "val", frozenset(store.apostrophes))
+        scores = _call(name, made_up_captions(store), store, "val", frozenset(store.apostrophes))
     except _MisbehavedError as error:
         raise InputError(
             f"Tried on made-up captions, the objective {name} {error}. {_CONTRACT}"
@@ -77,10 +84,64 @@ def try_metric(name: str, store: Store) -> str:
     return hashlib.sha256(" ".join(f"{score:.6g}" for score in scores).encode()).hexdigest()
 
 
-def _call(
-    name: str, captions: Sequence[Sentence], store: Store, split: Split, apostrophes: Set[str]
+def mean_score(name: str, captions: Sequence[Sentence], store: Store, repeat: int = 0) -> float:
+    """A metric's score for validation captions. Each `repeat` has other random numbers."""
+    return fmean(_scores(name, captions, store, "val", frozenset(store.apostrophes), repeat))
+
+
+def gives_score(
+    name: str, captions: Sequence[Sentence], store: Store, recorded: float, *, exactly: bool = False
+) -> bool:
+    """Whether a metric gives validation captions the `recorded` mean score, up to rounding.
+
+    Unless it must do so `exactly`, a random metric may also miss it by its own noise.
+    """
+    scores = _scores(name, captions, store, "val", frozenset(store.apostrophes))
+    rounding = _OF_SPREAD * pstdev(scores) + _OF_SIZE * abs(recorded)
+    gap, noise = abs(fmean(scores) - recorded) - rounding, _noise_on.setdefault(store, {})
+    if exactly:
+        return gap <= 0
+    if gap <= _TIMES_THE_NOISE * noise.get(name, 0):
+        return True
+    means = _repeated_means(name, captions, store)
+    noise[name] = stdev(means)
+    return abs(fmean(means) - recorded) - rounding <= _TIMES_THE_NOISE * noise[name]
+
+
+def is_random(name: str, store: Store) -> bool:
+    return len(set(_repeated_means(name, made_up_captions(store), store))) > 1
+
+
+def _repeated_means(name: str, captions: Sequence[Sentence], store: Store) -> list[float]:
+    return [mean_score(name, captions, store, 1 + repeat) for repeat in range(_CALLS_FOR_NOISE)]
+
+
+def _scores(
+    name: str,
+    captions: Sequence[Sentence],
+    store: Store,
+    split: Split,
+    apostrophes: Set[str],
+    repeat: int = 0,
 ) -> list[float]:
-    """Call a metric and check its scores. It gets new lists each time, so it may change them."""
+    try:
+        return _call(name, captions, store, split, apostrophes, repeat)
+    except _MisbehavedError as error:
+        raise MetricError(f"The objective {name} {error}. Mend the cause.") from error.__cause__
+
+
+def _call(
+    name: str,
+    captions: Sequence[Sentence],
+    store: Store,
+    split: Split,
+    apostrophes: Set[str],
+    repeat: int = 0,
+) -> list[float]:
+    """Call a metric and check its scores. It gets new lists each time, so it may change them.
+
+    The global generators are seeded by the captions, so a metric that draws on them repeats itself.
+    """
     function = find_metric(name)
     texts, images = [detokenize(c, apostrophes) for c in captions], store.image_names(split)
     references = [
@@ -88,9 +149,10 @@ def _call(
         for row in store.rows(split).tolist()
     ]
     try:
-        returned = _plain(function(list(texts), references, list(images)))
-        is_a_series = isinstance(returned, Iterable) and not isinstance(returned, _NO_SERIES)
-        scores = list(map(_plain, returned)) if is_a_series else None
+        with calling_metric(name, seed=zlib.crc32(ascii(texts).encode(), repeat)):
+            returned = _plain(function(list(texts), references, list(images)))
+            is_a_series = isinstance(returned, Iterable) and not isinstance(returned, _NO_SERIES)
+            scores = list(map(_plain, returned)) if is_a_series else None
     except (Exception, SystemExit) as error:  # The user's code can raise anything.
         raise _MisbehavedError(f"raised {_described(error)}") from error
     if scores is None or len(scores) != len(images):

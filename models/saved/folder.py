@@ -1,11 +1,9 @@
 """The `model/` folder: a description, a vocabulary, weights, and any local encoder weights."""
 
 import json
-import logging
-import shutil
 import textwrap
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,18 +11,22 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 
-from data.errors import InputError, first_few, first_problem
-from data.io.files import digest_of, new_file, new_folder, read_versioned, require_plain, write_json
+from data.errors import InputError, first_few, first_problem, is_cuda_error, is_out_of_memory
+from data.io.aliases import aliases_in, with_aliases, with_paths
+from data.io.files import digest_of, read_versioned, write_json
 from data.store.encoder import Encoder
 from data.store.vocabulary import Vocabulary
+from models.answer import Answer
 from models.architectures import build_network, configure, import_architecture, spec_for
+from models.device.hardware import default_device
+from models.global_state import running_network
 from models.migrate import MODEL_VERSION, migrate_model
 from models.network import Network
-from models.plugins import code_hashes, edited_files
+from models.plugins import code_hashes, edited_files, is_custom, module_of, top_module
+from models.probe import gives_answer, take_answer
+from models.saved.encoder_files import copy_encoder_weights, record_for_a_model
 from models.settings import Decoding, Value
 from models.training.trainer import Trainer, copy_weights
-
-log = logging.getLogger(__name__)
 
 DESCRIPTION, VOCABULARY, WEIGHTS = "model.json", "vocabulary.json", "weights.safetensors"
 REMEDY = "Copy the model's folder again, or train it again."
@@ -53,32 +55,34 @@ class Description(BaseModel):
     """The SHA-256 of each file of a custom architecture."""
     check: str | None = None
     """A checksum of the settings in this file that shape a caption."""
+    probe: Answer | None = None
+    """The network's answer to the probe, which it must give again wherever it is loaded."""
 
 
 def export_model(
     trainer: Trainer, decoding: Decoding, folder: Path, code: Mapping[str, str] | None = None
 ) -> None:
-    """Write the trainer's network, with the weights that it holds, to `folder`."""
-    require_plain([folder])
+    """Write the trainer's network, with the weights that it holds, to a new `folder`."""
+    folder.mkdir(parents=True, exist_ok=True)
     manifest = trainer.store.manifest
-    with new_folder(folder) as draft:
-        write_json(draft / VOCABULARY, trainer.vocabulary.words)
-        (draft / WEIGHTS).write_bytes(save(copy_weights(trainer.network)))
-        description = Description(
-            format_version=MODEL_VERSION,
-            parameters=trainer.parameters.model_dump(),
-            decoding=decoding,
-            seed=trainer.seed,
-            encoder=manifest.encoder,
-            data=manifest.name,
-            demo=manifest.demo,
-            apostrophes=sorted(trainer.vocabulary.apostrophes),
-            files={name: digest_of(draft / name) for name in (VOCABULARY, WEIGHTS)},
-            code=dict(code or {}),
-        )
-        content = description.model_dump()
-        write_json(draft / DESCRIPTION, content | {"check": _checksum_of(content)})
-        include_encoder_weights(draft)
+    write_json(folder / VOCABULARY, trainer.vocabulary.words)
+    (folder / WEIGHTS).write_bytes(save(copy_weights(trainer.network)))
+    description = Description(
+        format_version=MODEL_VERSION,
+        parameters=with_aliases(trainer.parameters.model_dump()),
+        decoding=decoding,
+        seed=trainer.seed,
+        encoder=record_for_a_model(trainer.store),
+        data=manifest.name,
+        demo=manifest.demo,
+        apostrophes=sorted(trainer.vocabulary.apostrophes),
+        files={name: digest_of(folder / name) for name in (VOCABULARY, WEIGHTS)},
+        code=dict(code or {}),
+        probe=take_answer(trainer.network, decoding.max_length),
+    )
+    content = description.model_dump()
+    write_json(folder / DESCRIPTION, content | {"check": _checksum_of(content)})
+    include_encoder_weights(folder, [manifest.encoder])
 
 
 def read_description(folder: Path) -> Description:
@@ -88,19 +92,21 @@ def read_description(folder: Path) -> Description:
 
 
 def read_network(folder: Path, about: Description, trust_code: bool) -> tuple[Network, Vocabulary]:
-    """Verify the model that `about` describes, and load its network on the CPU."""
+    """Verify the model that `about` describes, and load its network on the default device."""
     _verify(folder, about)
     architecture = str(about.parameters.get("architecture"))
     import_architecture(architecture, folder.resolve(), trust_code)
-    edited = first_few(edited_files(about.code, code_hashes([architecture], [Path.cwd()])))
-    parameters = configure(about.parameters)
+    edited = first_few(_edited_code(about, architecture))
+    parameters = configure(values := with_paths(about.parameters))
     try:
         words = TypeAdapter(list[str]).validate_json((folder / VOCABULARY).read_bytes())
         vocabulary = Vocabulary(words, about.apostrophes)
         spec = spec_for(parameters, about.encoder, len(vocabulary))
         weights = load_file(folder / WEIGHTS)
-        (network := build_network(spec)).load_state_dict(weights)
+        with running_network(architecture, about.seed):
+            (network := build_network(spec)).load_state_dict(weights)
     except (OSError, ValueError, TypeError, RuntimeError, SafetensorError) as error:
+        _require_known_paths(values, folder)
         if edited:
             raise InputError(
                 f"{edited} was edited since {folder} was trained, and no longer fits its "
@@ -109,14 +115,58 @@ def read_network(folder: Path, about: Description, trust_code: bool) -> tuple[Ne
         cause = first_problem(error) if isinstance(error, ValidationError) else error
         cause = textwrap.shorten(str(cause), _LONGEST_CAUSE)
         raise InputError(f"The model in {folder} is damaged ({cause}). {REMEDY}") from error
-    if edited:
-        log.warning(
-            "%s was edited since %s was trained. If that changed what the network computes, "
-            "its captions are wrong: undo the edit, or train it again.",
-            edited,
-            folder,
+    network.to(default_device())
+    if about.probe:
+        _require_answer(network, about.probe, folder, edited)
+    elif edited:
+        raise InputError(
+            f"{edited} was edited since {folder} was trained, and this model has no record of "
+            "what its network computed. Undo the edit, or train the model again. If the edit "
+            f"changes no result, delete `code` from {folder / DESCRIPTION}."
         )
     return network, vocabulary
+
+
+def _edited_code(about: Description, architecture: str) -> list[str]:
+    """The files of a custom architecture that differ from those it was trained with."""
+    now = code_hashes([architecture], [Path.cwd()])
+    if about.code and top_module(architecture) not in map(module_of, about.code):  # It is renamed.
+        moved = (file for file in now if module_of(file) == top_module(architecture))
+        return [file for file in moved if now[file] not in about.code.values()]
+    return edited_files(about.code, now)
+
+
+def _require_known_paths(parameters: dict[str, Value], folder: Path) -> None:
+    """For a network that fails to load: blame a parameter whose path this machine does not know."""
+    if unknown := aliases_in(parameters):
+        raise InputError(
+            f"{folder} was trained with a file, {first_few(unknown)}, that its architecture reads "
+            f"on loading. Put that file's path in its place in {DESCRIPTION}, and delete `check`."
+        )
+
+
+def _require_answer(network: Network, recorded: Answer, folder: Path, edited: str) -> None:
+    """Refuse a network that computes something else than when it was saved."""
+    try:
+        if gives_answer(network, recorded):
+            return
+        fault = "gives other word scores for the same input"
+    except Exception as error:  # The user's code can raise anything.
+        if is_out_of_memory(error) or is_cuda_error(error):
+            raise
+        fault = f"raises {type(error).__name__}: {textwrap.shorten(str(error), _LONGEST_CAUSE)}"
+    _require_known_paths(network.spec.parameters.model_dump(), folder)
+    architecture = network.spec.parameters.architecture
+    if edited:
+        cause = f"{edited} was edited"
+    elif is_custom(architecture):
+        cause = "A module, a file or a setting that it uses was changed"
+    else:
+        cause = f"The parameters in {DESCRIPTION}, or captune's own code, were edited"
+    raise InputError(
+        f"{architecture} no longer computes what it did when {folder} was trained: it {fault}. "
+        f"{cause}. Undo that, or train the model again."
+    )
 
 
 def _verify(folder: Path, about: Description) -> None:
@@ -142,19 +192,6 @@ def _checksum_of(content: dict[str, Any]) -> str:
     return f"{zlib.crc32(json.dumps(settings, sort_keys=True).encode()):08x}"
 
 
-def include_encoder_weights(folder: Path) -> None:
-    """Copy in the local weights that made the features, if there were any and they are at hand."""
-    encoder = read_description(folder).encoder
-    if (found := find_encoder_weights(folder, encoder)) and found.parent != folder:
-        with new_file(folder / f"encoder{found.suffix}") as draft:
-            shutil.copyfile(found, draft)
-
-
-def find_encoder_weights(folder: Path, encoder: Encoder) -> Path | None:
-    """The encoder's local weights, in `folder` or where they first were, if they are unchanged."""
-    if encoder.weights is None:
-        return None
-    original = Path(encoder.weights["path"])
-    places = (folder / f"encoder{original.suffix}", original)
-    wanted = encoder.weights["sha256"]
-    return next((path for path in places if path.is_file() and digest_of(path) == wanted), None)
+def include_encoder_weights(folder: Path, originals: Iterable[Encoder] = ()) -> None:
+    """Copy in the local weights that made the features, from where the stores' records say."""
+    copy_encoder_weights(folder, read_description(folder).encoder, originals)

@@ -1,9 +1,9 @@
 """A trained model, opened from its folder to write captions."""
 
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
-from os import PathLike
+from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, overload
 
@@ -14,11 +14,12 @@ from torch import Tensor
 
 from data.errors import InputError, first_problem
 from data.features.vectors import FeatureFile
+from data.io.addresses import require_local
 from data.store.grid import Grid
 from data.store.reader import Features
 from data.store.vocabulary import Vocabulary
 from models.decoding import decode
-from models.device.hardware import default_device
+from models.global_state import import_contained, running_network
 from models.network import Network
 from models.plugins import imported_anew
 from models.saved.encoder import Encode, load_encoder
@@ -41,8 +42,7 @@ class Model:
 
     def __init__(self, folder: Path, *, trust_code: bool = False) -> None:
         self._folder, self._about = folder, read_description(folder)
-        network, self._vocabulary = read_network(folder, self._about, trust_code)
-        self._network = network.to(default_device())
+        self._network, self._vocabulary = read_network(folder, self._about, trust_code)
 
     @overload
     def caption(self, photos: str | PathLike[str] | Image.Image, **decoding: float) -> str: ...  # type: ignore[overload-overlap]
@@ -88,7 +88,8 @@ class Model:
         if (seed := int(changes.pop("seed", self._about.seed))) < 0:
             raise InputError(f"The seed is {seed}. Give one of 0 or more.")
         how = _changed(self._about.decoding, changes)
-        captions = decode(self._network, features, how, seed, grid=grid)
+        with running_network(self._network.spec.parameters.architecture):
+            captions = decode(self._network, features, how, seed, grid=grid)
         return [self._vocabulary.text(self._vocabulary.decode(caption)) for caption in captions]
 
     @cached_property
@@ -102,8 +103,10 @@ def load_model(folder: str | PathLike[str], *, trust_code: bool = False) -> Mode
 
     A module inside that folder, or inside its run's, is imported only with `trust_code`.
     """
+    require_local(fspath(folder))
     about = read_description(path := model_folder(Path(folder)))
-    with imported_anew(str(about.parameters.get("architecture")), about.code):
+    again = partial(import_contained, trust_code=True)  # This process has run it before.
+    with imported_anew(str(about.parameters.get("architecture")), about.code, again):
         return Model(path, trust_code=trust_code)
 
 

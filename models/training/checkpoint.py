@@ -75,8 +75,8 @@ def restore_checkpoint(trainer: Trainer, path: Path, owner: str = "") -> None:
     groups = {g: {n: t.clone() for n, t in tensors.items()} for g, tensors in saved.groups.items()}
     trainer.history, trainer.best_weights = saved.history, groups.pop("kept", {})
     try:
-        if not saved.has_checksum:
-            require_same_computation(trainer, path)
+        if not saved.has_checksum or is_custom(trainer.parameters.architecture):
+            _require_same_computation(trainer, path)
         trainer.network.load_state_dict(groups.pop("latest", trainer.best_weights))
         moments = {int(index): tensors for index, tensors in groups.items()}
         trainer.optimizer.load_state_dict(trainer.optimizer.state_dict() | {"state": moments})
@@ -99,14 +99,15 @@ def read_best_weights(path: Path, owner: str) -> tuple[dict[str, Tensor], list[E
     return saved.groups["kept"], saved.history
 
 
-def require_same_computation(trainer: Trainer, path: Path) -> None:
+def _require_same_computation(trainer: Trainer, path: Path) -> None:
     """Load a trainer's best weights, and refuse them unless they give their epoch's loss.
 
     This catches edits to custom code that file hashes miss: lazy imports and data files.
     """
     try:
         trainer.load_best_weights()
-        require_loss(trainer.validation, best_epoch(trainer.history).val_loss)
+        with trainer.contained():
+            require_loss(trainer.validation, best_epoch(trainer.history).val_loss)
     except ValueError as error:
         raise _mismatch_error(trainer, path, str(error)) from error
 

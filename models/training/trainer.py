@@ -2,7 +2,8 @@
 
 import math
 import time
-from functools import cached_property
+from contextlib import AbstractContextManager
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
@@ -13,11 +14,15 @@ from models.architectures import build_network, require_fitting_features, spec_f
 from models.batches import CaptionBatches
 from models.device.hardware import default_device
 from models.evaluation import Evaluator
+from models.global_state import running_network
 from models.history import Epoch, best_epoch, is_finished, is_past_likelihood, self_critical_count
 from models.layers.features import FeatureNorm
 from models.metrics.coco import unfinished_share
 from models.metrics.registry import CIDER, Metric
+from models.metrics.scores import Sentence
 from models.network import Network
+from models.plugins import is_custom
+from models.preset_weights import build_noting_presets
 from models.settings import Decoding, Parameters
 from models.training.epochs import DivergedError, LikelihoodEpoch, RunningEpoch, SelfCriticalEpoch
 from models.training.optimization import build_optimizer, weights_of
@@ -43,11 +48,12 @@ class Trainer:
         seed: int = 0,
         objective: Metric = CIDER,
         max_length: int = 20,
+        keeps_preset_weights: bool = True,
     ) -> None:
         self.store, self.parameters, self.seed, self.objective = store, parameters, seed, objective
         self.vocabulary = Vocabulary.from_store(store, parameters.min_token_count)
-        torch.manual_seed(seed)
-        self.network = _new_network(parameters, store, self.vocabulary)
+        network = initial_network(parameters, store, self.vocabulary, seed, keeps_preset_weights)
+        self.network = network.to(default_device())
         self.validation = Evaluator(self.network, self.vocabulary, store, "val", seed)
         self.history: list[Epoch] = []
         self.best_weights: dict[str, Tensor] = {}
@@ -55,6 +61,8 @@ class Trainer:
         self.likelihood_optimizer = build_optimizer(self.network, parameters)
         self.running: RunningEpoch | None = None
         """The epoch that has begun, and that `history` does not hold yet."""
+        self.scored_captions: list[Sentence] = []
+        """The captions of the latest validation."""
         self._greedy = Decoding(max_length=max_length)
 
     @property
@@ -98,7 +106,8 @@ class Trainer:
             if self.running.is_complete:
                 self.validate()
             else:
-                self.running.train(step - self.step)
+                with self.contained():
+                    self.running.train(step - self.step)
 
     def validate(self) -> Epoch:
         """Score the weights on the validation split.
@@ -110,7 +119,8 @@ class Trainer:
         if self.running is None and self.history:
             return self.history[-1]
         running = self.running or self._next_epoch()
-        epoch = self._score(running)
+        with self.contained():
+            epoch = self._score(running)
         if running.is_complete:
             self.history.append(epoch)
             self.running = None
@@ -121,8 +131,14 @@ class Trainer:
     def run_epoch(self) -> Epoch:
         """Train to the end of the first epoch that `history` lacks, and validate it."""
         self.running = self.running or self._next_epoch()
-        self.running.train()
+        with self.contained():
+            self.running.train()
         return self.validate()
+
+    def contained(self) -> AbstractContextManager[None]:
+        """For a block that runs the network, whose code may change or draw on global state."""
+        seed = hash((self.seed, self.step)) % 2**32
+        return running_network(self.parameters.architecture, seed)
 
     def load_best_weights(self) -> None:
         self.network.load_state_dict(self.best_weights)
@@ -166,7 +182,7 @@ class Trainer:
         val_loss = self.validation.loss()
         if not val_loss < _HOPELESS_LOSS:
             raise DivergedError(running.number, "validation", val_loss, running.rate_name)
-        captions = self.validation.caption(self._greedy)
+        captions = self.scored_captions = self.validation.caption(self._greedy)
         if self.objective.judges_captions:
             objective = self.validation.score(captions, self.objective)
         else:
@@ -204,14 +220,31 @@ def copy_weights(network: torch.nn.Module) -> dict[str, Tensor]:
     return {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in weights.items()}
 
 
-def _new_network(parameters: Parameters, store: Store, vocabulary: Vocabulary) -> Network:
-    """A network with its initial weights, and with the statistics of the training features."""
+def initial_network(
+    parameters: Parameters,
+    store: Store,
+    vocabulary: Vocabulary,
+    seed: int,
+    keeps_preset_weights: bool = True,
+) -> Network:
+    """A network on the CPU, with its initial weights and the statistics of the training features.
+
+    Without `keeps_preset_weights`, `init` also overwrites what a custom `__init__` has set.
+    """
     require_fitting_features(parameters, store)
-    network = build_network(spec_for(parameters, store.manifest.encoder, len(vocabulary)))
-    network.fill_weights(vocabulary.tokens)
+    build = partial(build_network, spec_for(parameters, store.manifest.encoder, len(vocabulary)))
+    with running_network(parameters.architecture, seed):
+        if keeps_preset_weights and is_custom(parameters.architecture):
+            network, masks = build_noting_presets(build)
+            network.preset_masks = masks
+        else:
+            network = build()
+        if torch.initial_seed() != seed:  # Its own seed would make all retrainings start alike.
+            torch.manual_seed(seed)
+        network.fill_weights(vocabulary.tokens)
     if network.feature_mean is not None:
         network.feature_mean.copy_(torch.tensor(store.training_feature_mean))
     for module in network.modules():
         if isinstance(module, FeatureNorm):
             module.measure(store)
-    return network.to(default_device())
+    return network

@@ -1,8 +1,11 @@
 """run.json: which search a run is, and what must stay the same when it continues."""
 
 import hashlib
+import secrets
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -15,8 +18,9 @@ from pydantic import (
     field_validator,
 )
 
+from data.errors import InputError
 from data.io.cache import cache_path
-from data.store.reader import Store
+from data.store.reader import Store, is_store
 from data.store.stores import UNLABELLED, Stores, label_in
 from models.metrics.registry import OBJECTIVES, Metric, ObjectiveName
 from models.plugins import edited_files
@@ -66,6 +70,8 @@ class DataRecord(_Strict):
     """Warnings that say why scores on it may mean little."""
     metric_check: str | None = None
     """A hash of the scores that a custom metric gave to made-up captions of it."""
+    metric_score: float | None = None
+    """Their mean. Unlike the hash, it can be compared up to rounding."""
     stores: dict[str, "DataRecord"] = {}
     """Each store by label, if `features` chooses among them. Then `path` is the first one's."""
 
@@ -89,10 +95,24 @@ class DataRecord(_Strict):
     def by_label(self) -> dict[str, "DataRecord"]:
         return self.stores or {UNLABELLED: self}
 
-    @property
-    def for_a_config(self) -> str | dict[str, str]:
-        """The stores' paths, as the key `data` of a space takes them."""
-        return {label: store.path for label, store in self.stores.items()} or self.path
+    def found_from(self, run: Path) -> "DataRecord":
+        """The record with each store's path as it is after a move or a copy of the project.
+
+        The old path's endings are tried in each folder around the run, the nearest first, and a
+        store is known by its hash.
+        """
+        stores = {label: store.found_from(run) for label, store in self.stores.items()}
+        path = next(iter(stores.values())).path if stores else self._place_near(run.resolve())
+        return self.model_copy(update={"path": path, "stores": stores})
+
+    def _place_near(self, run: Path) -> str:
+        parts = Path(self.path).parts[1:] if Path(self.path).is_absolute() else ()
+        for folder in run.parents:
+            for place in (folder.joinpath(*parts[start:]) for start in range(len(parts))):
+                with suppress(InputError, OSError):
+                    if is_store(place) and Store(place).content_hash == self.hash:
+                        return str(place)
+        return self.path
 
     def used_by(self, parameters: Mapping[str, Value]) -> "DataRecord":
         return self.by_label[label_in(parameters)]
@@ -127,6 +147,8 @@ class Start(_Strict):
     journal_events: int
     """How many events the journal had by then. Those after them ran under `versions`."""
     versions: dict[str, str]
+    checked_metric: bool = False
+    """Whether a metric that scored otherwise than before would have been refused."""
 
 
 class RunDescription(_Strict):
@@ -146,6 +168,10 @@ class RunDescription(_Strict):
     versions: dict[str, str]
     """The libraries of the first start."""
     later_starts: list[Start] = []
+    id: str = Field(default_factory=lambda: secrets.token_hex(8))
+    """What other runs know it by, wherever it is moved or copied."""
+    keeps_preset_weights: bool = True
+    """Whether `init` leaves alone the weights that a custom `__init__` has set."""
 
     @field_validator("space")
     @classmethod
@@ -197,11 +223,25 @@ class RunDescription(_Strict):
     def latest_versions(self) -> dict[str, str]:
         return self.later_starts[-1].versions if self.later_starts else self.versions
 
+    def found_from(self, run: Path) -> "RunDescription":
+        """The description with its stores' paths as they are now, for the run in that folder."""
+        return self.model_copy(update={"data": self.data.found_from(run)})
+
     def continued_as(self, now: "RunDescription", journal_events: int) -> "RunDescription":
-        """`now`, with the record of this run's starts."""
-        start = Start(time=time.time(), journal_events=journal_events, versions=now.versions)
-        first = {"code": now.code | self.code, "versions": self.versions}
-        return now.model_copy(update=first | {"later_starts": [*self.later_starts, start]})
+        """`now`, with this run's identity, its fingerprints and the record of its starts."""
+        start = Start(
+            time=time.time(),
+            journal_events=journal_events,
+            versions=now.versions,
+            checked_metric=True,
+        )
+        metric = self.data.model_dump(include={"metric_check", "metric_score"}, exclude_none=True)
+        kept = self.model_dump(include={"id", "keeps_preset_weights", "versions"}) | {
+            "code": now.code | self.code,
+            "data": now.data.model_copy(update=metric),
+            "later_starts": [*self.later_starts, start],
+        }
+        return now.model_copy(update=kept)
 
     def changes_in(self, now: "RunDescription") -> list[str]:
         """What makes `now` another search than this one."""

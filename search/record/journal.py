@@ -1,16 +1,21 @@
 """The journal: a run's events as JSON lines, appended by one writer. All else derives from it."""
 
+import base64
+import json
 import os
 import re
 import time
 import zlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from data.errors import InputError, MachineError, first_problem
+from models.answer import Answer
 from models.history import DecodingScore, Epoch
+from models.metrics.scores import Sentence
 from models.settings import Value
 from search.record.distributions import parameter_of
 from search.record.migrate import JournalMigration
@@ -99,6 +104,10 @@ class EpochEnded(_Event):
     threads: int
     footprint: ModelProfile | None = None
     """Only where it says more than the trial's start did."""
+    captions: str = ""
+    """What a custom metric scored, from `pack_captions`, so that it can be asked again."""
+    probe: Answer | None = None
+    """With a custom architecture's first epoch: how its network answered before any training."""
 
 
 class TrialPaused(_Event):
@@ -127,6 +136,18 @@ class TrialEnded(_Event):
     cause: FailureCause | None = None
     """Why it failed, for code to act on. `reason` says the same for people."""
     reason: str = ""
+    captions: str = ""
+    """What a custom metric scored under the first of `decodings`, from `pack_captions`."""
+
+
+def pack_captions(captions: Sequence[Sentence]) -> str:
+    """Lists of tokens as JSON, compressed by zlib and in base64."""
+    return base64.b64encode(zlib.compress(json.dumps(captions).encode())).decode()
+
+
+def unpack_captions(packed: str) -> list[Sentence]:
+    captions: list[Sentence] = json.loads(zlib.decompress(base64.b64decode(packed)))
+    return captions
 
 
 Event = TrialStarted | EpochEnded | TrialPaused | TrialPromoted | TrialEnded

@@ -14,14 +14,14 @@ from functools import cached_property
 from itertools import count
 from pathlib import Path
 
-from data.errors import InputError, counted, first_few
+from data.errors import InputError, counted
 from data.io.files import new_file
 from data.prepare.catalog import open_data
-from data.store.stores import UNLABELLED, Stores, label_in
+from data.store.stores import Stores
 from models.device.hardware import cpu_name
 from models.history import DecodingScore
+from models.metrics.comparable import ScoredUnder, why_not_comparable
 from models.metrics.registry import OBJECTIVES
-from models.plugins import edited_files, is_custom, module_of, top_module
 from models.settings import Value
 from models.training.checkpoint import saved_epochs
 from search.constraints.checker import Constraints
@@ -30,8 +30,8 @@ from search.record.folder import RunFolder
 from search.record.journal import Event, JournalWriter, Key, TrialPaused, read_journal
 from search.record.priors import Curve, Priors
 from search.record.state import RunState, TrialRecord
-from search.record.summary import Summary
 from search.scheduler.asha import Rungs
+from search.scheduler.earlier_run import EarlierRun, Overlap
 from search.space import Asha, Space
 from search.space.identity import identity
 from search.space.parameters import Config
@@ -40,74 +40,20 @@ from search.trial.worker import checkpoint_owner
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class EarlierRun:
-    """A run that `--reuse` names. It is only read, and none of its architectures is imported."""
-
-    given_as: Path
-    folder: RunFolder
-    about: RunDescription
-    run_state: RunState
-
-    @classmethod
-    def read(cls, path: Path) -> "EarlierRun":
-        about, folder = RunFolder(path).description(), RunFolder(path.resolve())
-        return cls(path, folder, about, RunState(about.objective, read_journal(folder.journal)))
-
-    def differs_from(self, now: RunDescription) -> str | None:
-        """Why none of its scores is one that this run would measure, if so."""
-        if not self._labels_in(now):
-            return "it has other data"
-        if self.about.objective != now.objective:
-            return "it has another objective"
-        if self.about.data.metric_check != now.data.metric_check:
-            return f"{now.objective.name} now gives other scores"
-        # An unfinished run may have been stopped by its metric, and mending that must cost nothing.
-        edited = self.edits_to_the_metric(now)
-        if edited and Summary.read_if_current(self.folder.path, len(self.run_state.events)):
-            return f"{first_few(edited)} was edited"
-        if self.about.max_length != now.max_length:
-            return "it has another decoding.max_length"
-        return None
-
-    def edits_to_the_metric(self, now: RunDescription) -> list[str]:
-        return edited_files(self.about.code, now.code) if now.objective.is_custom else []
-
-    def as_in(self, now: RunDescription, parameters: dict[str, Value]) -> dict[str, Value] | None:
-        """A configuration with its store under this run's label, if this run has that store."""
-        if (label := self._labels_in(now).get(label_in(parameters))) is None:
-            return None
-        rest = {name: value for name, value in parameters.items() if name != "features"}
-        return rest if label == UNLABELLED else rest | {"features": label}
-
-    def _labels_in(self, now: RunDescription) -> dict[str, str]:
-        """This run's label for each of the earlier run's, by what the stores hold."""
-        ours, labels = now.data.by_label, {}
-        for theirs, store in self.about.data.by_label.items():
-            if same := [label for label in ours if ours[label].hash == store.hash]:
-                labels[theirs] = theirs if theirs in same else same[0]
-        return labels
-
-    def has_the_code_of(self, record: TrialRecord, now: RunDescription) -> bool:
-        """Whether a training's architecture is built in, or its code is the same in both runs."""
-        if not is_custom(architecture := str(record.start.parameters["architecture"])):
-            return True
-        modules = set(map(module_of, self.about.code))
-        return top_module(architecture) in modules and not edited_files(self.about.code, now.code)
-
-
 def read_earlier_runs(paths: Sequence[Path], out: Path) -> list[EarlierRun]:
     """Read each of the runs once, except those that the run in `out` has already taken in."""
-    known, runs = Priors.read(out).runs, []
-    for path in {path.resolve(): path for path in paths}.values():
+    known, runs = Priors.read(out), []
+    for path in paths:
         if path.resolve() == out.resolve():
             raise InputError(
                 f"--reuse {path} is this run's own folder. Leave the flag out to continue the run, "
                 "or choose another --out."
             )
-        # Skip one that an earlier start has taken in, as it may since have been deleted.
-        if str(path.resolve()) not in known:
-            runs.append(EarlierRun.read(path))
+        if not RunFolder(path).is_run and known.has_run_called(path.resolve().name):
+            continue  # An earlier start has taken it in, so it may be deleted.
+        if not known.has_taken_in((run := EarlierRun.read(path)).source):
+            known.sources.append(run.source)
+            runs.append(run)
     return runs
 
 
@@ -116,13 +62,15 @@ def reuse(runs: Sequence[EarlierRun], constraints: Constraints, folder: RunFolde
     space, now, priors = constraints.space, folder.description(), Priors.read(folder.path)
     run_state = RunState(space.objective, read_journal(folder.journal))
     constraints.resume(folder, run_state)
-    matches = [match for run in runs for match in _matches(run, space, now)]
+    stores = _stores_of(now)
+    overlaps = [Overlap(run, now, stores) for run in runs]
+    matches = [match for overlap in overlaps for match in _matches(overlap, space)]
     found = _allowed(matches, constraints, now)
     # These are in the journal by the end, though perhaps from another run or an earlier start.
     measured = {(m.run.folder, m.record.key) for m in found if m.record.start.seed == now.seed}
     journal = JournalWriter(folder.journal)
     for key, match in _numbered(found, constraints, run_state, now.seed):
-        folder.checkpoint(key).unlink(missing_ok=True)
+        folder.make_room_for(key)
         if match.saved_epochs:  # A run that is still going may delete it at any moment.
             with suppress(FileNotFoundError), new_file(folder.checkpoint(key)) as draft:
                 shutil.copyfile(match.run.folder.checkpoint(match.record.key), draft)
@@ -130,24 +78,16 @@ def reuse(runs: Sequence[EarlierRun], constraints: Constraints, folder: RunFolde
         for event in events:
             run_state.apply(event)
         measured.add((match.run.folder, match.record.key))
-    for run in runs:
+    for run, overlap in zip(runs, overlaps, strict=True):
         others = [r for r in run.run_state.trainings if (run.folder, r.key) not in measured]
-        priors.runs[str(run.folder.path)] = curves = _curves(run, others, now)
-        reason = run.differs_from(now)
+        steering = priors.add(run.source, _curves(overlap, others))
         log.info(
             "From %s: %s taken over, and %s only steering the search%s.",
             run.given_as,
             counted(len(run.run_state.trainings) - len(others), "training"),
-            counted(len(curves), "result"),
-            f", since {reason}" if reason else "",
+            counted(steering, "result"),
+            f", since {' and '.join(overlap.reasons)}" if overlap.reasons else "",
         )
-        if not reason and (edited := run.edits_to_the_metric(now)):
-            log.warning(
-                "%s was edited, but %s scores made-up captions as it did, so its earlier scores "
-                "are kept. If the edit changes any, start a new run without --reuse.",
-                first_few(edited),
-                now.objective.name,
-            )
     priors.write(folder.path)
     if constraints.planned <= len(run_state) < constraints.remaining:
         log.warning(
@@ -160,12 +100,16 @@ def reuse(runs: Sequence[EarlierRun], constraints: Constraints, folder: RunFolde
 
 def reusable_configurations(paths: Sequence[Path], space: Space, now: RunDescription) -> int:
     """How many of a new run's `trials` the earlier runs would fill."""
-    stores = Stores({label: open_data(store.path) for label, store in now.data.by_label.items()})
-    space = space.on(stores)
-    found = [match for path in paths for match in _matches(EarlierRun.read(path), space, now)]
+    space = space.on(stores := _stores_of(now))
+    overlaps = (Overlap(EarlierRun.read(path), now, stores) for path in paths)
+    found = [match for overlap in overlaps for match in _matches(overlap, space)]
     for name, most in now.limits.items():
         found = [match for match in found if (getattr(match.record.footprint, name) or 0) <= most]
     return len({match.config.identity for match in found if match.record.start.seed == now.seed})
+
+
+def _stores_of(run: RunDescription) -> Stores:
+    return Stores({label: open_data(store.path) for label, store in run.data.by_label.items()})
 
 
 @dataclass(frozen=True)
@@ -196,15 +140,15 @@ class _Match:
         return len(self.decodings), self.record.progress, self.saved_epochs
 
 
-def _matches(run: EarlierRun, space: Space, now: RunDescription) -> Iterator[_Match]:
-    """The run's trainings that are configurations of `space`, and can be taken over."""
-    if run.differs_from(now):
+def _matches(overlap: Overlap, space: Space) -> Iterator[_Match]:
+    """The earlier run's trainings that are configurations of `space`, and can be taken over."""
+    if overlap.difference:
         return
-    decodings = space.decodings
+    run, decodings = overlap.run, space.decodings
     for record in run.run_state.trainings:
-        parameters = run.as_in(now, record.start.parameters)
+        parameters = overlap.relabelled(record.start.parameters)
         config = space.parameters.find(parameters) if parameters else None
-        if parameters and config and run.has_the_code_of(record, now):
+        if parameters and config and overlap.has_the_code_of(record):
             scores = record.end.decodings if record.end else []
             wanted = [score for score in scores if score.decoding in decodings]
             if _can_be_taken(match := _Match(run, record, parameters, config, wanted)):
@@ -291,25 +235,30 @@ def _events(match: _Match, key: Key, constraints: Constraints) -> Iterator[Event
         # Left open, it is taken up from its checkpoint just to be scored under the new options.
         lacks_options = len(match.decodings) < len(space.decodings)
         if not (lacks_options and match.has_weights):
-            yield record.end.model_copy(update=origin | {"decodings": match.decodings})
+            is_same_best = match.decodings[:1] == record.end.decodings[:1]
+            captions = record.end.captions if is_same_best else ""
+            scores = {"decodings": match.decodings, "captions": captions}
+            yield record.end.model_copy(update=origin | scores)
     elif record.progress >= first_rung and not record.is_trained:
         yield TrialPaused(**origin)
 
 
-def _curves(run: EarlierRun, records: list[TrialRecord], now: RunDescription) -> list[Curve]:
+def _curves(overlap: Overlap, records: list[TrialRecord]) -> list[Curve]:
     """Learning curves in the earlier run's metric.
 
     Retrainings are skipped as duplicates, unless the run has nothing else.
     """
-    settings = run.about.space
+    run, settings = overlap.run, overlap.run.about.space
     watch = settings["asha"].get("watch", "") if settings["asha"] != "none" else "objective"
-    vocabularies = {record.start.parameters.get("min_token_count") for record in records}
-    watched = OBJECTIVES.get(watch) if len(vocabularies) == 1 else None
-    rungs = Rungs(Asha(), watched or run.about.objective)
+    under = [ScoredUnder(record.start.parameters.get("min_token_count")) for record in records]
+    metrics = filter(None, (OBJECTIVES.get(watch), run.about.objective))
+    if not (usable := [metric for metric in metrics if not why_not_comparable(metric, under)]):
+        return []
+    rungs = Rungs(Asha(), usable[0])
     distinct = (record for record in records if not (record.key.repeat and len(run.run_state)))
     informative = (record for record in distinct if record.state != "failed" or _diverged(record))
     return [
-        Curve(values=run.as_in(now, curve.values) or curve.values, merits=curve.merits)
+        Curve(values=overlap.relabelled(curve.values) or curve.values, merits=curve.merits)
         for curve in map(rungs.curve, informative)
         if curve.merits
     ]

@@ -1,7 +1,7 @@
 """One training, from its `TrialSpec` to its events. It runs in a worker, but knows no Ray.
 
-A worker also checks that the data and the user's code are those that the run began with. A change
-in them raises `MachineError`, which stops the run and counts against no configuration.
+A worker also checks that the data, the user's code and what that computes are those that the run
+began with. A change raises `MachineError`, which stops the run and counts against no configuration.
 """
 
 import os
@@ -10,7 +10,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import TypeVar
@@ -19,24 +19,32 @@ import torch
 
 from data.errors import CaptuneError, InputError, MachineError, first_few, is_out_of_memory
 from data.store.reader import Store
+from models.answer import Answer
 from models.architectures import configure, find_architecture, look_for_architectures_in
 from models.device.faults import raise_if_gpu_fault
 from models.device.hardware import device_name, use_threads
 from models.history import Epoch, is_finished
 from models.metrics.custom import find_metric
 from models.metrics.registry import Metric
-from models.plugins import code_hashes, edited_files, is_custom
+from models.plugins import code_hashes, edited_files
 from models.settings import Decoding, Value
 from models.training.checkpoint import (
     LostCheckpointError,
-    require_same_computation,
     restore_checkpoint,
     save_checkpoint,
 )
 from models.training.epochs import DivergedError
 from models.training.trainer import Trainer
-from search.record.journal import EpochEnded, FailureCause, Key, TrialEnded, TrialStarted
+from search.record.journal import (
+    EpochEnded,
+    FailureCause,
+    Key,
+    TrialEnded,
+    TrialStarted,
+    pack_captions,
+)
 from search.space.identity import completed, identity
+from search.trial.fingerprints import Fingerprints, first_answer
 
 # Saving is put off while it would take over this share of the time, but never for long.
 _MOST_TIME_FOR_SAVING = 0.1
@@ -57,6 +65,7 @@ class TrialSpec:
         owner: The text by which the checkpoint is known to be this training's.
         progress: How far the journal has it, in epochs. Later epochs are to be reported.
         stops: The rungs at which it may be paused, so that its checkpoint must be written.
+        fingerprints: What the user's metric and architecture must compute.
     """
 
     key: Key
@@ -73,6 +82,7 @@ class TrialSpec:
     threads: int
     import_folders: list[Path]
     stops: list[int]
+    fingerprints: Fingerprints = field(default_factory=Fingerprints)
 
 
 class Storage:
@@ -122,7 +132,15 @@ def new_trainer(spec: TrialSpec, store: Store) -> Trainer:
     import_same_code(architecture, spec.objective, spec.code, spec.import_folders)
     chosen = configure(completed(spec.parameters))
     longest = max(option.max_length for option in spec.decodings)
-    return Trainer(store, chosen, seed=spec.seed, objective=spec.objective, max_length=longest)
+    spec.fingerprints.require_same_network(store)
+    return Trainer(
+        store,
+        chosen,
+        seed=spec.seed,
+        objective=spec.objective,
+        max_length=longest,
+        keeps_preset_weights=spec.fingerprints.keeps_preset_weights,
+    )
 
 
 def load_trainer(spec: TrialSpec, store: Store, storage: Storage) -> Trainer:
@@ -133,8 +151,7 @@ def load_trainer(spec: TrialSpec, store: Store, storage: Storage) -> Trainer:
     if not trainer.history:
         raise LostCheckpointError(f"{spec.checkpoint} is missing.")
     trainer.load_best_weights()
-    if is_custom(trainer.parameters.architecture):
-        require_same_computation(trainer, spec.checkpoint)
+    spec.fingerprints.require_same_metric(spec.objective, store)
     return trainer
 
 
@@ -149,29 +166,45 @@ def _train(spec: TrialSpec, storage: Storage) -> Iterator[EpochEnded | TrialEnde
     except LostCheckpointError:
         if trainer.history:  # It was half restored.
             trainer = new_trainer(spec, store)
+    probe = None if trainer.history and spec.progress else _first_answer(spec, store)
     # The checkpoint is written first, so a crash can leave it ahead of the journal.
     for epoch in trainer.history:
         if epoch.epoch > spec.progress:
-            yield _report(spec, trainer, epoch, epoch.seconds)
+            yield _report(spec, trainer, epoch, epoch.seconds, probe)
     saving_seconds = 0.0
     unsaved: list[float] = []
     while not trainer.finished:
         with on_unchanged(store):
             trainer.train_until(trainer.step_at(len(trainer.history) + 1))
             epoch = trainer.validate()
+            spec.fingerprints.require_same_metric(spec.objective, store)
         unsaved.append(epoch.seconds)
         may_stop = trainer.finished or epoch.epoch in spec.stops
         if may_stop or is_time_to_save(unsaved, saving_seconds):
             saving_began = time.perf_counter()
             storage.save(trainer, spec.checkpoint, spec.owner)
             saving_seconds, unsaved = time.perf_counter() - saving_began, []
-        yield _report(spec, trainer, epoch, time.perf_counter() - started)
+        yield _report(spec, trainer, epoch, time.perf_counter() - started, probe)
         started = time.perf_counter()
     trainer.load_best_weights()
-    with on_unchanged(store):
+    with on_unchanged(store), trainer.contained():
         decodings = trainer.validation.rank_decodings(spec.decodings, spec.objective)
-    seconds = time.perf_counter() - started
-    yield TrialEnded(**spec.key._asdict(), state="complete", seconds=seconds, decodings=decodings)
+        spec.fingerprints.require_same_metric(spec.objective, store)
+        best, is_custom = decodings[0].decoding, spec.objective.is_custom
+        captions = pack_captions(trainer.validation.caption(best)) if is_custom else ""
+    yield TrialEnded(
+        **spec.key._asdict(),
+        state="complete",
+        seconds=time.perf_counter() - started,
+        decodings=decodings,
+        captions=captions,
+    )
+
+
+def _first_answer(spec: TrialSpec, store: Store) -> Answer | None:
+    keeps = spec.fingerprints.keeps_preset_weights
+    longest = max(option.max_length for option in spec.decodings)
+    return first_answer(spec.parameters, spec.seed, store, keeps, longest)
 
 
 def is_time_to_save(unsaved_epochs: list[float], saving_seconds: float) -> bool:
@@ -180,7 +213,10 @@ def is_time_to_save(unsaved_epochs: list[float], saving_seconds: float) -> bool:
     return affordable or len(unsaved_epochs) >= _MOST_UNSAVED_EPOCHS
 
 
-def _report(spec: TrialSpec, trainer: Trainer, epoch: Epoch, seconds: float) -> EpochEnded:
+def _report(
+    spec: TrialSpec, trainer: Trainer, epoch: Epoch, seconds: float, probe: Answer | None
+) -> EpochEnded:
+    has_captions = spec.objective.is_custom and trainer.scored_captions
     so_far = [earlier for earlier in trainer.history if earlier.epoch <= epoch.epoch]
     return EpochEnded(
         **spec.key._asdict(),
@@ -191,6 +227,8 @@ def _report(spec: TrialSpec, trainer: Trainer, epoch: Epoch, seconds: float) -> 
         device=device_name(),
         worker=os.getpid(),
         threads=torch.get_num_threads(),
+        captions=pack_captions(trainer.scored_captions) if has_captions else "",
+        probe=probe if epoch.epoch == 1 else None,
     )
 
 

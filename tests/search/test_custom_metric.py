@@ -153,7 +153,7 @@ def test_a_later_failure_loses_nothing_even_if_it_takes_an_edit(
 
     write_metric(METRIC.replace("down", "never").replace("- 100", "- 99"))
     assert trained(search("changed", "finalists=none", reuse=[tmp_path / "run"]))
-    assert "captions differently" in captune("compare", mended, "changed").succeeded().err
+    assert "was changed between them" in captune("compare", mended, "changed").succeeded().err
 
     write_metric("raise SystemExit('imported')")
     shutil.move("mine.py", mended)
