@@ -1,6 +1,9 @@
 # Tanti, Gatt and Camilleri 2017: should the image enter the LSTM (inject), or come after it (merge)?
 # All 18 configurations are trained in full. The paper's features came from VGG, so figures
 # from another encoder are not a like-for-like comparison.
+# The manual's scores are on ResNet-50, and a set by name gets the default encoder. For those, run
+#   captune prepare flickr8k --encoder resnet50.a1_in1k --out stores/resnet50
+# and add --data stores/resnet50.
 data: flickr8k
 objective: cider
 sampler: grid

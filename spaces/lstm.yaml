@@ -1,5 +1,8 @@
 # Lister, Nishimoto and Shah 2022, the baseline: an LSTM that takes the image as its first input.
 # The grid has 3,600 trainings.
+# The paper's encoder is ResNet-50, and a set by name gets the default one. For the paper's, run
+#   captune prepare coco2014 --encoder resnet50.a1_in1k --out stores/coco-resnet50
+# and add --data stores/coco-resnet50.
 data: coco2014
 objective: sentence_bleu4_only   # the paper's "BLEU-4", which is not corpus BLEU
 trials: 60

@@ -1,6 +1,6 @@
 # Attention, a transformer and the best plain recurrent decoder, each ending in self-critical epochs.
 # It needs patch features:
-#   captune prepare flickr8k --encoder google/siglip-base-patch16-224 --grid 3 --out stores/siglip
+#   captune prepare flickr8k --grid 3 --out stores/siglip
 data: stores/siglip
 objective: cider
 trials: 24

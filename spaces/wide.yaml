@@ -1,4 +1,7 @@
 # A wide search for Flickr8k: the plain recurrent decoders, two cells, sizes, regularisers and decoding.
+# The manual's scores are on ResNet-50, and a set by name gets the default encoder. For those, run
+#   captune prepare flickr8k --encoder resnet50.a1_in1k --out stores/resnet50
+# and add --data stores/resnet50 --set decoding.max_length=20.
 data: flickr8k
 objective: cider
 trials: 80

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from data.errors import InputError
+from data.io.aliases import remember_paths
 from data.prepare.catalog import PUBLIC_SETS, advice_on_data, is_name, is_unprepared, open_data
 from data.prepare.demo import DEMO
 from data.store.stores import Stores
@@ -64,6 +65,7 @@ def open_stores(space: Space) -> Stores:
     for store in stores.values():
         store.verify()
         remember(store)
+    remember_paths(space.parameters.to_plain())
     return Stores(stores)
 
 

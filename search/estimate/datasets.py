@@ -8,8 +8,8 @@ import timm
 import torch
 
 from data.errors import CaptuneError
-from data.prepare.build import DEFAULT_ENCODER
 from data.prepare.catalog import FEATURE_SIZE, PUBLIC_SETS, is_unprepared, open_data
+from data.store.encoder import DEFAULT_ENCODER_IN_TIMM
 from data.store.stores import Stores
 from models.device.hardware import default_device, threads_restored, usable_cores
 from models.training.timing import usual_seconds
@@ -22,7 +22,8 @@ from search.estimate.timing import TimingData, standing_in_for
 from search.estimate.total import estimate, has_healthy_gpu, rough
 from search.space import Space
 
-_PHOTOS, _SIDE = 4, 224
+_PHOTOS, _SIDE = 2, 224
+_ENCODER_GIGABYTES = 0.8
 _SECONDS_TO_READ_A_PHOTO = 0.01  # on one core, and what a GPU waits for
 _MEGABITS = 100
 _NOT_KNOWN = "not known"
@@ -41,13 +42,15 @@ def table_of_choices(space: Space, names: Sequence[str], options: RunOptions | N
         getting = ["none", "none"]
         if is_unprepared(name):
             public = PUBLIC_SETS[name]
-            download = rough(public.gigabytes * 8000 / _MEGABITS)
+            download = rough((public.gigabytes + _ENCODER_GIGABYTES) * 8000 / _MEGABITS)
             encoding = rough(photo * sum(public.photos_by_split)) if photo else _NOT_KNOWN
             getting = [f"{public.size}, {download}", encoding]
         rows.append([name, *getting, _time_on(space, name, options)])
     headings = ["Data", f"Download, at {_MEGABITS} Mbit/s", "Encoding the photos"]
     headings.append("This search" if options else "This training")
-    hint = "`--time-budget 2h` keeps a search shorter." if options and not options.seconds else ""
+    hint = f"A download's time includes the encoder's {_ENCODER_GIGABYTES} GB."
+    if options and not options.seconds:
+        hint += " `--time-budget 2h` keeps a search shorter."
     return Table("Rough times on this machine:", headings, rows, note=hint)
 
 
@@ -78,7 +81,7 @@ def _timing_data(space: Space, name: str) -> Iterator[tuple[Constraints, TimingD
 def _seconds_for_a_photo() -> float:
     """How long the default encoder takes here, timed on random weights so as to fetch none."""
     place: Any = {"device": default_device(), "memory_format": torch.channels_last}
-    network = timm.create_model(DEFAULT_ENCODER, pretrained=False, num_classes=0).eval().to(**place)
+    network = timm.create_model(DEFAULT_ENCODER_IN_TIMM, num_classes=0).eval().to(**place)
     photos = torch.rand(_PHOTOS, 3, _SIDE, _SIDE).to(**place)
     network(photos)
     encoding = usual_seconds(lambda: network(photos)) / _PHOTOS

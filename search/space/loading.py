@@ -21,6 +21,7 @@ from models.settings import Decoding, Parameters, Value
 from search.record.description import flattened
 from search.record.folder import RunFolder
 from search.space import Asha, Finalists, ModelLimits, Plan, Space, import_folders_of
+from search.space.aliases import content_with_paths
 from search.space.data import Data, labelled_stores, read_data, standing_in
 from search.space.decoding import AUTO, DECODING_DEFAULTS, cut_short, read_decoding
 from search.space.document import BadValueError, Document, Key, Origin
@@ -76,7 +77,7 @@ def resolve(
             document sets them, so that the run's files keep their columns.
     """
     with document.locating_errors():
-        content = dict(document.content)
+        content = content_with_paths(document)
         architecture = defaults.get("parameters", {}).get("architecture", Parameters().architecture)
         fields = Fields.named_in(content.get("parameters"), architecture)
         fields = fields.without(newer_parameters, content.get("parameters"))

@@ -1,5 +1,8 @@
 # The winner of wide.yaml on Flickr8k with ResNet-50 features; docs/results.md has its scores.
 # `captune train` trains it once, and `captune run` with three seeds.
+# The manual's scores are on ResNet-50, and a set by name gets the default encoder. For those, run
+#   captune prepare flickr8k --encoder resnet50.a1_in1k --out stores/resnet50
+# and add --data stores/resnet50 --set decoding.max_length=20.
 data: flickr8k
 objective: cider
 finalists: {top: all}

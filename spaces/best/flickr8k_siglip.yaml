@@ -1,5 +1,6 @@
 # The winner of modern.yaml on Flickr8k with SigLIP's 3x3 grid; docs/results.md has its scores.
 # `captune train` trains it once, and `captune run` with three seeds.
+# Those scores are with --set decoding.max_length=20.
 data: stores/siglip
 objective: cider
 finalists: {top: all}

@@ -9,10 +9,11 @@ import numpy as np
 from PIL import Image
 
 from data.captions.caption_set import report_skipped
-from data.captions.names import has_photo_extension
-from data.errors import InputError
+from data.captions.photo_files import photos_in
+from data.errors import InputError, first_few
 from data.features.vectors import open_features
-from data.io.archives import Member, is_container, list_members
+from data.io.archives import Member, is_container
+from data.io.photo_formats import READ
 from data.io.photos import BrokenPhotoError, open_photo
 from data.io.progress import progress
 from models.saved.folder import read_description
@@ -75,9 +76,9 @@ def _open_photos(paths: list[Path], names: list[str]) -> Iterator[Image.Image]:
                 names.append(photo.label)
                 yield image
             advance(1)
-    report_skipped("broken photo", "in all", broken)
     if not names:
-        raise InputError("No photo could be read. Give JPEG, PNG or WebP files.")
+        raise InputError(f"No photo could be read: {first_few(broken)}. Give {READ} files.")
+    report_skipped("broken photo", "in all", broken)
 
 
 def _photos_at(path: Path) -> list[Member]:
@@ -86,6 +87,6 @@ def _photos_at(path: Path) -> list[Member]:
         raise InputError(f"{path} is not a photo. Give features as --features {path}.")
     if not is_container(path):
         return [Member.of_file(path)]
-    if photos := [member for member in list_members(path) if has_photo_extension(member.name)]:
+    if photos := photos_in(path):
         return photos
     raise InputError(f"There are no photos in {path}. Check the path.")
