@@ -11,8 +11,9 @@ import pytest
 from data.errors import InputError
 from data.io import locks
 from data.io.cache import taking_turns
-from data.io.files import new_folder
 from data.io.locks import lease_of, locking
+from data.io.publishing import check_output, publishing
+from data.store.output import STORE
 from data.store.stores import Stores
 from search.record.description import DataRecord
 from search.record.folder import RunFolder, open_run
@@ -22,7 +23,8 @@ from tests.helpers import NO_FLOCK, ROOT, Command
 HOLDER = """
 import socket, time
 from pathlib import Path
-from data.io import cache, files, locks
+from data.io import cache, locks, publishing
+from data.store.output import STORE
 locks._LEASE_SECONDS, locks._SECONDS_BETWEEN_RENEWALS = {lease}, 0.05
 if {host!r}:
     socket.gethostname = lambda: {host!r}
@@ -63,7 +65,7 @@ def test_the_lack_of_flock_is_told_once_and_leaves_no_file(number, monkeypatch):
     refuse_flock(monkeypatch, number)
     warnings = []
     monkeypatch.setattr(locks.log, "warning", lambda text, *parts: warnings.append(text % parts))
-    with taking_turns("thing"), new_folder(Path("cache/made")):
+    with taking_turns("thing"), publishing(Path("cache/made"), STORE):
         pass
     [warning] = warnings
     assert f"{Path.cwd() / 'cache'} has no flock ({os.strerror(number)})" in warning
@@ -105,10 +107,11 @@ def test_the_cache_is_entered_in_turns():
 
 
 def test_a_draft_is_cleared_only_once_its_writer_is_dead():
-    def leftovers_after_writing(name):
-        with new_folder(Path(name)):
-            return list(Path().glob(".store.*"))
-
-    with held_by_another("files.new_folder(Path('store'))", then="(held / 'half').touch()"):
-        assert leftovers_after_writing("first")
-    assert not leftovers_after_writing("second")
+    with (
+        held_by_another("publishing.publishing(Path('store'), STORE)", "(held / 'half').touch()"),
+        pytest.raises(InputError, match="Another process is writing"),
+    ):
+        check_output(Path("store"), STORE)
+    assert list(Path("store").rglob("half"))
+    check_output(Path("store"), STORE)
+    assert not any(Path("store").iterdir())

@@ -31,15 +31,9 @@ def test_workers_use_the_drivers_python_and_nothing_is_uploaded(tmp_path):
         assert command.finish().succeeded().out.split() == ["{}", sys.prefix]
 
 
-def test_a_run_is_not_left_in_a_jobs_upload_unawares(tmp_path, monkeypatch):
-    warnings, default = [], Path("runs/a")
-    monkeypatch.setattr(submitted.log, "warning", lambda text, out: warnings.append(text % out))
+def test_a_run_with_no_out_is_not_left_in_a_jobs_upload(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert submitted.run_folder(None, default) == default
+    assert submitted.lasting(default := Path("runs/a")) == default
     (upload := tmp_path / "working_dir_files" / "_ray_pkg_1").mkdir(parents=True)
     monkeypatch.chdir(upload)
-    assert submitted.run_folder(None, default) == Path.home() / "captune" / "runs" / "a"
-    assert submitted.run_folder(tmp_path / "kept", default) == tmp_path / "kept"
-    assert not warnings
-    assert submitted.run_folder(Path("mine"), default) == Path("mine")
-    assert "give --out an absolute path" in warnings[0]
+    assert submitted.lasting(default) == Path.home() / "captune" / "runs" / "a"
