@@ -1,24 +1,17 @@
-"""A run's files for other tools: its trainings as CSV, and its captions under COCO's ids."""
+"""A run's trainings as CSV, for other tools."""
 
 import csv
 import io
-import json
 from collections.abc import Iterable
 from pathlib import Path
 
-from data.io.files import write_json, write_text
+from data.io.files import write_text
 from data.io.publishing import publishing
-from data.store.reader import Split, Store
 from models.settings import Value
-from search.record.coco_results import under_source_ids
 from search.record.folder import RunFolder
 from search.record.outputs import TABLES
 from search.record.state import RunState, TrialRecord
 
-RESULTS_BY_ID: dict[Split, str] = {
-    "val": "val_captions_by_id.json",
-    "test": "test_captions_by_id.json",
-}
 FIRST_COLUMNS = ("trial", "seed", "state", "epochs", "seconds", "node", "score")
 LAST_COLUMNS = ("val_loss", "parameter_count", "latency_ms")
 """They follow the parameters, so that no column of an existing file moves."""
@@ -62,11 +55,3 @@ def _never_a_formula(cell: object) -> object:
     """Put a quote before text that a spreadsheet would run."""
     is_live = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
     return f"'{cell}" if is_live else cell
-
-
-def write_results_by_id(folder: Path, store: Store) -> None:
-    """Copy each file of captions in `folder` under the source's ids, if all images have one."""
-    for split, name in RESULTS_BY_ID.items():
-        results = json.loads((folder / f"{split}_captions.json").read_bytes())
-        if by_id := under_source_ids(results, store, split):
-            write_json(folder / name, by_id)

@@ -78,7 +78,7 @@ def measure(executor: Executor, candidates: list[Candidate], budget: Budget) -> 
     Only the winner is scored on the test split, unless the whole grid was trained.
     """
     results = [Measured(c, c.decodings or _rank_now(executor, c, budget)) for c in candidates]
-    folder, space = executor.coordinator.folder.path, executor.coordinator.space
+    space = executor.coordinator.space
     with Meteor(time.monotonic() + budget.until(budget.end_of_scoring)) as meteor:
         for result in results:
             won = result is results[0]
@@ -94,8 +94,6 @@ def measure(executor: Executor, candidates: list[Candidate], budget: Budget) -> 
                     scored = replace(scored, val=exported.val, test=exported.test)
                     if scored.export:
                         result.exported = scored.export, exported
-                        stores = executor.coordinator.stores
-                        result.write_files(folder, stores.used_by(record.start.parameters))
                 _add_seed(result, record, scored)
     return results
 

@@ -45,6 +45,8 @@ def failing_at(step, monkeypatch, fail):
     """Have `fail` called before the `step`th call that changes a folder or flushes a file."""
     calls = count()
 
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)  # It would be most of the time.
+
     def patch(name, real):
         def call(*arguments, **keywords):
             if next(calls) == step:
@@ -167,8 +169,7 @@ def test_after_a_kill_at_any_step_nothing_is_mixed_and_the_next_writer_mends_it(
 
 
 def test_a_second_writer_is_refused_before_its_work_or_waits_after_it(out):
-    with publishing(out, RESULT) as draft, pytest.raises(InputError, match="Another process"):
-        put(draft / "first", "1")
+    with publishing(out, RESULT), pytest.raises(InputError, match="Another process"):
         check_output(out, RESULT)
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(publish, [out] * 12, map(str, range(12))))

@@ -27,7 +27,9 @@ class LocalHead(SshConnection):
 
 @pytest.mark.skipif(not shutil.which("rsync", path=REAL_PATH), reason="needs rsync")
 def test_only_the_runs_own_files_are_replaced(tmp_path, monkeypatch, no_report):
-    monkeypatch.setenv("PATH", REAL_PATH)
+    for program in ("rsync", "ls"):
+        (tmp_path / program).symlink_to(shutil.which(program, path=REAL_PATH))
+    monkeypatch.setenv("PATH", str(tmp_path))
     store = make_store(tmp_path / "store", **KNOWN, test=TEST)
     here = RunFolder(run_without_ray(tmp_path / "run", store, text=SPACE))
     head = Head(cluster="lab", in_cloud=False, host="127.0.0.1", user="me")

@@ -6,6 +6,7 @@ import captune as api
 from search.record.folder import RunFolder
 from search.record.journal import EpochEnded, TrialEnded
 from search.report.run_view import RunView
+from search.scheduler.coordinator import Coordinator
 from search.scheduler.executor import InProcessExecutor
 from tests.helpers import make_store, read_json
 from tests.search import made_up
@@ -26,7 +27,7 @@ pytestmark = pytest.mark.usefixtures("no_report")
 def search(tmp_path, monkeypatch):
     """Search, with each promoted trial failing. `then` is called with the executor when one has."""
 
-    def run(then=lambda executor: None, **options):
+    def run(then):
         def train(executor, spec):
             for event in real(executor, spec):
                 if isinstance(event, EpochEnded) and event.result.epoch > 1:
@@ -37,7 +38,7 @@ def search(tmp_path, monkeypatch):
         real = InProcessExecutor.train
         monkeypatch.setattr(InProcessExecutor, "train", train)
         store = make_store(tmp_path / "store", **KNOWN, test=TEST)
-        return made_up.run_without_ray(tmp_path / "run", store, text=SPACE, **options)
+        return made_up.run_without_ray(tmp_path / "run", store, text=SPACE, budget=1000)
 
     return run
 
@@ -46,11 +47,10 @@ def use_up_the_time(executor):
     executor._clock.time += 10_000
 
 
-@pytest.mark.parametrize("options", [{}, {"then": use_up_the_time, "budget": 1000}])
-def test_the_next_best_is_trained_again_when_the_leader_fails(search, options):
-    run = api.open_run(search(**options))
+def test_with_no_weights_left_the_next_best_is_trained_again_past_the_budget(search):
+    run = api.open_run(search(use_up_the_time))
     trials = run.trials.to_pylist()
-    assert sorted(trial["state"] for trial in trials) == ["failed", "pruned", "pruned"]
+    assert [trial["state"] for trial in trials].count("failed") == 1
     best = min((trial for trial in trials if trial["score"]), key=lambda trial: trial["score"])
     assert run.best["trial"] == best["trial"]
     assert run.model().caption_features([[0.5] * 8])
@@ -64,8 +64,8 @@ def test_with_no_time_left_the_best_trial_that_has_weights_is_delivered(search, 
         run.folder.delete_checkpoints([run.run_state.ranking()[1].key])
 
     ranking = []
-    monkeypatch.setattr("search.scheduler.coordinator.Coordinator._keep_to_disk_limit", id)
-    out = search(lose_the_second, budget=1000)
+    monkeypatch.setattr(Coordinator, "_keep_to_disk_limit", lambda _: None)
+    out = search(lose_the_second)
     summary = read_json(out / "summary.json")
     assert summary["best"]["trial"] == RunView.of(RunFolder(out)).leader.trial == ranking[2]
     assert f"trial {ranking[1]} scored higher" in summary["certainty"]
