@@ -152,7 +152,8 @@ def _plain(value: Any) -> Any:
             return _importable_name(value)
     raise InputError(
         f"A space cannot hold {value!r:.80}. Give numbers, text, paths, lists and dicts, or a "
-        "class or a function of your own."
+        'class or a function of your own. Write a range as {"low": 1e-4, "high": 1e-2, '
+        '"log": True}, and choices as a list.'
     )
 
 

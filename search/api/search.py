@@ -1,6 +1,7 @@
 """`run`: a search, from its space to its winner."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, overload
 
@@ -128,6 +129,7 @@ def _search(
     from search.driver import drive, require_room_here
     from search.remote.follow import run_on_cluster
     from search.scheduler.reuse import read_earlier_runs, reuse
+    from search.trial.fingerprints import changed_code
 
     space = fit_space(space, stores, out)
     record = check_fit(space, stores)
@@ -141,7 +143,7 @@ def _search(
             f"{out} is already on {target.host}, where a new --reuse cannot reach it. "
             f"Choose another --out, and add --reuse {out}."
         )
-    with open_run(out, space, record, seed) as folder:
+    with open_run(out, space, record, seed, partial(changed_code, stores)) as folder:
         if earlier:
             reuse(earlier, constraints, folder)
         note(f"Watch with: {tensorboard_command(out)}")

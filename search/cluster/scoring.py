@@ -25,7 +25,9 @@ class _Worker:
             require_working_gpu()
 
     def run(self, job: Job[Result], spec: TrialSpec, storage: Storage) -> Result:
-        return job(load_trainer(spec, storage.store(spec), storage))
+        trainer = load_trainer(spec, storage.store(spec), storage)
+        with trainer.contained():
+            return job(trainer)
 
 
 class RemoteScorer:

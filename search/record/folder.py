@@ -5,7 +5,7 @@ import os
 import re
 import secrets
 import socket
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -89,7 +89,8 @@ class RunFolder:
         if not self.is_run:
             raise InputError(f"{self.path} is not a run: it has no {DESCRIPTION}. Check the path.")
         file = self.path / DESCRIPTION
-        return read_versioned(file, RunDescription, REMEDY, RUN_VERSION, migrate_description)
+        about = read_versioned(file, RunDescription, REMEDY, RUN_VERSION, migrate_description)
+        return about.found_from(self.path)
 
     def checkpoint(self, key: Key) -> Path:
         return self.checkpoints / f"{key.file_name}.safetensors"
@@ -138,6 +139,9 @@ class RunFolder:
                 file.unlink()
 
 
+CodeCheck = Callable[[RunFolder], list[str]]
+
+
 def check_run_folder(path: Path) -> None:
     """Refuse, before any work, a folder that is not free for a run and is not a run's."""
     check_output(path)
@@ -156,8 +160,17 @@ def check_run_folder(path: Path) -> None:
 
 
 @contextmanager
-def open_run(path: Path, space: ResolvedSpace, data: DataRecord, seed: int) -> Iterator[RunFolder]:
-    """Create and lock a run's folder, or lock one that holds the same search, to continue it."""
+def open_run(
+    path: Path,
+    space: ResolvedSpace,
+    data: DataRecord,
+    seed: int,
+    changed_code: CodeCheck = lambda folder: [],
+) -> Iterator[RunFolder]:
+    """Create and lock a run's folder, or lock one that holds the same search, to continue it.
+
+    `changed_code` tests the user's code against what the run has recorded, which needs torch.
+    """
     check_run_folder(path)
     description = RunDescription(
         format_version=RUN_VERSION,
@@ -181,7 +194,7 @@ def open_run(path: Path, space: ResolvedSpace, data: DataRecord, seed: int) -> I
         lock.truncate(0)
         print(socket.gethostname(), os.getpid(), secrets.token_hex(8), file=lock, flush=True)
         if (path / DESCRIPTION).exists():
-            description = _continued(RunFolder(path), description)
+            description = _continued(RunFolder(path), description, changed_code)
         adopt(path, *OF_A_RUN)
         write_json(path / DESCRIPTION, description.model_dump())
         folder = RunFolder(path.resolve())
@@ -190,10 +203,10 @@ def open_run(path: Path, space: ResolvedSpace, data: DataRecord, seed: int) -> I
         yield folder
 
 
-def _continued(folder: RunFolder, now: RunDescription) -> RunDescription:
+def _continued(folder: RunFolder, now: RunDescription, changed_code: CodeCheck) -> RunDescription:
     """The description of a run that goes on. Refuses it if `now` is another search."""
     before = folder.description()
-    if changes := before.changes_in(now):
+    if changes := before.changes_in(now) or changed_code(folder):
         raise OtherSearchError(
             f"{folder.path} holds another search: {'; '.join(changes)}. "
             "Undo that to continue it, or choose another --out.",
@@ -203,12 +216,6 @@ def _continued(folder: RunFolder, now: RunDescription) -> RunDescription:
     if changed := changed_versions(before.latest_versions, now.versions):
         log.warning(
             "The run goes on under other versions (%s), which its report will say.", changed
-        )
-    if before.data.metric_check != now.data.metric_check:
-        log.warning(
-            "%s no longer gives the same captions the same scores. Unless it is random, the run's "
-            "earlier trials cannot be compared with later ones: choose another --out.",
-            now.objective.name,
         )
     return before.continued_as(now, len(read_journal(folder.journal)))
 

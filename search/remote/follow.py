@@ -101,7 +101,7 @@ class _Follower:
     def __init__(
         self, job: RemoteJob, space: Space, stores: Stores, folder: RunFolder, options: RunOptions
     ) -> None:
-        self._job, self._journal = job, JournalReader(folder.journal)
+        self._job, self._stores, self._journal = job, stores, JournalReader(folder.journal)
         self._run_state = RunState(space.objective)
         self._running: set[Key] = set()
         self._tensorboard = TensorBoardLog(folder.tensorboard, space, *stores.values())
@@ -123,7 +123,7 @@ class _Follower:
                         log.info("The link is back.")
                     connected, state = True, self._poll()
                     if not state.active:
-                        self._job.fetch_all()
+                        self._job.fetch_all(self._stores.values())
                         return state
                     answered = time.monotonic()
                 except UnreachableError:

@@ -131,8 +131,11 @@ class RemoteJob:
         journal = _only([self._folder.journal.name])
         self.ssh.fetch(f"{self.record.folder}/run/", self._folder.path, *journal)
 
-    def fetch_all(self) -> None:
-        """Copy the run's own files back once the job has ended, and record that it has."""
+    def fetch_all(self, stores: Iterable[Store] = ()) -> None:
+        """Copy the run's own files back once the job has ended, and record that it has.
+
+        The model gains any local weights of the encoders of `stores`, which the head lacks.
+        """
         run, folder = f"{self.record.folder}/run", self._folder
         in_place = (DESCRIPTION, folder.journal.name, folder.kept_out.name)
         self.ssh.fetch(f"{run}/", folder.path, *_only(in_place))
@@ -145,7 +148,7 @@ class RemoteJob:
                 with publishing(folder.path, output) as draft:
                     self.ssh.fetch(f"{run}/", draft, *_only(files))
                     if output is ANSWER:
-                        _add_encoder_weights(draft / "model")
+                        _add_encoder_weights(draft / "model", stores)
         self._update_record(job=None)
 
     def _fetch_checkpoints(self, remote: str) -> None:
@@ -167,11 +170,10 @@ def _only(names: Iterable[str]) -> list[str]:
     return [*(f"--include=/{path}" for path in sorted(paths)), "--exclude=*"]
 
 
-def _add_encoder_weights(model: Path) -> None:
-    """Add an encoder's local weights, which are on this machine and not on the head."""
+def _add_encoder_weights(model: Path, stores: Iterable[Store]) -> None:
     from models.saved.folder import include_encoder_weights  # It brings in torch.
 
-    include_encoder_weights(model)
+    include_encoder_weights(model, [store.manifest.encoder for store in stores])
 
 
 def plan_of(space: "Space") -> str:

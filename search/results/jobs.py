@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from data.store.reader import Store
 from models.evaluation import Evaluation
 from models.history import DecodingScore, Epoch
 from models.saved.folder import export_model, include_encoder_weights
@@ -22,11 +23,12 @@ class Export:
     model_files: dict[str, bytes]
     gallery: Gallery
 
-    def write(self, folder: Path) -> None:
-        (model := folder / "model").mkdir(exist_ok=True)
+    def write(self, folder: Path, store: Store) -> None:
+        """Write them, with any local weights of the encoder that made `store`."""
+        (model := folder / "model").mkdir()
         for name, content in self.model_files.items():
             (model / name).write_bytes(content)
-        include_encoder_weights(model)
+        include_encoder_weights(model, [store.manifest.encoder])
         self.gallery.write(folder)
 
 

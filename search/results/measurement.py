@@ -68,7 +68,7 @@ class Measured:
         """Write the winner's model, gallery and captions."""
         assert self.exported
         files, captions = self.exported
-        files.write(folder)
+        files.write(folder, store)
         captions.write_captions(folder, store)
 
 

@@ -26,6 +26,7 @@ from search.record.ranking import Candidate, best_on_each_store, rank_finalists,
 from search.record.state import RunState, TrialRecord
 from search.scheduler.dispatcher import Dispatcher
 from search.scheduler.policy import Assignment
+from search.trial.fingerprints import Fingerprints
 from search.trial.worker import TrialSpec, checkpoint_owner
 
 log = logging.getLogger(__name__)
@@ -120,6 +121,7 @@ class Coordinator(Dispatcher):
             threads=threads,
             import_folders=self.space.import_folders,
             stops=self.policy.stops_of(record),
+            fingerprints=Fingerprints.of(self.folder, self.run_state, record),
         )
 
     def record(self, event: Event) -> None:

@@ -60,7 +60,9 @@ class Executor(ABC):
         """Run `job` on a training's best weights."""
         store = self.coordinator.stores.used_by(spec.parameters)
         # No hashes to check: this process has imported the code that the run began with.
-        return job(load_trainer(replace(spec, code={}), store, Storage()))
+        trainer = load_trainer(replace(spec, code={}), store, Storage())
+        with trainer.contained():
+            return job(trainer)
 
 
 class InProcessExecutor(Executor):
