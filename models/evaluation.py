@@ -52,6 +52,8 @@ class Evaluation:
                 "caption": detokenize(caption, self.apostrophes),
                 "scores": {metric: values[row] for metric, values in per_image.items()},
             }
+            # A name that is a number would be taken for an id.
+            | ({"file_name": image} if image.isdecimal() else {})
             for row, (image, caption) in enumerate(zip(self.images, self.captions, strict=True))
         ]
 

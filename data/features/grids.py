@@ -1,8 +1,8 @@
 """Patches that were computed elsewhere: a map, a list of patches, or regions of varying number."""
 
-import logging
 import math
 from collections.abc import Iterator, Mapping
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -13,11 +13,11 @@ from data.features.vectors import FeatureFile, Shape, without_ones
 from data.store.grid import GridShape, Patches, in_float16, mean_of, require_side
 from data.store.reader import Features
 
-log = logging.getLogger(__name__)
-
 # An axis this many times as long as the others holds channels, and not rows or columns.
 _FAR_LONGER = 4
 _MOST_EXTRA_TOKENS = 5
+_FAR_MORE_VARIED = 8
+_SAMPLE = 16
 
 
 class GivenGrid:
@@ -46,12 +46,23 @@ class GivenGrid:
         self.shape = GridShape(
             patches=side**2 if side else most, width=first[-1], columns=side or columns
         )
-        self._padded = 0
+        self._padded, self._is_ragged = 0, len(shapes) > 1
 
-    def warn_if_axes_are_ambiguous(self) -> None:
-        if warning := _axis_warning(self._example):
-            label = self._file.label
-            log.warning("%s has the shape %s for each photo. %s", label, self._example, warning)
+    def require_clear_axes(self) -> None:
+        """Refuse a shape whose features could well be on the first axis, and not on the last."""
+        shape = self._example
+        if self._is_ragged or self._file.counts is not None or not _is_ambiguous(shape):
+            return
+        sample = [given.squeeze() for _, given in islice(self._file.read(self._rows), _SAMPLE)]
+        axis = _axis_of_features(np.mean(sample, axis=0, dtype=np.float64))
+        if axis == len(shape) - 1 or (axis is None and _looks_like_tokens(shape)):
+            return
+        raise InputError(
+            f"{self._file.label} has the shape {shape} for each photo, and it is unclear which "
+            "axis holds the features. If they come first, as in torch, save it again after "
+            f"numpy.moveaxis(features, {-len(shape)}, -1). If they are last, save it as [photos, "
+            "patches, width] in an .npz, beside an array num_patches with each photo's count."
+        )
 
     def scan(self, vectors: Features | None) -> Features:
         """Check every photo's patches and complete `shape`.
@@ -198,16 +209,36 @@ def _is_channels_first(shape: Shape) -> bool:
     return first > last and (middle == last or first >= _FAR_LONGER * max(middle, last))
 
 
-def _axis_warning(shape: Shape) -> str | None:
-    """Say how one photo's shape is read, if its axes could well be in another order."""
-    if len(shape) == 2 and shape[0] > shape[1]:
-        return "It is taken as [patches, width]. If the features come first, swap the two axes."
+def _is_ambiguous(shape: Shape) -> bool:
+    """Whether one photo's shape leaves it open that the features come first."""
+    if len(shape) == 2:
+        return shape[0] > shape[1]
     if len(shape) != 3 or _is_channels_first(shape):
-        return None
+        return False
     first, middle, last = shape
-    if last > max(first, middle) or first == middle != last:
-        return None
-    return (
-        "It is taken as [height, width, channels]. If the channels come first, as in torch, "
-        "save it again after numpy.moveaxis(features, -3, -1)."
+    return not (last > max(first, middle) or first == middle != last)
+
+
+def _axis_of_features(mean: NDArray[Any]) -> int | None:
+    """The axis along which the photos' mean varies far more than along others, if there is one.
+
+    Each of an encoder's features has a level of its own, and the places in a photo do not.
+    """
+    spreads = [
+        np.moveaxis(mean, axis, 0).reshape(length, -1).mean(axis=1).var()
+        for axis, length in enumerate(mean.shape)
+    ]
+    axis = int(np.argmax(spreads))
+    # Even noise varies more along a longer axis, since fewer numbers are averaged.
+    rivals = (
+        spread * max(1, mean.shape[axis] / mean.shape[other])
+        for other, spread in enumerate(spreads)
+        if other != axis
     )
+    return axis if spreads[axis] > _FAR_MORE_VARIED * max(rivals) else None
+
+
+def _looks_like_tokens(shape: Shape) -> bool:
+    """Whether a shape is likely a square of patches by their width, and not the reverse."""
+    first, last = (n - math.isqrt(n) ** 2 <= 1 for n in (shape[0], shape[-1]))
+    return len(shape) == 2 and first and (not last or shape[0] < _FAR_LONGER * shape[1])

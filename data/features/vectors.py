@@ -152,7 +152,7 @@ def _row_names(
         )
     if order in (None, "captions", "sorted"):
         return (sorted(names), "their names") if order == "sorted" else (names, "the captions")
-    listed = read_text(Member.of_file(Path(str(order))), legacy=encoding)
+    listed = read_text(Member.of_file(Path(str(order))), encoding)
     return [name for _, name in filled_lines(listed)], str(order)
 
 

@@ -2,29 +2,32 @@
 
 import hashlib
 import logging
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass, field
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from data.captions import read_captions
 from data.captions.caption_set import CaptionedImage, CaptionSet, LeftOut, ReadOptions
-from data.captions.names import NameIndex, has_photo_extension
+from data.captions.names import NameIndex
+from data.captions.photo_files import photos_in, require_readable
 from data.errors import InputError
 from data.features.grids import find_grid
 from data.features.vectors import open_features
-from data.io.archives import Member, is_container, list_members
+from data.io.archives import is_container
 from data.io.cache import cache_folder
-from data.io.photos import BrokenPhotoError, thumbnail
+from data.io.publishing import check_output
 from data.precision import Precision
-from data.prepare.selection import complete_splits, match_features, match_names, select, usable
-from data.prepare.writer import check_destination, require_room, write_store
-from data.store.encoder import Encoder
-from data.store.grid import PatchesByRow
-from data.store.reader import WATCHED_IMAGES, Features, Store, is_store
+from data.prepare.encoded import Encoded, keep_rows
+from data.prepare.selection import match_features, match_names, select, usable
+from data.prepare.splits import Division, divide
+from data.prepare.writer import require_room, write_store
+from data.store.encoder import DEFAULT_ENCODER as DEFAULT_ENCODER
+from data.store.encoder import Encoder, encoder_to_use
+from data.store.output import STORE
+from data.store.reader import Store, is_store
+from data.store.twins import find_twins
 
 log = logging.getLogger(__name__)
-
-DEFAULT_ENCODER = "resnet50.a1_in1k"
 
 
 @dataclass(frozen=True)
@@ -46,12 +49,14 @@ class Request:
     precision: Precision | None = None
     grid: int | None = None
 
+    @property
+    def asks_to_encode(self) -> bool:
+        return any((self.images, self.encoder, self.weights, self.precision, self.grid))
+
     def flags(self) -> list[str]:
         """The flags that say which photos are encoded and how, with absolute paths."""
         names = ("images", "encoder", "weights", "precision", "max_images")
         given = {name: getattr(self, name) for name in names} | asdict(self.options)
-        if self.encoder and "/" in self.encoder and Path(self.encoder).is_dir():
-            given["encoder"] = Path(self.encoder)
         flags = ["--all-test"] if self.all_test else []
         for name, value in given.items():
             if value is not None:
@@ -60,13 +65,13 @@ class Request:
         return flags
 
 
-def prepare(request: Request, arguments: list[str] | None = None) -> Store:
+def prepare(request: Request, named: Request | None = None) -> Store:
     """Read the captions, find or compute each image's features, and write the store.
 
-    `arguments` go into the manifest as the way to make the store again. By default they are the
-    request's source and flags.
+    For a data set that was asked for by name, `named` is the request as the user made it. The
+    manifest records that as the way to make the store again.
     """
-    check_destination(request.out)
+    check_output(request.out, STORE)
     found = read_captions(request.source, request.options)
     if request.all_test:
         for image in found.images:
@@ -78,8 +83,10 @@ def prepare(request: Request, arguments: list[str] | None = None) -> Store:
         )
     if request.features is not None:
         return _from_features(request, found, images, request.features)
-    arguments = arguments or [str(request.source.absolute()), *request.flags()]
-    return _from_photos(request, found, images, arguments)
+    if is_store(request.source) and not request.asks_to_encode:
+        return _from_store(request, found, images, Store(request.source))
+    asked = named or replace(request, source=request.source.absolute())
+    return _from_photos(request, found, images, asked)
 
 
 def _from_features(
@@ -95,7 +102,7 @@ def _from_features(
     ordered = sorted(chosen, key=lambda name: chosen[name].name)
     new_rows = {rows[name]: row for row, name in enumerate(ordered)}
     if grid := find_grid(file, new_rows, request.grid):
-        grid.warn_if_axes_are_ambiguous()
+        grid.require_clear_axes()
         require_room(request.out, len(new_rows), grid.shape)
         features = grid.scan(file.gather(new_rows) if file.grid_beside() else None)
         found.fields["grid"] = str(grid)
@@ -103,31 +110,61 @@ def _from_features(
         features = file.gather(new_rows)
     shape, patches = (grid.shape, grid.by_row()) if grid else (None, ())
     encoder = Encoder(name=request.encoder, feature_size=features.shape[1], grid=shape)
+    if request.encoder and request.images:
+        from data.encoders.given import identify  # It brings in torch.
+
+        photos = {row: photo for row, name in enumerate(ordered) if (photo := chosen[name].photo)}
+        encoder = identify(encoder, features, photos)
+    elif request.encoder:
+        log.info("Without --images, a model of this store will caption features, but not photos.")
     if not file.is_in_order:
         how += f" ({keys[ordered[0]]} is {chosen[ordered[0]].name})"
     found.fields["features"] = f"{path.name}: {how}"
-    return _write(request, found, list(chosen.values()), features, encoder, patches)
+    return _write(request, found, Encoded(chosen, features, encoder, patches))
+
+
+def _from_store(
+    request: Request, found: CaptionSet, images: list[CaptionedImage], store: Store
+) -> Store:
+    """Write a store with the features of another, whose splits or captions are to be mended."""
+    store.verify()
+    rows = {name: row for row, (name, _, _) in enumerate(store.images())}
+    chosen = select(images, {i.name: i.name for i in images}, request.max_images, found.left_out)
+    old_rows = [rows[name] for name in sorted(chosen, key=lambda name: chosen[name].name)]
+    manifest, patches = store.manifest, dict(store.grid.by_row()) if store.grid else {}
+    if shape := manifest.encoder.grid:
+        require_room(request.out, len(old_rows), shape)
+    found.fields["features"] = "the store's"
+    grid = ((new, patches[old]) for new, old in enumerate(old_rows) if patches)
+    encoded = Encoded(chosen, store.features[old_rows], manifest.encoder, grid)
+    encoded.signatures = None if store.signatures is None else store.signatures[old_rows]
+    encoded.thumbnails = store.thumbnails("val") | store.thumbnails("test")
+    return _write(request, found, encoded, manifest.arguments)
 
 
 def _from_photos(
-    request: Request, found: CaptionSet, images: list[CaptionedImage], arguments: list[str]
+    request: Request, found: CaptionSet, images: list[CaptionedImage], asked: Request
 ) -> Store:
     """Write a store whose features an encoder computes. Broken photos are left out."""
     left_out = found.left_out
     found_as = _attach_photos(images, request, left_out)
-    chosen = list(select(images, found_as, request.max_images, left_out).values())
+    chosen = select(images, found_as, request.max_images, left_out)
+    require_readable([image.photo for image in chosen.values() if image.photo])
     # These bring in torch, which a store made from features has no need to wait for.
     from data.encoders import PhotoEncoder
     from data.encoders.extraction import Extraction
 
-    name, precision = request.encoder or DEFAULT_ENCODER, request.precision or "float32"
+    name, precision = (
+        encoder_to_use(request.encoder, request.weights),
+        request.precision or "float32",
+    )
     encoder = PhotoEncoder(name, request.weights, precision=precision, grid=request.grid)
     job = hashlib.sha256(bytes(request.out.resolve())).hexdigest()[:16]
     extraction = Extraction(encoder, folder := cache_folder() / "extractions" / job)
-    names = sorted(image.name for image in chosen)
+    names = sorted(image.name for image in chosen.values())
     rows = {name: row for row, name in enumerate(names)}
     # Encode in the source's order, which is the quick way through a zip or a Parquet file.
-    photos = {rows[image.name]: image.photo for image in chosen if image.photo}
+    photos = {rows[image.name]: image.photo for image in chosen.values() if image.photo}
     if shape := encoder.record.grid:
         waiting = len(photos) - extraction.count_done(photos)
         require_room(request.out, len(photos), shape, staging=(folder, waiting))
@@ -135,12 +172,12 @@ def _from_photos(
     broken = extraction.broken
     left_out.report("broken photo", "in all", [f"{names[r]} ({broken[r]})" for r in sorted(broken)])
     intact = [row for row in range(len(names)) if row not in broken]
-    for new_row, row in enumerate(intact):  # In place: a copy would double the memory.
-        features[new_row] = features[row]
-    chosen = [image for image in chosen if rows[image.name] not in broken]
+    chosen = {key: image for key, image in chosen.items() if rows[image.name] not in broken}
     found.fields["features"] = f"{encoder.record.name}, from the photo of each name"
     grid = extraction.patches({new_row: photos[row] for new_row, row in enumerate(intact)})
-    store = _write(request, found, chosen, features[: len(intact)], encoder.record, grid, arguments)
+    encoded = Encoded(chosen, keep_rows(features, intact), encoder.record, grid)
+    flags = replace(asked, encoder=encoder.record.pinned_name).flags()
+    store = _write(request, found, encoded, [str(asked.source), *flags])
     extraction.clean_up()
     return store
 
@@ -153,7 +190,7 @@ def _attach_photos(
         left_out.report("image", "with no photo", [i.name for i in images if i.photo is None])
         return {image.name: image.name for image in images if image.photo}
     place = request.images or _default_photo_folder(request.source)
-    photos = _photos_in(place)
+    photos = photos_in(place, [image.name for image in images])
     if not photos:
         raise InputError(
             f"There are no photos in {place}. Say where they are with --images FOLDER_OR_ZIP, "
@@ -176,7 +213,7 @@ def _attach_photos_for_thumbnails(
     images: list[CaptionedImage], place: Path, left_out: LeftOut
 ) -> None:
     """Set each image's photo where `place` has one. A missing photo costs only a thumbnail."""
-    photos = _photos_in(place)
+    photos = photos_in(place, [image.name for image in images])
     index = NameIndex(photo.name for photo in photos)
     for image in images:
         position = index.find(image.name)
@@ -190,47 +227,45 @@ def _default_photo_folder(source: Path) -> Path:
     return place.resolve().parent if place.resolve().name == "annotations" else place
 
 
-def _photos_in(place: Path) -> list[Member]:
-    return [member for member in list_members(place) if has_photo_extension(member.name)]
-
-
 def _write(
-    request: Request,
-    found: CaptionSet,
-    images: list[CaptionedImage],
-    features: Features,
-    encoder: Encoder,
-    grid: PatchesByRow,
-    arguments: list[str] | None = None,
+    request: Request, found: CaptionSet, encoded: Encoded, arguments: list[str] | None = None
 ) -> Store:
-    """Write the store, with its splits and thumbnails. `features` are in the order of names."""
-    splits = "all test, as --all-test asks" if request.all_test else _make_splits(found, images)
-    watched = sorted(image.name for image in images if image.split == "val")[:WATCHED_IMAGES]
-    shown = {
-        i.name: i.photo for i in images if i.photo and (i.split == "test" or i.name in watched)
-    }
-    with ThreadPoolExecutor() as pool:
-        jpegs = dict(zip(shown, pool.map(_thumbnail_or_none, shown.values()), strict=True))
-    found.left_out.report("thumbnail", "of a broken photo", [n for n in jpegs if not jpegs[n]])
+    """Write the store, with its splits and thumbnails."""
+    encoded.read_signatures()
+    if request.all_test:
+        division = Division(changes=["all test, as --all-test asks"])
+    else:
+        division = _divide(request.out, found, encoded)
+    twins = [encoded.images[row].name for row in sorted(division.left_out)]
+    encoded.leave_out(division.left_out)
     return write_store(
         request.out,
-        sorted(images, key=lambda image: image.name),
-        features,
-        encoder,
+        encoded.images,
+        encoded.features,
+        encoded.encoder,
         source=f"{request.source.resolve().name} ({found.form})",
-        thumbnails={name: jpeg for name, jpeg in sorted(jpegs.items()) if jpeg},
+        thumbnails=encoded.read_thumbnails(found.left_out),
         demo=is_store(request.source) and Store(request.source).manifest.demo,
-        understood=_describe_reading(found, images, splits),
-        grid=grid,
+        understood=_describe_reading(found, encoded.images, "\n".join(division.changes)),
+        grid=encoded.grid,
         arguments=arguments,
+        signatures=encoded.signatures,
+        carved=division.carved,
+        twins_left_out=twins,
     )
 
 
-def _make_splits(found: CaptionSet, images: list[CaptionedImage]) -> str:
-    """Make the splits that the source lacks, and say where they all come from."""
-    is_divided = len({image.split for image in images}) > 1
-    made = complete_splits(images)
-    return ". ".join(filter(None, [found.fields.get("split") if is_divided else None, made]))
+def _divide(out: Path, found: CaptionSet, encoded: Encoded) -> Division:
+    """Find the twins, and make the splits that the source lacks."""
+    images, replaced = encoded.images, None
+    captions, groups = [i.captions for i in images], [i.group for i in images]
+    twins = find_twins(captions, encoded.features, encoded.signatures, groups)
+    with suppress(InputError):  # There may be none, or a damaged one.
+        (store := Store(out)).verify()
+        replaced = store
+    given = found.fields.get("split") if len({image.split for image in images}) > 1 else None
+    division = divide(images, encoded.source_order, twins, replaced, found.left_out)
+    return replace(division, changes=[*filter(None, [given]), *division.changes])
 
 
 def _describe_reading(
@@ -239,13 +274,6 @@ def _describe_reading(
     """The manifest's `understood`: what was taken for the photo, the caption and so on."""
     has_ids = any(image.source_id for image in images)
     fields = found.fields | {"split": splits, "id": found.fields.get("id", "") if has_ids else ""}
-    roles = ("photo", "caption", "split", "id", "features", "grid")
+    roles = ("photo", "caption", "split", "group", "id", "features", "grid")
     described = {role: fields[role] for role in roles if fields.get(role)}
     return described | {"left out": str(found.left_out)}
-
-
-def _thumbnail_or_none(photo: Member) -> bytes | None:
-    try:
-        return thumbnail(photo)
-    except BrokenPhotoError:
-        return None

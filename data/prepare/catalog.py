@@ -1,15 +1,20 @@
 """Data sets by name: where they are published, and their stores in the cache."""
 
+import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from data.errors import InputError
 from data.io.cache import cache_folder, cache_path, taking_turns
 from data.io.download import Download, fetch
+from data.io.publishing import check_output
 from data.prepare.build import Request, prepare
 from data.prepare.demo import DEMO, write_demo_store
-from data.prepare.writer import check_destination
-from data.store.reader import Store, is_store
+from data.store.encoder import DEFAULT_FEATURE_SIZE
+from data.store.output import STORE
+from data.store.reader import Store, is_store, read_manifest
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -30,7 +35,7 @@ class PublicSet:
 
 
 FIRST_SET = "flickr8k"
-FEATURE_SIZE = 2048
+FEATURE_SIZE = DEFAULT_FEATURE_SIZE
 """The feature width of the default encoder, which prepares the sets that are asked for by name."""
 
 _FLICKR8K = "https://github.com/jbrownlee/Datasets/releases/download/Flickr8k"
@@ -101,6 +106,7 @@ def open_data(data: str) -> Store:
 
 def prepare_named(name: str, request: Request) -> Store:
     """Carry out `request` with a named data set as its source."""
+    check_output(request.out, STORE)
     if name == DEMO:
         return write_demo_store(request.out, request.grid, request.all_test)
     if name not in PUBLIC_SETS:
@@ -109,7 +115,7 @@ def prepare_named(name: str, request: Request) -> Store:
             "https://forms.illinois.edu/sec/229675. With the files at hand, run "
             "`captune prepare dataset_flickr30k.json --images flickr30k-images --out STORE`."
         )
-    check_destination(request.out)
+    request = _with_the_cached_encoder(name, request)
     public, folder = PUBLIC_SETS[name], cache_folder() / "downloads" / name
     needs_photos = request.images is None and request.features is None
     with taking_turns(f"{name}-download"):
@@ -120,4 +126,21 @@ def prepare_named(name: str, request: Request) -> Store:
     options = replace(request.options, match=request.options.match or public.caption_file)
     images = folder if needs_photos else request.images
     resolved = replace(request, source=captions, images=images, options=options)
-    return prepare(resolved, [name, *request.flags()])
+    return prepare(resolved, replace(request, source=Path(name)))
+
+
+def _with_the_cached_encoder(name: str, request: Request) -> Request:
+    """A request to make a cached set again keeps the set's encoder, unless it names another."""
+    is_cached = request.out.resolve() == cache_path(name).resolve() and is_store(request.out)
+    if not is_cached or request.encoder or request.weights or request.features:
+        return request
+    try:
+        kept = read_manifest(request.out).encoder
+    except InputError:
+        return request
+    log.info(
+        "The cached %s keeps its encoder, %s. For another, add --encoder and --out.",
+        name,
+        kept.name,
+    )
+    return replace(request, encoder=kept.pinned_name)

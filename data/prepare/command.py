@@ -21,11 +21,12 @@ def how_to_add_a_grid(store: Store, side: int | None = None) -> str:
     paths = filter(Path.is_absolute, map(Path, manifest.arguments or ()))
     if manifest.arguments and all(map(os.path.exists, paths)):
         return f"{_advice(store, side, manifest.arguments)}."
+    of_encoder = ["--encoder", encoder.pinned_name] if encoder.pinned_name else []
     if store.path == cache_path(manifest.name).resolve():
-        return f"{_advice(store, side, [manifest.name])}."
+        return f"{_advice(store, side, [manifest.name, *of_encoder])}."
     # A store is a source too, which keeps its captions, splits and ids.
     arguments = [str(store.path), "--images", "PHOTOS"]
-    arguments += ["--encoder", encoder.name] if encoder.name else []
+    arguments += of_encoder
     arguments += ["--weights", encoder.weights["path"]] if encoder.weights else []
     arguments += ["--precision", encoder.precision] if encoder.precision != "float32" else []
     arguments += all_test

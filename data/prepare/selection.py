@@ -1,9 +1,8 @@
-"""Choosing a store's images: matching them to photos or features, and making splits and subsets.
+"""Choosing a store's images: matching them to photos or features, and taking a subset.
 
 Whatever is left out is counted and named.
 """
 
-import hashlib
 import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -11,18 +10,16 @@ from dataclasses import replace
 
 from data.captions.caption_set import CaptionedImage, CaptionSet, LeftOut
 from data.captions.keys import Readings, choose_key_type
-from data.captions.names import NameIndex, base_name, has_photo_extension, without_extension
-from data.errors import InputError, counted, first_few
+from data.captions.names import NameIndex, base_name, has_photo_extension
+from data.errors import InputError, first_few
 from data.features.vectors import FeatureFile, are_row_numbers
-from data.store.reader import SPLITS, Split
+from data.prepare.splits import draw
 from data.store.tokenizer import has_words
 
 log = logging.getLogger(__name__)
 
 # Past this share of missing images, the folder or file is probably another data set's.
 _MOST_MISSING = 0.2
-
-_HELD_OUT_SHARE = 0.1
 
 
 def usable(images: list[CaptionedImage], left_out: LeftOut) -> list[CaptionedImage]:
@@ -43,9 +40,6 @@ def usable(images: list[CaptionedImage], left_out: LeftOut) -> list[CaptionedIma
         cleaned.append(replace(image, captions=captions))
     left_out.report("empty caption", "of", wordless)
     left_out.report("image", "with no caption", [i.name for i in cleaned if not i.captions])
-    texts = (caption for image in cleaned for caption in image.captions)
-    if len(cleaned) > 2 and (first := next(texts, None)) and all(text == first for text in texts):
-        log.warning("Every caption is %r. If that is a prompt, check --caption-column.", first[:80])
     return [image for image in cleaned if image.captions]
 
 
@@ -121,51 +115,15 @@ def select(
     return {name: image for name, image in renamed.items() if image.name in kept}
 
 
-def complete_splits(images: Sequence[CaptionedImage]) -> str:
-    """Set splits in place so that train, val and test all have images. Returns what changed."""
-    change = ""
-    training = sum(image.split == "train" for image in images) or len(images)
-    share = max(1, round(training * _HELD_OUT_SHARE))
-    given = {image.split for image in images}
-    if len(given) <= 1:
-        for image in images:
-            image.split = "train"
-        _carve(images, "test", share)
-        _carve(images, "val", share)
-        change = "The source does not divide its images, so they were split 80/10/10."
-    elif "train" not in given:
-        raise InputError(
-            "The source has no train split. Add one, or pass --split-column none for new splits."
-        )
-    elif "test" not in given:
-        for image in images:
-            image.split = "test" if image.split == "val" else image.split
-        _carve(images, "val", share)
-        change = (
-            "The source has no test split, so its validation split became the test split, "
-            "and a new validation split was carved from train."
-        )
-    elif "val" not in given:
-        _carve(images, "val", share)
-        change = "The source has no validation split, so one was carved from train."
-    if empty := [split for split in SPLITS if all(image.split != split for image in images)]:
-        raise InputError(
-            f"With {counted(len(images), 'usable image')}, the {empty[0]} split would be empty. "
-            "Add images, so that train, val and test each get at least one."
-        )
-    if change:
-        log.warning("%s", change)
-    return change
-
-
 def _subset(images: Sequence[CaptionedImage], most: int | None) -> set[str]:
     """The names of `most` images, with each split's share kept and none of them emptied."""
     if most is None or most >= len(images):
         return {image.name for image in images}
     quantiles: dict[str, float] = {}
     for split in {image.split for image in images}:
-        shuffled = _shuffled([image for image in images if image.split == split], "subset")
-        quantiles |= {image.name: rank / len(shuffled) for rank, image in enumerate(shuffled)}
+        names = [image.name for image in images if image.split == split]
+        names.sort(key=lambda name: (draw(name, "subset"), name))
+        quantiles |= {name: rank / len(names) for rank, name in enumerate(names)}
     log.info("Keeping %s of the %s images.", f"{most:,}", f"{len(images):,}")
     return set(sorted(quantiles, key=lambda name: (quantiles[name], name))[:most])
 
@@ -216,19 +174,3 @@ def _report_missing(
             f"It has {first_few(names) or 'none'}. Check {flag}."
         )
     left_out.report("image", f"missing from {place}", missing)
-
-
-def _carve(images: Sequence[CaptionedImage], split: Split, count: int) -> None:
-    """Move `count` training images to `split`, leaving at least one."""
-    training = _shuffled([image for image in images if image.split == "train"], "split")
-    for image in training[: min(count, len(training) - 1)]:
-        image.split = split
-
-
-def _shuffled(images: list[CaptionedImage], seed: str) -> list[CaptionedImage]:
-    """Sort by a seeded hash of the name: a shuffle that does not depend on the source's order."""
-
-    def name_hash(image: CaptionedImage) -> bytes:
-        return hashlib.sha256(f"{seed}/{without_extension(image.name)}".encode()).digest()
-
-    return sorted(images, key=lambda image: (name_hash(image), image.name))

@@ -13,19 +13,19 @@ import numpy as np
 import pyarrow as pa
 
 from data.captions.caption_set import CaptionedImage
-from data.errors import CaptuneError, InputError, counted, first_few
-from data.io.files import contents, digest_of, new_folder, write_json
-from data.prepare.checks import data_warnings
+from data.errors import CaptuneError, InputError, counted
+from data.io.files import digest_of, write_json
+from data.io.publishing import publishing
+from data.prepare.checks import faults_of_features
 from data.store import reader, tokenizer
 from data.store.encoder import Encoder
 from data.store.grid import Grid, GridShape, PatchesByRow
 from data.store.migrate import STORE_VERSION
+from data.store.output import STORE
 from data.store.reader import Features, FileRecord, Manifest, SplitCounts, Store
 
 log = logging.getLogger(__name__)
 
-_STORE_FILES = {reader.MANIFEST, reader.CAPTIONS, reader.FEATURES, reader.TOKENS}
-_STORE_FILES |= {reader.THUMBNAILS, reader.VAL_THUMBNAILS, reader.IDS, reader.GRID}
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")  # as JSON writes one, and within an int64
 
 
@@ -41,9 +41,14 @@ def write_store(
     understood: Mapping[str, str] | None = None,
     grid: Grid | PatchesByRow | None = None,
     arguments: list[str] | None = None,
+    signatures: Features | None = None,
+    carved: Sequence[reader.Split] = (),
+    twins_left_out: Sequence[str] = (),
 ) -> Store:
-    """Write `images`, each with its split set, and their rows of `features` to `out`."""
-    check_destination(out)
+    """Write `images`, each with its split set, and their rows of `features` to `out`.
+
+    The caller sees to it that no twins are in two splits.
+    """
     names, splits = [image.name for image in images], [str(image.split) for image in images]
     files = {
         reader.CAPTIONS: {
@@ -51,21 +56,21 @@ def write_store(
             "split": pa.array(splits),
             "captions": pa.array([image.captions for image in images]),
         },
-        reader.FEATURES: {
-            "features": pa.FixedSizeListArray.from_arrays(features.ravel(), features.shape[1])
-        },
+        reader.FEATURES: {"features": _matrix_column(features)},
         reader.TOKENS: {"tokens": _token_column(images)},
     }
+    if signatures is not None:
+        files[reader.SIGNATURES] = {"signature": _matrix_column(signatures)}
     if any(image.source_id for image in images):
         files[reader.IDS] = {"id": _id_column(images)}
     for split, file in (("test", reader.THUMBNAILS), ("val", reader.VAL_THUMBNAILS)):
         in_split = {image.name for image in images if image.split == split}
         if jpegs := {name: jpeg for name, jpeg in (thumbnails or {}).items() if name in in_split}:
             files[file] = {"image": pa.array(list(jpegs)), "jpeg": pa.array(list(jpegs.values()))}
-    warnings = [] if demo else data_warnings(features, names, splits)
-    for warning in warnings:
-        log.warning("%s", warning)
-    with new_folder(out) as draft:
+    faults = [] if demo else faults_of_features(features, splits)
+    for fault in faults:
+        log.warning("%s Until then, nothing can be trained on this store.", fault)
+    with publishing(out, STORE) as draft:
         for name, columns in files.items():
             _write_arrow(draft / name, columns)
         if encoder.grid:
@@ -79,24 +84,15 @@ def write_store(
             encoder=encoder,
             counts={split: _count(images, split) for split in reader.SPLITS},
             files={file.name: _record_of(file) for file in sorted(draft.iterdir())},
-            doubts=warnings,
+            doubts=faults,
             tokenizer=tokenizer.VERSION,
             understood=dict(understood or {}),
             arguments=arguments,
+            carved=list(carved),
+            twins_left_out=list(twins_left_out),
         )
         write_json(draft / reader.MANIFEST, manifest.model_dump())
     return Store(out)
-
-
-def check_destination(out: Path) -> None:
-    """Refuse a folder whose replacement would lose anything but an earlier store."""
-    present = contents(out)
-    foreign = present - _STORE_FILES if reader.is_store(out) else present
-    if foreign:
-        raise InputError(
-            f"{out} holds files that are not a store's ({first_few(sorted(foreign))}), "
-            "so it was left as it is. Choose another --out."
-        )
 
 
 def require_room(
@@ -112,7 +108,9 @@ def require_room(
     places: dict[int, Path] = {}
     needs: Counter[int] = Counter()
     for path, count in [(out, photos), *filter(None, [staging])]:
-        place = next(folder for folder in path.resolve().parents if folder.exists())
+        place = next(
+            folder for folder in (path.resolve(), *path.resolve().parents) if folder.exists()
+        )
         places.setdefault(disk := place.stat().st_dev, place)
         needs[disk] += count * shape.bytes_per_photo
     for disk, need in needs.items():
@@ -123,6 +121,10 @@ def require_room(
                 f"{_format_bytes(free)} free.{why if staging else ''} Make room, put --out on "
                 "another disk, or keep less with a smaller --grid or --max-images."
             )
+
+
+def _matrix_column(matrix: Features) -> pa.Array:
+    return pa.FixedSizeListArray.from_arrays(matrix.ravel(), matrix.shape[1])
 
 
 def _id_column(images: Sequence[CaptionedImage]) -> pa.Array:
@@ -138,9 +140,10 @@ def _token_column(images: Sequence[CaptionedImage]) -> pa.Array:
     """Lists of lists of words, dictionary-encoded so that a trial reads plain integers."""
     positions: dict[str, int] = {}
     ids, caption_starts, image_starts = array("i"), [0], [0]
+    tokenize = tokenizer.tokenizer_for([caption for image in images for caption in image.captions])
     for image in images:
         for caption in image.captions:
-            tokens = tokenizer.tokenize(caption)
+            tokens = tokenize(caption)
             ids.extend(positions.setdefault(word, len(positions)) for word in tokens)
             caption_starts.append(len(ids))
         image_starts.append(len(caption_starts) - 1)

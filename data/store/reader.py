@@ -1,5 +1,6 @@
 """Reading a store: immutable Arrow files that every process on a machine maps and shares."""
 
+import copy
 import hashlib
 import os
 from dataclasses import dataclass
@@ -27,6 +28,7 @@ THUMBNAILS = "thumbnails.arrow"
 VAL_THUMBNAILS = "val_thumbnails.arrow"
 IDS = "ids.arrow"
 GRID = "grid.arrow"
+SIGNATURES = "signatures.arrow"
 
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = get_args(Split)
@@ -70,6 +72,10 @@ class Manifest(BaseModel):
     """How `prepare` read the source, in words for the user."""
     arguments: list[str] | None = None
     """The arguments of `prepare` that would encode the same photos, without --grid and --out."""
+    carved: list[Split]
+    """The splits that `prepare` carved out of train, because the source lacked them."""
+    twins_left_out: list[str] | None
+    """The photos that had a twin in another split. None if twins were never looked for."""
 
     @model_validator(mode="before")
     @classmethod
@@ -116,14 +122,14 @@ class Store:
             problem = "is not a store" if path.exists() else "does not exist"
             raise InputError(f"{path} {problem}. Give a folder that `captune prepare` wrote.")
         self.path = path.resolve()
-        self.manifest = _read_manifest(path)
+        self.manifest = read_manifest(path)
         self._files: dict[str, pa.MemoryMappedFile] = {}
         for name in sorted({CAPTIONS, FEATURES, TOKENS, *self.manifest.files}):
             file, record = path / name, self.manifest.files.get(name)
             if record is None or not file.is_file() or file.stat().st_size != record.size:
                 raise InputError(f"{file} is missing or has the wrong size. {_REMEDY}")
             self._files[name] = pa.memory_map(str(file))
-        if _read_manifest(path) != self.manifest:
+        if read_manifest(path) != self.manifest:
             raise InputError(f"{path} was replaced while it was being opened. Try again.")
         self._written_at = self._modification_times()
 
@@ -159,9 +165,12 @@ class Store:
     @cached_property
     def features(self) -> Features:
         """[images, width]: a read-only view of the file, never copied."""
-        column = self._column(FEATURES, "features")
-        flat: Features = column.values.to_numpy(zero_copy_only=True)
-        return flat.reshape(len(column), -1)
+        return self._matrix(FEATURES, "features")
+
+    @cached_property
+    def signatures(self) -> NDArray[np.float32] | None:
+        """[images, width]: what each photo looks like, if the store was made with its photos."""
+        return self._matrix(SIGNATURES, "signature") if SIGNATURES in self._files else None
 
     @cached_property
     def grid(self) -> Grid | None:
@@ -198,7 +207,8 @@ class Store:
             return []
         captions = self._column(CAPTIONS, "captions").flatten()
         in_training = self._caption_mask("train")
-        return usual_apostrophes(captions, in_training, self.tokens.words, self._training_ids())
+        words, version = self.tokens.words, self.manifest.tokenizer
+        return usual_apostrophes(captions, in_training, words, self._training_ids(), version)
 
     @cached_property
     def goes_by_character(self) -> bool:
@@ -215,6 +225,18 @@ class Store:
 
     def rows(self, split: Split) -> NDArray[np.intp]:
         return np.flatnonzero(self._splits == split)
+
+    def without(self, rows: NDArray[np.intp]) -> "Store":
+        """A view of the store in which these rows are in no split."""
+        view = copy.copy(self)
+        view._splits = self._splits.copy()
+        view._splits[rows] = ""
+        return view
+
+    def images(self) -> list[tuple[str, Split, list[str]]]:
+        """Each row's name, split and captions."""
+        columns = (self._column(CAPTIONS, n).to_pylist() for n in ("image", "split", "captions"))
+        return list(zip(*columns, strict=True))
 
     def image_names(self, split: Split) -> list[str]:
         return self._values(CAPTIONS, "image", split)
@@ -253,6 +275,11 @@ class Store:
     @cached_property
     def _splits(self) -> NDArray[np.str_]:
         return np.array(self._column(CAPTIONS, "split").to_pylist())
+
+    def _matrix(self, file: str, name: str) -> NDArray[Any]:
+        column = self._column(file, name)
+        flat: NDArray[Any] = column.values.to_numpy(zero_copy_only=True)
+        return flat.reshape(len(column), -1)
 
     def _values(self, file: str, name: str, split: Split) -> list[Any]:
         """A column's values for the images of `split`."""
@@ -297,5 +324,5 @@ class Store:
             raise InputError(f"{self.path / file} is damaged ({error}). {_REMEDY}") from error
 
 
-def _read_manifest(folder: Path) -> Manifest:
+def read_manifest(folder: Path) -> Manifest:
     return read_versioned(folder / MANIFEST, Manifest, _REMEDY, STORE_VERSION)

@@ -1,15 +1,12 @@
-"""Several stores together: those of one search, and the photos that two stores share."""
+"""The stores of one search, which differ only in their features."""
 
 import logging
-from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from itertools import combinations
-from pathlib import PurePosixPath
-
-import numpy as np
 
 from data.errors import InputError, counted, first_few
-from data.store.reader import CAPTIONS, SPLITS, TOKENS, Features, Split, Store
+from data.store.reader import CAPTIONS, TOKENS, Split, Store
+from data.store.twins import leaked_rows
 
 log = logging.getLogger(__name__)
 
@@ -19,8 +16,7 @@ UNLABELLED = ""
 _Photos = dict[str, tuple[Split, list[str]]]
 """Each photo's split and captions, in the order of a store's rows."""
 
-# One photo's vectors differ by less than this share of their length, in any precision.
-_ROUNDING = 0.03
+_FEW = 0.005
 
 
 class Stores(Mapping[str, Store]):
@@ -36,7 +32,8 @@ class Stores(Mapping[str, Store]):
                 raise InputError(
                     f"The stores {label} ({store.path}) and {other_label} ({other.path}) may "
                     f"differ only in their features, but {difference}. Prepare both from the same "
-                    "source and with the same flags, apart from those for the encoder."
+                    "source and with the same flags, apart from those for the encoder. Or give one "
+                    "store as the source of the other, which keeps its splits."
                 )
             if store.content_hash == other.content_hash:
                 log.warning("The stores %s and %s hold the same features.", label, other_label)
@@ -64,44 +61,31 @@ def label_in(parameters: Mapping[str, object]) -> str:
     return str(parameters.get("features", UNLABELLED))
 
 
-def shared_photos(store: Store, split: Split, other: Store, other_split: Split) -> list[str]:
-    """The names of the photos in `split` of `store` that are also in `other_split` of `other`.
-
-    Both stores must come from one encoder. Two photos are the same if any two of the name, a
-    caption and the vector agree, since each alone can recur. Bit-equal vectors are enough.
-    """
-    rows_with: dict[Hashable, list[int]] = defaultdict(list)
-    for row, fingerprints in _fingerprints(other, other_split):
-        for fingerprint in fingerprints:
-            rows_with[fingerprint].append(row)
-    shared = []
-    for name, (row, fingerprints) in zip(
-        store.image_names(split), _fingerprints(store, split), strict=True
-    ):
-        bits, stem, *captions = (rows_with.get(fingerprint, []) for fingerprint in fingerprints)
-        captioned_alike = set().union(*captions)
-        candidates = other.features[list(captioned_alike.union(stem))]
-        if bits or captioned_alike.intersection(stem) or _is_among(store.features[row], candidates):
-            shared.append(name)
-    return shared
+def shared_photos(store: Store, split: Split, *_: object) -> list[str]:
+    return [store.images()[row][0] for row in leaked_rows(store, split)]
 
 
 def _difference(label: str, store: Store, other_label: str, other: Store) -> str | None:
     """Describe the first way, features aside, in which two stores differ, if there is one."""
     ours, theirs = store.manifest, other.manifest
-    are_copies = all(ours.files[name] == theirs.files[name] for name in (CAPTIONS, TOKENS))
-    # Two versions of Arrow may write the same content as different bytes.
-    if not are_copies and (
-        found := _difference_in_photos(label, _photos(store), other_label, _photos(other))
-    ):
-        return found
-    if ours.tokenizer != theirs.tokenizer:
+    # The first version of the tokenizer restores no apostrophes.
+    if (ours.tokenizer == 1) != (theirs.tokenizer == 1):
         return (
             f"{label} has version {ours.tokenizer} of the tokenizer, and {other_label} has version "
             f"{theirs.tokenizer}"
         )
-    for row, name in enumerate([] if are_copies else _photos(store)):
-        if store.tokens.captions_of(row) != other.tokens.captions_of(row):
+    # Only equal bytes settle it: two versions of Arrow may write one content in two ways.
+    if all(ours.files[name] == theirs.files[name] for name in (CAPTIONS, TOKENS)):
+        return None
+    photos, others = _photos(store), _photos(other)
+    compared = _without_twins_of(other, photos), _without_twins_of(store, others)
+    if found := _difference_in_photos(label, compared[0], other_label, compared[1]):
+        return found
+    other_rows = {name: row for row, name in enumerate(others)}
+    for row, name in enumerate(photos):
+        if name in others and (
+            store.tokens.captions_of(row) != other.tokens.captions_of(other_rows[name])
+        ):
             return f"their tokenizers cut the captions of {name} differently"
     return None
 
@@ -138,25 +122,16 @@ def _difference_in_photos(
 
 
 def _photos(store: Store) -> _Photos:
-    rows = sorted(
-        (row, name, split, captions)
-        for split in SPLITS
-        for row, name, captions in zip(
-            store.rows(split).tolist(), store.image_names(split), store.captions(split), strict=True
-        )
-    )
-    return {name: (split, captions) for _, name, split, captions in rows}
+    return {name: (split, captions) for name, split, captions in store.images()}
 
 
-def _fingerprints(store: Store, split: Split) -> Iterator[tuple[int, list[Hashable]]]:
-    """Yield each photo's row, and its vector's hash, its name's stem and its captions."""
-    photos = zip(store.image_names(split), store.captions(split), strict=True)
-    for row, (name, captions) in zip(store.rows(split).tolist(), photos, strict=True):
-        bits = hash(store.features[row].astype(np.float32).tobytes())
-        yield row, [bits, ("name", PurePosixPath(name).stem), *captions]
+def _without_twins_of(other: Store, photos: _Photos) -> _Photos:
+    """The photos, less the training photos that `other` left out as twins, if those are few.
 
-
-def _is_among(vector: Features, others: Features) -> bool:
-    """Whether `vector` equals any row of `others`, up to rounding."""
-    exact = vector.astype(np.float64)
-    return bool((np.linalg.norm(others - exact, axis=1) <= _ROUNDING * np.linalg.norm(exact)).any())
+    Two files of features disagree on a few near copies, which is no reason to refuse a search.
+    """
+    theirs = other.manifest.twins_left_out or ()
+    twins = {name for name in theirs if name in photos and photos[name][0] == "train"}
+    if len(twins) > _FEW * len(photos):
+        return photos
+    return {name: photo for name, photo in photos.items() if name not in twins}

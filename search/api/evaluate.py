@@ -6,17 +6,21 @@ from itertools import islice
 from pathlib import Path
 from typing import TypedDict, cast
 
-from data.errors import counted, first_few
+import numpy as np
+
+from data.errors import InputError, counted, first_few
+from data.prepare.checks import faults_of_features
+from data.store.copies import Rows
 from data.store.reader import Split, Store
-from data.store.stores import shared_photos
+from data.store.twins import leaked_rows
+from data.store.vocabulary import UNKNOWN
 from models.architectures import look_for_architectures_in
 from models.evaluation import Evaluation
+from models.global_state import running_network
 from models.metrics import score_captions
-from models.metrics.custom import find_metric
 from models.metrics.java import Meteor, require_ptb, tokenize_ptb
-from models.metrics.registry import METRICS
+from models.metrics.registry import LOSS, METRICS
 from models.metrics.scores import References, Sentence
-from models.plugins import code_hashes, edited_files
 from models.saved.inputs import open_fitting_store
 from search.api.arguments import File, Tokenizer
 from search.api.run import Run, RunGiven
@@ -25,8 +29,11 @@ from search.record.folder import RunFolder
 from search.record.intervals import figure, samples_of
 from search.report.tables import few_seeds
 from search.results.winner import Winner
+from search.trial.fingerprints import require_the_runs_metric
 
 log = logging.getLogger(__name__)
+
+_MOST_UNKNOWN = 0.1
 
 
 class Figure(TypedDict):
@@ -41,69 +48,100 @@ class Figure(TypedDict):
 def evaluate(
     run: RunGiven, data: File, *, split: Split = "test", tokenizer: Tokenizer = "words"
 ) -> dict[str, Figure]:
-    """Score a run's winner, with each of its seeds, on a split of a store from the same encoder."""
+    """Score a run's winner, with each of its seeds, on a split of a store from the same encoder.
+
+    Photos that it was trained or chosen on are left out, and so are their copies.
+    """
+    figures, _ = figures_and_count(run, data, split, tokenizer)
+    return figures
+
+
+def figures_and_count(
+    run: RunGiven, data: File, split: Split, tokenizer: Tokenizer
+) -> tuple[dict[str, Figure], int]:
+    """What `evaluate` returns, and the number of images that were scored."""
     if tokenizer == "ptb":
         require_ptb()
     for folder in run.import_folders if isinstance(run, Run) else ():
         look_for_architectures_in(folder)
     winner = Winner(RunFolder(Path(run)))
-    _require_metric(winner)
-    needs_grid = winner.network.spec.grid is not None
+    spec = winner.network.spec
     store = open_fitting_store(
-        str(data), split, winner.encoder, needs_grid=needs_grid, same_as=winner.data.hash
+        str(data), split, winner.encoder, needs_grid=spec.grid is not None, same_as=winner.data.hash
     )
-    _warn_of_weak_evidence(winner, store, split)
-    references = _ptb_references(store, split) if tokenizer == "ptb" else None
+    require_the_runs_metric(RunFolder(Path(run)), winner.own_store(store))
+    seen = _seen_rows(winner, store, split)
+    scored = store.without(seen)
+    _warn_of_weak_evidence(winner, len(scored.rows(split)))
+    references = _ptb_references(scored, split) if tokenizer == "ptb" else None
     seeds = []
     with Meteor() as meteor:
-        for evaluator in winner.evaluators(store, split):
-            evaluation = evaluator.evaluate(winner.best.decoding, winner.run.objective)
+        for seed, evaluator in zip(
+            winner.best.seeds, winner.evaluators(store, split, seen), strict=True
+        ):
+            with running_network(spec.parameters.architecture, seed.seed):
+                evaluation = evaluator.evaluate(winner.best.decoding, winner.run.objective)
             # The tokenizer that is asked for, or the store's, may not be the one used in training.
             texts = list(map(winner.vocabulary.text, evaluation.captions))
             captions = tokenized(texts, tokenizer, store.manifest.tokenizer)
             evaluation = _rescored(evaluation, captions, references or evaluation.references)
             seeds.append(evaluation.with_meteor(meteor).scores)
     store.require_unchanged()
-    figures = {name: figure(sample, METRICS[name]) for name, sample in samples_of(seeds).items()}
-    return {name: cast(Figure, dict(each)) for name, each in figures.items()}
+    samples = samples_of(seeds)
+    if not _loss_is_meaningful(winner, scored, split):
+        del samples[LOSS.name]
+    figures = {name: figure(sample, METRICS[name]) for name, sample in samples.items()}
+    return {n: cast(Figure, dict(each)) for n, each in figures.items()}, len(scored.rows(split))
 
 
-def _require_metric(winner: Winner) -> None:
-    """Check that a custom objective can be imported, and warn if its code was edited."""
-    if (objective := winner.run.objective).is_custom:
-        find_metric(objective.name)
-        if edited := edited_files(winner.run.code, code_hashes([objective.name], [Path.cwd()])):
-            log.warning(
-                "%s was edited since the run, so %s may not be the metric that chose the winner.",
-                first_few(edited),
-                objective.name,
-            )
+def _seen_rows(winner: Winner, store: Store, split: Split) -> Rows:
+    """The split's rows that the winner was trained or chosen on. Refuses if that is all of them."""
+    manifest, rows = store.manifest, store.rows(split)
+    if store.content_hash != winner.data.hash:
+        if manifest.doubts and (faults := faults_of_features(store.features[rows], [])):
+            raise InputError(f"{store.path}: {faults[0]}")
+        seen = winner.seen_photos(store).twins_in(store, split)
+    elif split == "val":
+        log.info("These are the validation scores that chose the winner. For fair ones, use test.")
+        seen = rows[:0]
+    elif split == "train":
+        seen = rows
+    else:
+        seen = leaked_rows(store, split)
+    if len(seen) == len(rows):
+        raise InputError(
+            f"The winner was trained or chosen on every {split} photo of {store.path}, or on a "
+            "copy of it, so none is left to score. Give a store or a --split with other photos."
+        )
+    if len(seen):
+        names = dict(zip(rows.tolist(), store.image_names(split), strict=True))
+        log.warning(
+            "Left out %s of the %s, which the winner was trained or chosen on, or which are copies "
+            "of such photos or share their long caption: %s.",
+            *(f"{len(seen):,}", counted(len(rows), "photo"), first_few([names[r] for r in seen])),
+        )
+    return seen
 
 
-def _warn_of_weak_evidence(winner: Winner, store: Store, split: Split) -> None:
-    """Warn of too few seeds or images, and of photos that the winner has already seen."""
-    images = len(store.rows(split))
+def _warn_of_weak_evidence(winner: Winner, images: int) -> None:
     if len(winner.best.seeds) == 1:
         log.warning("The winner has one seed, so intervals cover only the choice of images.")
     if caveat := few_seeds(winner.summary):
         log.warning("%s", caveat)
     if images == 1:
         log.warning("With one image there is no interval over images, and CIDEr is always 0.")
-    trained_on = store if store.content_hash == winner.data.hash else winner.training_store
-    if trained_on is None:
-        log.warning(
-            "The run's store is no longer at %s, so it is unknown whether the winner was trained "
-            "on any of these photos.",
-            winner.data.path,
-        )
-        return
-    uses: dict[Split, str] = {"train": "trained on", "val": "chosen on"}
-    for used, how in uses.items():
-        if shared := shared_photos(store, split, trained_on, used):
-            log.warning(
-                "The winner was %s %s of these %s (%s), so the scores flatter it.",
-                *(how, f"{len(shared):,}", counted(images, "photo"), first_few(shared)),
-            )
+
+
+def _loss_is_meaningful(winner: Winner, store: Store, split: Split) -> bool:
+    """Whether the model knows enough of another store's words. The rest count as one easy token."""
+    if store.content_hash == winner.data.hash:
+        return True
+    rows = store.rows(split).tolist()
+    words = (word for row in rows for caption in store.tokens.captions_of(row) for word in caption)
+    unknown = float(np.mean(winner.vocabulary.encode(words) == UNKNOWN))
+    if unknown > _MOST_UNKNOWN:
+        log.info("The loss is left out, since the model lacks %s of these words.", f"{unknown:.0%}")
+    return unknown <= _MOST_UNKNOWN
 
 
 def _ptb_references(store: Store, split: Split) -> References:

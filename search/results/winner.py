@@ -5,12 +5,15 @@ from functools import cached_property
 
 from data.errors import InputError
 from data.prepare.catalog import is_unprepared, open_data
+from data.store.copies import Rows
 from data.store.reader import Split, Store
+from data.store.seen import SeenPhotos
 from models.device.hardware import use_threads
 from models.evaluation import Evaluator
 from models.plugins import is_custom
 from models.saved.folder import read_description
 from models.saved.model import Model, parts_of
+from models.saved.seen import read_seen_photos
 from models.training.checkpoint import LostCheckpointError, read_best_weights, require_loss
 from models.training.trainer import copy_weights
 from search.record.folder import RunFolder, read_state, read_summary
@@ -47,9 +50,22 @@ class Winner:
             return None
         return store if store and store.content_hash == self.data.hash else None
 
-    def evaluators(self, store: Store, split: Split) -> Iterator[Evaluator]:
+    def seen_photos(self, store: Store) -> SeenPhotos:
+        """The photos that it was trained or chosen on. `store` may be the run's own, moved."""
+        model = self._folder.path / "model"
+        if recorded := read_seen_photos(model, read_description(model).files):
+            return recorded
+        if trained_on := self.own_store(store):
+            return SeenPhotos.of(trained_on)
+        raise InputError(
+            "This run's model has no record of the photos that it was trained on, and its store is "
+            f"no longer at {self.data.path}, so they cannot be left out. Put the store back. Or, "
+            "if you know that these photos are new, use `captune caption` and `captune score`."
+        )
+
+    def evaluators(self, store: Store, split: Split, left_out: Rows) -> Iterator[Evaluator]:
         """An evaluator for each seed. They share one network, so use each before the next."""
-        trained_on = store if store.content_hash == self.data.hash else self.training_store
+        trained_on, scored = self.own_store(store), store.without(left_out)
         for seed in self.best.seeds:
             use_threads(seed.threads)  # The same rounding, and so exactly the run's captions.
             try:
@@ -58,7 +74,11 @@ class Winner:
                 raise self._lost(self._records[seed.seed], "They do not fit the model.") from error
             if trained_on:
                 self._require_recorded_loss(seed, trained_on)
-            yield Evaluator(self.network, self.vocabulary, store, split, seed.seed)
+            yield Evaluator(self.network, self.vocabulary, scored, split, seed.seed)
+
+    def own_store(self, store: Store) -> Store | None:
+        """The store that it was trained on: `store` itself, or the one at the run's path."""
+        return store if store.content_hash == self.data.hash else self.training_store
 
     def _read_weights(self, record: TrialRecord) -> None:
         path = self._folder.checkpoint(record.key)

@@ -206,7 +206,7 @@ def test_a_terminal_user_may_take_flickr8k_in_place_of_coco(
 
     local = encoders.PhotoEncoder(tiny_encoder[1], tiny_encoder[3])
     monkeypatch.setattr(encoders, "PhotoEncoder", lambda *_, **__: local)
-    monkeypatch.setattr("search.estimate.datasets.DEFAULT_ENCODER", tiny_encoder[1])
+    monkeypatch.setattr("search.estimate.datasets.DEFAULT_ENCODER_IN_TIMM", tiny_encoder[1])
     monkeypatch.setattr("models.training.timing._ENOUGH_SECONDS", 1e-9)
     monkeypatch.setattr(sys, "stdin", Terminal("y\nFlickr8k\n"))
     monkeypatch.setattr(sys, "stderr", screen := Terminal())

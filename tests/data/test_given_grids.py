@@ -96,10 +96,17 @@ def test_a_given_map_is_shrunk_as_an_encoders_is(prepare, tmp_path, shape):
     assert np.allclose(Store(tmp_path / "s").grid.patches, wanted[IN_STORE], atol=2e-3)
 
 
-@pytest.mark.parametrize(("shape", "remedy"), [((6, 4, 4, 4), "moveaxis"), ((6, 64, 9), "swap")])
-def test_ambiguous_axes_get_a_warning(prepare, shape, remedy):
-    np.save("f.npy", np.random.default_rng(0).normal(size=shape))
-    assert remedy in prepare("f.npy").succeeded().err
+@pytest.mark.parametrize("shape", [(4, 4, 4), (64, 9), (256, 100), (40, 30)])
+def test_ambiguous_axes_are_refused_unless_the_numbers_or_a_count_tell(prepare, shape):
+    rng = np.random.default_rng(0)
+    noise, levels = rng.normal(size=(6, *shape)), 5 * rng.normal(size=shape[0])
+    np.save("f.npy", np.moveaxis(np.moveaxis(noise, 1, -1) + levels, -1, 1))
+    prepare("f.npy").refused(f"moveaxis(features, -{len(shape)}, -1)", "num_patches")
+    np.save("f.npy", noise + 5 * rng.normal(size=shape[-1]))
+    assert f"of {shape[-1]} features" in prepare("f.npy").succeeded().out
+    patches = noise.reshape(6, -1, shape[-1])
+    np.savez("f.npz", features=patches, num_patches=[patches.shape[1]] * 6)
+    assert f"of {shape[-1]} features" in prepare("f.npz").succeeded().out
 
 
 @pytest.mark.parametrize(
@@ -152,15 +159,13 @@ def test_what_only_looks_like_a_map_is_not_shrunk(prepare, tmp_path):
     prepare("states.npy", "--grid", 1).refused("class or register")
 
 
-def test_patches_that_are_not_read_or_may_be_turned_get_a_warning(prepare, tmp_path):
+def test_patches_that_are_not_read_get_a_warning(prepare, tmp_path):
     each(MAPS, lambda path, grid: np.savez(path, features=grid[0, 0], grid=grid))(tmp_path / "f")
     with h5py.File(tmp_path / "f.h5", "w") as file:
         for name, grid in zip(NAMES, MAPS, strict=True):
             file[f"{name}/features"], file[f"{name}/grid"] = grid[0, 0], grid
     for name in ("f", "f.h5"):
         assert "`grid` beside `features`" in prepare(name).succeeded().err
-    np.save(tmp_path / "turned.npy", PATCHES.transpose(0, 2, 1))
-    assert "swap the two axes" in prepare("turned.npy").succeeded().err
     min((tmp_path / "f").iterdir()).write_bytes(b"cut")
     prepare("f").refused("again")
 

@@ -79,11 +79,10 @@ def test_a_failed_write_leaves_the_earlier_store_whole(store, tmp_path, monkeypa
     assert Store(store.path).captions("test") == CAPTIONS["test"]
 
 
-def test_a_store_is_replaced_unless_the_user_keeps_files_in_it(store):
+def test_a_store_is_replaced_and_the_users_files_in_it_stay(store):
     assert make_store(store.path, **CAPTIONS | {"val": [["new"]]}).captions("val") == [["new"]]
     (store.path / "notes.txt").write_text("mine")
-    with pytest.raises(InputError, match=r"notes\.txt"):
-        make_store(store.path, **CAPTIONS)
+    assert make_store(store.path, **CAPTIONS).captions("val") == CAPTIONS["val"]
     assert (store.path / "notes.txt").read_text() == "mine"
 
 

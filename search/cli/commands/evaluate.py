@@ -6,7 +6,7 @@ from argparse import Namespace
 from data.errors import counted
 from data.prepare.catalog import open_data
 from models.metrics.registry import METRICS, in_table_order
-from search.api.evaluate import evaluate
+from search.api.evaluate import figures_and_count
 from search.cli.arguments import keywords_of
 from search.console.output import demo_notice, note, say
 from search.console.table import Table
@@ -16,7 +16,7 @@ from search.report.tables import interval, mean_and_sd
 
 
 def main(arguments: Namespace) -> None:
-    figures = evaluate(**keywords_of(arguments))
+    figures, count = figures_and_count(**keywords_of(arguments))
     summary, about = Summary.read(arguments.run), open_data(arguments.data).manifest
     if summary.demo or about.demo:
         note(demo_notice())
@@ -30,7 +30,7 @@ def main(arguments: Namespace) -> None:
     ]
     title = (
         f"Trial {summary.best.trial}, over {counted(len(summary.best.seeds), 'seed')}, on the "
-        f"{counted(about.counts[arguments.split].images, f'{arguments.split} image')} of "
+        f"{counted(count, f'{arguments.split} image')} of "
         f"{about.name}, with the {arguments.tokenizer} tokenizer."
     )
     say(Table(title, ["Metric", "Mean (sd)", "95% interval"], rows).as_text())

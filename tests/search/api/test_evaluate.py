@@ -186,12 +186,12 @@ def test_every_trial_of_a_released_run_has_a_config(released, captune):
         assert str(config.hidden_size) == trial["hidden_size"]
 
 
-def test_a_mean_of_patches_is_not_taken_for_the_encoders_own_vector(caplog):
+def test_a_mean_of_patches_is_not_taken_for_the_encoders_own_vector():
     grid = GridShape(patches=4, width=8, is_averaged=True)
     averaged = Encoder(name="e", feature_size=8, grid=grid)
     pooled = Encoder(name="e", feature_size=8, preprocessing={"pooling": "class_token"})
     for pair in (averaged, pooled), (pooled, averaged):
         with pytest.raises(InputError, match="pools in another way"):
             require_same_encoder(*pair, "store")
-    require_same_encoder(Encoder(name="e", feature_size=8), averaged, "store")
-    assert "means of its patches" in caplog.text
+    with pytest.raises(InputError, match="means of its patches"):
+        require_same_encoder(Encoder(name="e", feature_size=8), averaged, "store")
