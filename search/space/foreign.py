@@ -100,9 +100,9 @@ def _parameters(entries: Any) -> dict[str, Any]:
 def _from_mapping(entry: dict[str, Any]) -> Any:
     """Raises ValueError if there is no exact equal."""
     given = {_OUR_KEYS.get(name, name): value for name, value in entry.items()}
-    if len(given) < len(entry):
-        raise ValueError("a key comes twice")
-    kind = str(given.pop("kind", "choice" if "values" in given else "uniform")).lower()
+    if len(given) < len(entry) or ("_value" in entry and "kind" not in given):
+        raise ValueError("a key comes twice, or nothing says what the values are")
+    kind = str(given.pop("kind", "choice" if "values" in given else "uniform")).strip().lower()
     arguments = given.pop("values" if "values" in given else "arguments", [])
     if kind in _CHOICES and not given:
         return arguments

@@ -64,6 +64,7 @@ def test_an_entry_with_an_exact_equal_is_read(tmp_path, name, theirs, ours):
         "{distribution: normal, mu: 0.1, sigma: 0.01}",
         "{type: log, minval: -5, maxval: -1}",
         "{min: 0.1, low: 0.2, max: 0.3}",
+        "{_value: [0.1, 0.2]}",
         "hp.loguniform('lr', -9, -4)",
         "scipy.stats.uniform(0.1, 0.4)",
         "tune.quniform(0.1, 0.5, 0.2)",
