@@ -6,13 +6,9 @@ would make the scores misleading gets a warning.
 
 import json
 import logging
-import random
 import shlex
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
-
-import torch
 
 from data.bfloat16 import warn_if_bfloat16_is_slow
 from data.errors import InputError, first_few
@@ -21,17 +17,12 @@ from data.store.reader import SPLITS, Store
 from data.store.stores import Stores
 from data.store.vocabulary import Vocabulary
 from models.architectures import (
-    BUILT_IN,
-    build_network,
-    configure,
     find_architecture,
     parameters_of,
     require_fitting_features,
-    spec_for,
 )
-from models.architectures.captioner import Captioner
 from models.metrics.comparable import ScoredUnder, why_not_comparable
-from models.metrics.custom import try_metric
+from models.metrics.custom import made_up_captions, mean_score, try_metric
 from models.metrics.registry import CIDER
 from models.settings import Parameters
 from search.record.description import DataRecord
@@ -48,9 +39,6 @@ def check_fit(space: Space, stores: Stores) -> DataRecord:
     unused = [label for label in space.stores if label not in stores]
     if unused and space.parameters.varying():
         log.info("parameters.features leaves out %s of `data`.", first_few(unused))
-    for architecture in map(str, space.parameters.choices_and_bounds("architecture")):
-        with suppress(Exception):  # A custom class may fail here. Its trials will say why.
-            _warn_of_overwritten_weights(architecture, space, stores)
     warnings = [
         f"{label}: {warning}" if label else warning
         for label, store in stores.items()
@@ -59,9 +47,12 @@ def check_fit(space: Space, stores: Stores) -> DataRecord:
     warnings += [*_warnings_about_scoring(space, stores.first), *_warnings_about_warmup(space)]
     for warning in warnings:
         log.warning("%s", warning)
-    objective = space.objective
-    check = try_metric(objective.name, stores.first) if objective.is_custom else None
-    return DataRecord.of(stores).model_copy(update={"doubts": warnings, "metric_check": check})
+    record = DataRecord.of(stores).model_copy(update={"doubts": warnings})
+    if not (objective := space.objective).is_custom:
+        return record
+    check = try_metric(objective.name, stores.first)
+    score = mean_score(objective.name, made_up_captions(stores.first), stores.first)
+    return record.model_copy(update={"metric_check": check, "metric_score": score})
 
 
 def warn_of_slow_precision(space: Space, device_type: str) -> None:
@@ -180,30 +171,3 @@ def _largest(space: Space, name: str) -> float:
     """A parameter's largest value, or 0 if the run began before there was such a parameter."""
     parameters = space.parameters
     return max(map(float, parameters.choices_and_bounds(name))) if name in parameters.names else 0
-
-
-def _warn_of_overwritten_weights(architecture: str, space: Space, stores: Stores) -> None:
-    """Warn if `init: xavier` overwrites weights that a custom class sets in its `__init__`.
-
-    Those are the weights that come out the same in two builds, since all others are random.
-    """
-    inherits_filling = find_architecture(architecture).fill_weights is Captioner.fill_weights
-    if architecture in BUILT_IN or not inherits_filling:
-        return
-    wanted = {"architecture": architecture, "init": "xavier"}
-    if (config := space.parameters.draw_matching(wanted, random.Random(0))) is None:
-        return
-    chosen, store = configure(config.parameters), stores.used_by(config.parameters)
-    tokens = Vocabulary.from_store(store, chosen.min_token_count).tokens
-    spec = spec_for(chosen, store.manifest.encoder, len(tokens))
-    network, twin = build_network(spec), dict(build_network(spec).named_parameters())
-    fixed = {name: w for name, w in network.named_parameters() if torch.equal(w, twin[name])}
-    as_set = {name: weight.detach().clone() for name, weight in fixed.items()}
-    network.fill_weights(tokens)
-    if lost := [name for name, weight in fixed.items() if not torch.equal(weight, as_set[name])]:
-        log.warning(
-            "%s sets %s in __init__, which `init: xavier` then overwrites. To keep them, set them "
-            "in `def fill_weights(self, tokens)`, after `super().fill_weights(tokens)`.",
-            architecture,
-            first_few(lost),
-        )

@@ -4,6 +4,8 @@ Nothing here writes a file, and no other module of a run asks for a version. doc
 what each version holds.
 """
 
+import hashlib
+import json
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
@@ -44,7 +46,13 @@ _PARAMETERS = {
 
 
 def migrate_description(content: dict[str, Any]) -> dict[str, Any]:
-    """Add to run.json the defaults that its run began with, where it lacks them."""
+    """Add to run.json what it lacks: an id, and the defaults and behaviour that its run began with.
+
+    The id is a hash of the file as it is stored, so that it stays the same when the run is moved.
+    """
+    if content["format_version"] < 3:
+        digest = hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+        content = content | {"id": digest[:16], "keeps_preset_weights": False}
     if content["format_version"] == 1 and isinstance(space := content.get("space"), dict):
         return content | {"defaults": _version_1_defaults(space)}
     return content
