@@ -20,11 +20,11 @@ _MOST_UNREAD = 0.2
 _MOST_FILES_INSPECTED = 50
 
 
-def photos_in(place: Path, wanted: Iterable[str] = ()) -> list[Member]:
+def photos_in(place: Path, wanted: Iterable[str] | None = None) -> list[Member]:
     """The photos in a folder or zip, in any format. `wanted` are the names that captions give.
 
     Cameras and converters leave one photo in two formats. Then the one that cannot be read is left
-    out, and so is a HEIC beside another format, unless it is wanted by name.
+    out, and so is a HEIC beside another format, if `wanted` has no name for it alone.
     """
     members = list_members(place)
     photos = [member for member in members if has_photo_extension(member.name)]
@@ -32,7 +32,8 @@ def photos_in(place: Path, wanted: Iterable[str] = ()) -> list[Member]:
         are_photos = any(map(_unread_format, members[:_MOST_FILES_INSPECTED]))
         return list(filter(_unread_format, members)) if are_photos else []
     photos = _without_twins(photos, {p.name for p in photos if unread_format_named(p.name)})
-    if not (spare := {photo.name for photo in photos if photo.suffix[1:] in HEIF_EXTENSIONS}):
+    spare = {photo.name for photo in photos if photo.suffix[1:] in HEIF_EXTENSIONS}
+    if wanted is None or not spare:
         return photos
     found = map(NameIndex(photo.name for photo in photos).find, wanted)
     return _without_twins(photos, spare - {photos[at].name for at in found if at is not None})

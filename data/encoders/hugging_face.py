@@ -42,8 +42,10 @@ def from_hugging_face(
     import transformers  # It takes seconds, which timm's encoders need not wait for.
 
     source, checkpoint = _locate(name, revision, recorded)
+    asked_for = f"{name}@{revision}" if revision else name
+    remedy = "Check the name and the network, or give a local copy as --encoder ./FOLDER."
     with (
-        _as_input_error(f"{name} cannot be loaded", "Check the name and the network."),
+        _as_input_error(f"{asked_for} cannot be loaded", remedy),
         _quietly(transformers.logging),
         _without_hub_kernels(),
     ):
@@ -142,7 +144,7 @@ def _locate(name: str, revision: str | None, recorded: Preprocessing) -> tuple[s
     folder = Path(str(recorded.get("local_folder", name)))
     if not folder.is_dir():
         if name.startswith((".", "/")):
-            raise InputError(f"There is no folder at {folder}. Check --encoder.")
+            raise InputError(f"There is no folder at {name}. Check --encoder.")
         return name, {}
     if revision:
         raise InputError(

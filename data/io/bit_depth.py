@@ -21,18 +21,20 @@ _WIDENED = 257  # 8 bits become 16 by this factor.
 _OTHER_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 _DEEP_COLOUR = ("RGB;16", "RGBX;16", "RGBA;16")
 _DEEP_GREY_WITH_ALPHA = "LA;16B"
+# libtiff unpacks these into the machine's byte order, and Pillow would swap them once more.
+_IN_NATIVE_ORDER = {"I;16BS": "I;16NS", "I;32BS": "I;32NS", "F;32BF": "F;32NF"}
 _UNSIGNED, _WHITE_IS_ZERO = 1, 0  # Values of TIFF's tags.
 
 
 def in_8_bits(image: Image.Image) -> Image.Image:
     """The image with 8 bits a channel. Deep colour needs a file's image that is not yet loaded."""
-    if image.mode == "F" or image.mode.startswith("I"):
-        return _from_grey(image)
     if isinstance(image, ImageFile.ImageFile) and image.tile:
         raw_mode = _raw_mode(image.tile[0].args)
         if raw_mode[:-1] in _DEEP_COLOUR or raw_mode == _DEEP_GREY_WITH_ALPHA:
             return _from_colour(image, raw_mode)
-    return image
+        if image.tile[0].codec_name == "libtiff" and raw_mode in _IN_NATIVE_ORDER:
+            _set_raw_mode(image, _IN_NATIVE_ORDER[raw_mode])
+    return _from_grey(image) if image.mode == "F" or image.mode.startswith("I") else image
 
 
 def _from_grey(image: Image.Image) -> Image.Image:
@@ -70,11 +72,15 @@ def _decoded_as(image: ImageFile.ImageFile, raw_mode: str) -> NDArray[np.uint8]:
     assert image.fp
     again = Image.open(image.fp, formats=[str(image.format)])
     again.seek(image.tell())
-    again.tile = [
-        tile._replace(args=(raw_mode, *tile.args[1:]) if isinstance(tile.args, tuple) else raw_mode)
-        for tile in again.tile
-    ]
+    _set_raw_mode(again, raw_mode)
     return np.asarray(again)
+
+
+def _set_raw_mode(image: ImageFile.ImageFile, raw_mode: str) -> None:
+    image.tile = [
+        tile._replace(args=(raw_mode, *tile.args[1:]) if isinstance(tile.args, tuple) else raw_mode)
+        for tile in image.tile
+    ]
 
 
 def _raw_mode(arguments: object) -> str:

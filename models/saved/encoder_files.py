@@ -14,7 +14,7 @@ from data.store.encoder import Encoder
 from data.store.reader import Store
 
 _COPY = "encoder"
-_NUMBERS_OF_THE_MEAN = 256
+_NUMBERS_OF_THE_MEAN = 512
 
 
 def record_for_a_model(store: Store) -> Encoder:

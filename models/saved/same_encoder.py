@@ -13,9 +13,10 @@ from data.store.reader import Store
 # These name the library's code or where the weights are from, which changes no feature.
 _NOT_SETTINGS = ("_type", "_class", "_version", "_folder", "_weights", "recipe")
 
-# With fewer numbers, the mean vectors of two encoders may correlate by chance.
+# With fewer numbers, one encoder's mean vectors may correlate no more than two encoders' do.
 _LEAST_NUMBERS = 128
-_LEAST_CORRELATION = 0.15
+# The correlation that is needed, in standard errors of one that arises by chance.
+_LEAST_STANDARD_ERRORS = 2
 # A mean vector says nothing unless it stands this far out of the noise of its sample.
 _LEAST_SIGNAL_TO_NOISE = 4
 
@@ -48,10 +49,11 @@ def require_familiar_features(trained: Encoder, store: Store, data: str) -> None
     noise = features.var(axis=0, dtype=np.float64).mean() / len(features)
     if min(ours.var(), theirs.var()) <= _LEAST_SIGNAL_TO_NOISE * noise:
         return
-    if np.corrcoef(ours, theirs)[0, 1] < _LEAST_CORRELATION:
+    if np.corrcoef(ours, theirs)[0, 1] < _LEAST_STANDARD_ERRORS / np.sqrt(len(ours)):
         raise InputError(
-            f"The features of {data} are unlike those that the model was trained on, so they come "
-            f"from another encoder. {_how_to_prepare(trained)}"
+            f"The features of {data} are unlike those that the model was trained on, as those of "
+            f"another encoder are. {_how_to_prepare(trained)} If they do come from it, "
+            "`caption --features FILE` takes them as they are."
         )
 
 
