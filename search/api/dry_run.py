@@ -39,7 +39,7 @@ def dry_run(
     stores = None if absent else Stores({label: open_data(s) for label, s in sources.items()})
     space = fit_space(space, stores, out)
     if stores:
-        check_fit(space, stores)
+        check_fit(space, stores, out)
     constraints = constraints_on(space, stores or assumed)
     allowed = _how_many_are_allowed(constraints)
     plain = replace(space, data=flag if isinstance(flag, str) else space.data).to_plain()

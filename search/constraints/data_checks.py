@@ -1,19 +1,20 @@
 """Checking a space against its data, once and before any trial.
 
-What cannot work is refused, such as a decoder that needs a grid on a store that has none. What
-would make the scores misleading gets a warning.
+What cannot work, or would give a wrong answer, is refused: a decoder that needs a grid on a store
+that has none, or losses over different vocabularies. An unwise setting gets a warning.
 """
 
 import json
 import logging
 import shlex
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from data.bfloat16 import warn_if_bfloat16_is_slow
 from data.errors import InputError, first_few
-from data.prepare.checks import data_warnings
-from data.store.reader import SPLITS, Store
+from data.prepare.checks import check_store
+from data.store.reader import Store
 from data.store.stores import Stores
 from data.store.vocabulary import Vocabulary
 from models.architectures import (
@@ -26,15 +27,20 @@ from models.metrics.custom import made_up_captions, mean_score, try_metric
 from models.metrics.registry import CIDER
 from models.settings import Parameters
 from search.record.description import DataRecord
+from search.record.folder import RunFolder
 from search.space import Space
 from search.space.decoding import cut_short
 
 log = logging.getLogger(__name__)
 
 
-def check_fit(space: Space, stores: Stores) -> DataRecord:
-    """Refuse what cannot work, and log warnings. Returns the data's record for run.json."""
-    _require_comparable_scores(space, stores.first)
+def check_fit(space: Space, stores: Stores, run: Path | None = None) -> DataRecord:
+    """Refuse what cannot work, and log warnings. Returns the data's record for run.json.
+
+    A `run` that has begun may go on with a store that would be refused for a new one.
+    """
+    is_new = not (run and RunFolder(run).is_run)
+    _require_comparable_scores(space, stores)
     _require_grids(space, stores)
     unused = [label for label in space.stores if label not in stores]
     if unused and space.parameters.varying():
@@ -42,7 +48,7 @@ def check_fit(space: Space, stores: Stores) -> DataRecord:
     warnings = [
         f"{label}: {warning}" if label else warning
         for label, store in stores.items()
-        for warning in _warnings_about_features(store)
+        for warning in check_store(store, is_new=is_new)
     ]
     warnings += [*_warnings_about_scoring(space, stores.first), *_warnings_about_warmup(space)]
     for warning in warnings:
@@ -73,17 +79,19 @@ def require_no_grid(space: Space, label: str, name: str) -> None:
             )
 
 
-def _require_comparable_scores(space: Space, store: Store) -> None:
+def _require_comparable_scores(space: Space, stores: Stores) -> None:
     """Refuse an objective that would rank the space's vocabularies, and not its models."""
     thresholds = sorted(map(int, space.parameters.choices_and_bounds("min_token_count")))
-    Vocabulary.from_store(store, thresholds[0])  # It refuses a threshold that leaves no word.
-    sizes = [Vocabulary.size_at(store, threshold) for threshold in thresholds]
+    lowest = thresholds[0]
+    Vocabulary.from_store(stores.first, lowest)  # It refuses a threshold that leaves no word.
+    # Each store leaves out its own copies of held-out photos, and their words with them.
+    sizes = {Vocabulary.size_at(store, each) for store in stores.values() for each in thresholds}
     if reason := why_not_comparable(space.objective, map(ScoredUnder, sizes)):
+        fixed = f"min_token_count={lowest}" if thresholds[1:] else f"features={next(iter(stores))}"
         raise InputError(
-            f"objective: {space.objective.name} cannot rank this space's models: {reason}. "
-            f"min_token_count {thresholds[0]} gives {sizes[0]:,} tokens, and {thresholds[-1]} "
-            f"gives {sizes[-1]:,}. Add --set parameters.min_token_count={thresholds[0]}, or "
-            "--set objective=cider."
+            f"objective: {space.objective.name} cannot rank this space's models: {reason}. They "
+            f"have from {min(sizes):,} to {max(sizes):,} tokens. Add --set objective=cider, or "
+            f"--set parameters.{fixed}."
         )
     if space.asha and space.asha.watch not in ("objective", space.watched.name):
         log.info(
@@ -131,19 +139,6 @@ def _how_to_exclude(
         for name, entry in entries.items()
     )
     return f" Or keep that combination out of the search:\n{' '.join(flags)}"
-
-
-def _warnings_about_features(store: Store) -> list[str]:
-    """Those that `prepare` recorded, or else found here, for a store that records none."""
-    if store.manifest.doubts is not None or store.manifest.demo:
-        return store.manifest.doubts or []
-    images = sorted(
-        (row, name, split)
-        for split in SPLITS
-        for row, name in zip(store.rows(split).tolist(), store.image_names(split), strict=True)
-    )
-    _, names, splits = zip(*images, strict=True)
-    return data_warnings(store.features, names, splits)
 
 
 def _warnings_about_scoring(space: Space, store: Store) -> Iterator[str]:
