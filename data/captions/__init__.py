@@ -2,14 +2,16 @@
 
 `folder` finds the caption files, and `single_file` picks a reader for each. Most readers parse
 their file into records, which `records` turns into the `CaptionSet` that all of them return.
+Then `markup` reduces each caption to its words, and `checks` refuses what are no captions at all.
 """
 
 from itertools import islice
 from pathlib import Path
 
 from data.captions.caption_set import CaptionSet, ReadOptions
+from data.captions.checks import check_captions
 from data.captions.folder import read_folder
-from data.captions.markers import without_markers
+from data.captions.markup import clean_captions
 from data.captions.single_file import read_file
 from data.captions.split_lists import SUFFIXES, apply_split_lists, split_lists_in
 from data.errors import InputError, counted
@@ -26,7 +28,9 @@ def read_captions(source: Path, options: ReadOptions | None = None) -> CaptionSe
             image.split = None
     if options.group_column:
         _require_groups(found, options.group_column, source)
-    _take_off_markers(found, str(source))
+    if not is_store(source):  # Its captions are what its models learned and were scored on.
+        _clean(found, str(source))
+        check_captions(found, str(source), is_asked_for=bool(options.caption_column))
     found.left_out.report_all()
     return found
 
@@ -38,6 +42,7 @@ def _read(source: Path, options: ReadOptions) -> CaptionSet:
     if is_container(source):
         return read_folder(source, options)
     found = read_file(Member.of_file(source), options)
+    found.join_spellings(str(source))
     folders = [source.parent, *source.parent.glob("*[Ss]plit*/")]
     paths = sorted(path for folder in folders for path in folder.glob("*.*"))
     beside = (
@@ -76,12 +81,12 @@ def _require_groups(found: CaptionSet, column: str, source: Path) -> None:
         )
 
 
-def _take_off_markers(found: CaptionSet, label: str) -> None:
-    """Remove start and end markers from all captions, in place."""
+def _clean(found: CaptionSet, label: str) -> None:
+    """Remove the markup from all captions, in place."""
     given = [caption for image in found.images for caption in image.captions]
-    cleaned, changed = without_markers(given, label)
+    cleaned, changed = clean_captions(given, label)
+    remaining = iter(cleaned)
+    for image in found.images:
+        image.captions = list(islice(remaining, len(image.captions)))
     if changed:
-        remaining = iter(cleaned)
-        for image in found.images:
-            image.captions = list(islice(remaining, len(image.captions)))
-        found.fields["caption"] += f", less the markers around {counted(changed, 'caption')}"
+        found.fields["caption"] += f", less the markers or markup in {counted(changed, 'caption')}"

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 
-from data.captions.names import without_extension
+from data.captions.names import fuller_names, without_extension
 from data.errors import InputError, counted, first_few
 from data.io.archives import Member
 from data.store.reader import Split
@@ -128,14 +128,40 @@ class CaptionSet:
             raise InputError(f"{where}: the image's name {problem}. Mend or remove the entry.")
         image = self.by_name.get(name) or self.by_name.setdefault(name, CaptionedImage(name))
         for caption in captions:
-            if len(caption) > _MOST_CAPTION_CHARACTERS:
+            # A model's thoughts may be long, and are no part of its caption.
+            if len(caption.rpartition("</think>")[2]) > _MOST_CAPTION_CHARACTERS:
                 raise InputError(
                     f"{where}: a caption of {name} has {len(caption):,} characters, over the "
                     f"limit of {_MOST_CAPTION_CHARACTERS:,}. Shorten it, or look for a lost quote."
                 )
-            image.captions.append(_on_one_line(caption))
+            image.captions.append(caption)
         image.assign_split(split, where)
         return image
+
+    def absorb(self, image: CaptionedImage, name: str, where: str) -> None:
+        """Add another set's image, or one under another spelling, to the image called `name`."""
+        known = self.add(name, [], where, image.split)
+        known.assign_group(image.group, where)
+        if len(image.captions) > 1 and sorted(image.captions) == sorted(known.captions):
+            self.left_out.add("caption", "that a record repeats", [name] * len(image.captions))
+        else:
+            known.captions += image.captions
+        if known.source_id is None:
+            known.source_id, known.has_text_id = image.source_id, image.has_text_id
+        known.feature_index = (
+            image.feature_index if known.feature_index is None else known.feature_index
+        )
+        known.photo = known.photo or image.photo
+
+    def join_spellings(self, label: str) -> None:
+        """Make one image of those whose names are one photo's: `img01`, `./img01.jpg`."""
+        for name, fuller in fuller_names(self.by_name).items():
+            if len(fuller) > 1:
+                raise InputError(
+                    f"{label} has captions for {name}, which could be {' or '.join(fuller[:2])}. "
+                    "Give it the photo's whole name."
+                )
+            self.absorb(self.by_name.pop(name), fuller[0], label)
 
 
 class LeftOut:
@@ -211,11 +237,8 @@ def merge_sets(parts: Mapping[str, CaptionSet], label: str, options: ReadOptions
         prefix = f"{path.parent}/" if path.stem == "metadata" and path.parent.name else ""
         for image in part.images:
             unique_name = found.name_for(prefix + image.name, image.photo)
-            known = found.add(unique_name, [], f"{label}, {name}", image.split or named)
-            known.assign_group(image.group, f"{label}, {name}")
-            captions = known.captions + image.captions
-            found.by_name[known.name] = replace(
-                image, name=known.name, split=known.split, group=known.group, captions=captions
+            found.absorb(
+                replace(image, split=image.split or named), unique_name, f"{label}, {name}"
             )
         for (noun, why), names in part.left_out.names.items():
             found.left_out.add(noun, why, names)
@@ -228,7 +251,9 @@ def merge_sets(parts: Mapping[str, CaptionSet], label: str, options: ReadOptions
 
 def merge_one_set(parts: Mapping[str, CaptionSet], label: str, options: ReadOptions) -> CaptionSet:
     """As `merge_sets`, but refuse parts whose names differ by more than a split or a shard."""
-    families = {_SHARD_OR_SPLIT.sub("*", PurePosixPath(name).name): name for name in parts}
+    families = {family_of(name): name for name in parts}
+    if len({family.lower() for family in families}) == 1:
+        families = _folders_that_share_photos(parts)
     if len({family.lower() for family in families}) > 1:
         example = shlex.quote(re.sub(r"\*[*-]*", "*", next(iter(families))))
         raise InputError(
@@ -238,10 +263,22 @@ def merge_one_set(parts: Mapping[str, CaptionSet], label: str, options: ReadOpti
     return merge_sets(parts, label, options)
 
 
-def _on_one_line(caption: str) -> str:
-    if caption.isprintable():
-        return caption.strip()
-    return " ".join(filter(None, map(str.strip, _valid_unicode(caption).splitlines())))
+def family_of(name: str) -> str:
+    """A glob of a file's name, which the files of its other splits and shards share."""
+    return _SHARD_OR_SPLIT.sub("*", PurePosixPath(name).name)
+
+
+def _folders_that_share_photos(parts: Mapping[str, CaptionSet]) -> dict[str, str]:
+    """A glob and a file for two folders, such as en/ and de/, that caption the same photo."""
+    first_seen: dict[str, tuple[str, str]] = {}
+    for name, part in parts.items():
+        glob = _SHARD_OR_SPLIT.sub("*", name)
+        # Hugging Face's metadata files name photos from their own folder.
+        for image in part.images if PurePosixPath(name).stem != "metadata" else ():
+            other_glob, other = first_seen.setdefault(image.name, (glob, name))
+            if other_glob != glob and not image.photo:
+                return {other_glob: other, glob: name}
+    return {}
 
 
 def _valid_unicode(text: str) -> str:

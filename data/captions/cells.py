@@ -10,6 +10,7 @@ import json
 import re
 import warnings
 from collections.abc import Iterator, Mapping
+from itertools import takewhile
 from typing import Any
 
 from data.captions.names import has_photo_extension
@@ -28,9 +29,13 @@ _MOST_DEPTH = 8
 _ITEMS_TO_LOOK_AT = 20
 # VizWiz's marks of a stock sentence and of spam, and Label Studio's of a skipped photo.
 _FLAGS = frozenset(("is_precanned", "is_rejected", "was_cancelled"))
-_ASKERS = ("human", "user", "system")
+_INSTRUCTORS = ("system", "developer")
+_ASKERS = ("human", "user", *_INSTRUCTORS)
+# Qwen-VL names the photo inside the question. It is read as if it were a field, called <img>.
+_INLINE_KEY, _INLINE_PHOTO = "<img>", re.compile(r"<img>([^<]+)</img>")
+_PHOTOS_PLACE = re.compile(r"(?:Picture \d+: )?<img>[^<]*</img>|<image>")
 # The keys that label a list's item: a caption's language, or its text area in Label Studio.
-_LABELS = ("lang", "language", "from_name")
+_LABELS = ("lang", "language", "locale", "lang_code", "language_code", "from_name")
 
 
 def image_name(cell: Any) -> str:
@@ -45,7 +50,18 @@ def image_name(cell: Any) -> str:
 def group_name(cell: Any) -> str | None:
     """A cell as the name of a group, or None if it is empty or says that its value is missing."""
     name = (image_name(cell) if isinstance(cell, float) else "") or str(cell).strip()
-    return None if name.lower() in _MISSING else name
+    return None if is_missing(name) else name
+
+
+def language_name(cell: Any) -> str:
+    """A cell as a language, however it is spelled: `en` for "EN" and "en-GB"."""
+    code = cell.strip().casefold().replace("_", "-") if isinstance(cell, str) else ""
+    return code if code.startswith("zh") else code.partition("-")[0]  # Chinese has two scripts.
+
+
+def is_missing(text: str) -> bool:
+    """Whether a text is empty, or is what programs write for a missing value."""
+    return len(text) < 5 and text.lower() in _MISSING
 
 
 def is_photo(cell: Any) -> bool:
@@ -112,6 +128,10 @@ def paths_in(value: Any, path: FieldPath = (), depth: int = 0) -> Iterator[Field
     if isinstance(value, dict) and value:
         for key, inner in value.items():
             yield from paths_in(inner, (*path, str(key)), depth + 1)
+        if _inline_photos(value):
+            yield (*path, _INLINE_KEY)
+        if _speaker(value) and isinstance(value.get("content"), list):
+            yield (*path, "content", "text")  # The answer may be plain text in place of parts.
     elif isinstance(value, list) and _is_nested(value):
         for item in value[:_ITEMS_TO_LOOK_AT]:
             label = _label(item)
@@ -131,6 +151,8 @@ def cells_at(value: Any, path: FieldPath, passed_over: list[str] | None = None) 
         if not isinstance(value := parse_cell(value), dict):
             path = path[depth:]
             break
+        if key == _INLINE_KEY:
+            return list(_inline_photos(value))
         value = value.get(key)
     else:
         value, path = parse_cell(value), ()
@@ -153,11 +175,43 @@ def every_value(record: Any) -> Iterator[Any]:
     return (value for path in paths_in(record) for value in values_at(record, path))
 
 
+def question_before(record: Record, path: FieldPath) -> str:
+    """What was asked before the first answer, if `path` leads into a conversation."""
+    value: Any = record
+    for key in path:
+        if not isinstance(value, dict):
+            break
+        value = parse_cell(value.get(key))
+    if not isinstance(value, list):
+        return ""
+    asking = takewhile(lambda turn: _speaker(turn) in _ASKERS, value)
+    said = (text for t in asking if _speaker(t) not in _INSTRUCTORS for text in _texts_in(t))
+    return as_question(" ".join(said))
+
+
+def as_question(cell: Any) -> str:
+    """A prompt's words, without what stands for the photo."""
+    return " ".join(_PHOTOS_PLACE.sub(" ", cell).split()) if isinstance(cell, str) else ""
+
+
 def flag_on(record: Record) -> str | None:
     """The reason to skip a record's caption, if the source has flagged it as unusable."""
     if _FLAGS.isdisjoint(record):
         return None
     return next((f"flagged {flag}" for flag in sorted(_FLAGS) if is_yes(record.get(flag))), None)
+
+
+def _texts_in(turn: Record) -> list[str]:
+    """The text of a conversation's turn, which may be in parts."""
+    content = turn.get("value", turn.get("content"))
+    parts = content if isinstance(content, list) else [content]
+    texts = (part.get("text") if isinstance(part, dict) else part for part in parts)
+    return [text for text in texts if isinstance(text, str)]
+
+
+def _inline_photos(record: Record) -> list[str]:
+    texts = (value for value in record.values() if isinstance(value, str))
+    return [name for text in texts for name in _INLINE_PHOTO.findall(text) if is_photo(name)]
 
 
 def _is_nested(items: list[Any]) -> bool:

@@ -2,43 +2,39 @@
 
 They may be laid out in three ways:
 - caption files, each of many photos, such as one for each split or shard;
-- sidecars: a .txt or a .json for each photo, named after it;
+- sidecars: a .txt, a .caption or a .json for each photo, named after it;
 - parallel text, as in Multi30k: line n of each caption file goes with line n of a list of names.
 """
 
 import logging
 import re
 import shlex
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Collection, Sequence
 from functools import cache, partial
 from itertools import chain
 from pathlib import Path
 
 from data.captions.caption_set import (
-    SPLIT_WORDS,
     CaptionSet,
     NotCaptionsError,
     ReadOptions,
+    family_of,
     merge_one_set,
     merge_sets,
     split_named_in,
 )
 from data.captions.cells import is_prose
-from data.captions.fields import SAMPLE_SIZE
 from data.captions.lines import DESCRIPTIONS
-from data.captions.names import has_photo_extension, matches, without_extension
-from data.captions.records import RecordReader
+from data.captions.names import matches
+from data.captions.sidecars import TEXT_SUFFIXES, find_sidecars, read_sidecars, without_suffix
 from data.captions.single_file import KNOWN_FORMS, read_file
 from data.captions.split_lists import apply_split_lists, names_in, split_lists_in
 from data.errors import InputError, first_few
-from data.io.archives import WORKBOOKS, Member, list_members, refuse_tar
-from data.io.text import filled_lines, parse_json, read_text, split_lines
-from data.store.reader import SPLITS, Split
+from data.io.archives import WORKBOOKS, Member, list_members, named_as_decompressed, refuse_tar
+from data.io.other_forms import form_by_suffix
+from data.io.text import read_text, split_lines
 
 log = logging.getLogger(__name__)
-
-_FILE_NAME, _TEXT_FILE = "the file's name", "the text file"
 
 # Parallel text ends in .txt, or a language's code, perhaps after a caption's number: val.1.en
 _TEXT_SUFFIX = re.compile(r"\.(txt|lst|list|[a-z]{2})")
@@ -48,7 +44,7 @@ _NAMES_OR_CAPTIONS = re.compile(
 )
 _MOST_PARALLEL_FILES = 200
 
-_SUFFIXES = (".txt", ".token", ".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet")
+_SUFFIXES = (*TEXT_SUFFIXES, ".token", ".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet")
 # Skipped by name: Flickr8k's lemmas look just like its captions, and COCO's other files are slow to
 # parse. Excel keeps a ~$ file beside a workbook that is open.
 _NOT_CAPTIONS = re.compile(
@@ -63,52 +59,79 @@ _LARGE_TEXT_FILE = 20_000
 
 def read_folder(folder: Path, options: ReadOptions) -> CaptionSet:
     """Read the captions in a folder or zip, with their splits from any lists that it holds."""
-    members, label = list_members(folder), str(folder)
+    members, label = named_as_decompressed(list_members(folder)), str(folder)
     candidates = [member for member in members if _is_candidate(member, options)]
-    texts, records = _find_sidecars(candidates, members)
+    texts, records = find_sidecars(candidates, members)
     sidecars = {*texts, *records}
     lists_in = cache(partial(split_lists_in, options=options))
     if texts and records:
         # img2dataset writes both for each photo, beside a table of addresses that is not read.
-        found = _read_both_sidecars(texts, records, label, options)
+        found = read_sidecars(texts, records, label, options)
     else:
         files = [file for file in candidates if file in sidecars or not lists_in(file)]
-        texts = [file for file in files if file.suffix == ".txt"]
+        texts = [file for file in files if file.suffix in TEXT_SUFFIXES]
         parts, refusals = _read_each(_likely_caption_files(files, sidecars), options)
         if not parts and not sidecars and (sets := _read_parallel(members, options)):
             return merge_sets(sets, label, options)  # Its lists of names have given the splits.
         if (sidecars and not parts) or _are_mostly_sidecars(texts, parts):
-            found = _read_sidecars(texts, records, label, options)
+            found = read_sidecars([] if records else texts, records, label, options)
         elif parts:
             found = merge_one_set(parts, label, options)
-            log.info("Reading %s (%s).", first_few(parts), found.form)
-            if passed_over := [file.name for file in files if file.name not in parts]:
-                log.info("No captions were taken from %s.", first_few(passed_over))
+            _report_files(found, [file.name for file in files], parts)
         else:
-            for member in members[:_MANY_TEXT_FILES]:
-                refuse_tar(member)
-            raise InputError(f"No captions were found in {folder}. {[*refusals, KNOWN_FORMS][0]}")
+            raise _no_captions(folder, members, refusals)
+    found.join_spellings(label)
     others = (member for member in members if member not in sidecars)
     apply_split_lists(found, chain.from_iterable(map(lists_in, others)), options)
     return found
 
 
+def _report_files(found: CaptionSet, names: list[str], parts: Collection[str]) -> None:
+    """Say which files were read. Another split or shard that was not counts as left out."""
+    log.info("Reading %s (%s).", first_few(parts), found.form)
+    if passed_over := [name for name in names if name not in parts]:
+        log.info("No captions were taken from %s.", first_few(passed_over))
+    family = family_of(next(iter(parts)))
+    found.left_out.add(
+        "file", "with no captions", [n for n in passed_over if family_of(n) == family]
+    )
+
+
+def _no_captions(folder: Path, members: list[Member], refusals: list[str]) -> InputError:
+    """The error for a folder or zip in which nothing could be read, naming what it does hold."""
+    if folder.is_file() and (form := form_by_suffix(folder.suffix.lower())):
+        return InputError(f"{folder} is {form}")
+    for member in members[:_MANY_TEXT_FILES]:
+        refuse_tar(member)
+    others = (f"{m.label} is {form}" for m in members if (form := form_by_suffix(m.suffix)))
+    return InputError(
+        f"No captions were found in {folder}. {next(chain(refusals, others), KNOWN_FORMS)}"
+    )
+
+
 def _is_candidate(file: Member, options: ReadOptions) -> bool:
     """Whether the file could hold captions, going by its name."""
     if options.match:
-        return matches(file.name, options.match)
+        return _is_matched(file, options.match)
     return file.suffix in _SUFFIXES + WORKBOOKS and not _NOT_CAPTIONS.fullmatch(file.path.name)
+
+
+def _is_matched(file: Member, glob: str) -> bool:
+    """Whether --match picks the file, by its name with or without a suffix such as .gz."""
+    return matches(file.name, glob) or matches(
+        file.name + file.label.rpartition(file.name)[2], glob
+    )
 
 
 def _likely_caption_files(files: list[Member], sidecars: set[Member]) -> list[Member]:
     """The files that are worth trying as caption files of many photos."""
-    texts = [file for file in files if file.suffix == ".txt"]
+    texts = [file for file in files if file.suffix in TEXT_SUFFIXES]
     unlikely = set(sidecars)
     if len(texts) > _MANY_TEXT_FILES:
         unlikely.update(file for file in texts if file.size < _LARGE_TEXT_FILE)
     # A workbook is passed over for the CSV that was saved from it.
-    saved = {_without_suffix(file) for file in files if file.suffix not in WORKBOOKS}
-    unlikely.update(f for f in files if f.suffix in WORKBOOKS and _without_suffix(f) in saved)
+    saved = {without_suffix(file) for file in files if file.suffix not in WORKBOOKS}
+    unlikely.update(f for f in files if f.suffix in WORKBOOKS and without_suffix(f) in saved)
     return [file for file in files if file not in unlikely]
 
 
@@ -125,19 +148,6 @@ def _read_each(
     return parts, refusals
 
 
-def _find_sidecars(files: list[Member], members: list[Member]) -> tuple[list[Member], list[Member]]:
-    """The .txt and the .json files that are named after a photo, or that come in pairs."""
-    photos = {without_extension(m.name) for m in members if has_photo_extension(m.name)}
-    texts, records = ([f for f in files if f.suffix == suffix] for suffix in (".txt", ".json"))
-    shared = set(map(_without_suffix, texts)).intersection(map(_without_suffix, records))
-    pairs = shared if len(shared) > len(SPLITS) else set()
-
-    def is_for_a_photo(file: Member) -> bool:
-        return without_extension(_without_suffix(file)) in photos or _without_suffix(file) in pairs
-
-    return list(filter(is_for_a_photo, texts)), list(filter(is_for_a_photo, records))
-
-
 def _are_mostly_sidecars(texts: list[Member], parts: dict[str, CaptionSet]) -> bool:
     """Whether the text files are one for each photo, even if a few were read as caption files.
 
@@ -145,66 +155,6 @@ def _are_mostly_sidecars(texts: list[Member], parts: dict[str, CaptionSet]) -> b
     """
     only_descriptions = all(part.form == DESCRIPTIONS.name for part in parts.values())
     return only_descriptions and len(texts) > max(2, 2 * len(parts))
-
-
-def _read_both_sidecars(
-    texts: list[Member], records: list[Member], label: str, options: ReadOptions
-) -> CaptionSet:
-    """Read the captions from `texts`, and from `records` only the fields that a flag names."""
-    if options.caption_column:
-        return _read_json_sidecars(records, label, options)
-    found = _read_sidecars(texts, [], label, options)
-    if not options.group_column:
-        return found
-    given = {image.name: image.captions for image in found.images}
-    return _read_json_sidecars(records, label, replace(options, caption_column=_TEXT_FILE), given)
-
-
-def _read_sidecars(
-    texts: list[Member], records: list[Member], label: str, options: ReadOptions
-) -> CaptionSet:
-    """Read the JSON sidecars `records` if there are any, or else the lines of `texts`."""
-    if records:
-        return _read_json_sidecars(records, label, options)
-    found = CaptionSet("a text file for each photo")
-    for file in texts:
-        captions = [line for _, line in filled_lines(read_text(file, options.encoding))]
-        found.add(_without_suffix(file), captions, file.label, _split_of(file))
-    found.fields = {"photo": _FILE_NAME, "caption": "each line", "split": "the folders' names"}
-    return found
-
-
-def _read_json_sidecars(
-    files: Sequence[Member],
-    label: str,
-    options: ReadOptions,
-    texts: dict[str, list[str]] | None = None,
-) -> CaptionSet:
-    records = []
-    for file in files:
-        content = parse_json(read_text(file, options.encoding), file.label)
-        record = content if isinstance(content, dict) else {"caption": content}
-        name = _without_suffix(file)
-        records.append(
-            record | {_FILE_NAME: name} | ({_TEXT_FILE: texts.get(name)} if texts else {})
-        )
-    named = replace(options, image_column=_FILE_NAME, id_column=options.id_column or "none")
-    reader = RecordReader("a JSON file for each photo", records[:SAMPLE_SIZE], named, label)
-    for file, record in zip(files, records, strict=True):
-        if (image := reader.add(record, file.name)) and not image.split:
-            image.assign_split(_split_of(file), file.label)
-    reader.found.fields["split"] = reader.found.fields["split"] or "the folders' names"
-    return reader.found
-
-
-def _without_suffix(file: Member) -> str:
-    return file.name.rpartition(".")[0]
-
-
-def _split_of(file: Member) -> Split | None:
-    """The split that one of the file's folders is named after."""
-    folders = (SPLIT_WORDS.get(folder.lower()) for folder in file.path.parent.parts)
-    return next(filter(None, folders), None)
 
 
 def _read_parallel(members: Sequence[Member], options: ReadOptions) -> dict[str, CaptionSet]:
@@ -215,7 +165,7 @@ def _read_parallel(members: Sequence[Member], options: ReadOptions) -> dict[str,
     lists = [file for file in texts if names_in(file, options)]
     groups: dict[Member, list[Member]] = {}
     for file in texts:
-        is_asked = not options.match or matches(file.name, options.match)
+        is_asked = not options.match or _is_matched(file, options.match)
         if file not in lists and is_asked and (names := _list_for(file, lists)):
             lines = list(filter(None, _parallel_lines(file, options)))
             if 2 * sum(map(is_prose, lines)) > len(lines):

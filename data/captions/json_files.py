@@ -16,14 +16,23 @@ from data.captions.cells import (
     paths_in,
     values_at,
 )
-from data.captions.fields import SAMPLE_SIZE
+from data.captions.headings import names_captions
 from data.captions.names import number_in
 from data.captions.records import RecordReader
+from data.captions.sample import SAMPLE_SIZE
 from data.errors import InputError
 from data.io.text import is_json_lines, parse_lines, parse_whole
 
 _MOST_WRAPPERS = 4
 _RECORDS_TO_LOOK_AT = 3
+# The keys of COCO's other annotations, and what each is for.
+_SHAPES = {
+    "keypoints": "keypoints",
+    "segments_info": "panoptic segmentation",
+    "bbox": "object detection (instances and their boxes)",
+    "segmentation": "segmentation",
+    "category_id": "classification",
+}
 
 
 def read_json(text: str, label: str, options: ReadOptions) -> CaptionSet:
@@ -42,6 +51,8 @@ def read_json(text: str, label: str, options: ReadOptions) -> CaptionSet:
         return _read_records(form, records, places, label, options)
     if not options.caption_column and _any_annotation_has("caption", content):
         options = replace(options, caption_column="annotations.caption")
+    if not options.caption_column:
+        _refuse_shapes(records, content, label)
     found = _read_records("COCO caption file", records, places, label, options)
     _drop_unlisted(found)
     return found
@@ -57,7 +68,7 @@ def _read_records(
         if not isinstance(record, dict):
             raise InputError(f"{label}, {place}: expected an image with captions. Remove it.")
         reader.add(record, place)
-    return reader.found
+    return reader.finish()
 
 
 def _sample(records: list[Any]) -> list[Record]:
@@ -203,6 +214,17 @@ def _coco_records(content: dict[str, Any], label: str) -> list[dict[str, Any]]:
     for key, record in by_id.items():
         by_id[key] = {**record, "annotations": annotations[key]} if annotations[key] else record
     return list(by_id.values())
+
+
+def _refuse_shapes(records: list[Any], content: dict[str, Any], label: str) -> None:
+    """Refuse COCO's other annotations, unless a field's name says that it has captions too."""
+    kind = next((kind for key, kind in _SHAPES.items() if _any_annotation_has(key, content)), None)
+    keys = (str(key) for record in _sample(records) for path in paths_in(record) for key in path)
+    if kind and not any(map(names_captions, keys)):
+        raise NotCaptionsError(
+            f"{label} is a COCO file for {kind}, and has no captions. Give the caption file, such "
+            "as captions_val2017.json, or name a field with --caption-column."
+        )
 
 
 def _drop_unlisted(found: CaptionSet) -> None:

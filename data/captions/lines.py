@@ -10,6 +10,7 @@ from typing import NamedTuple
 from data.captions.caption_set import CaptionSet, ReadOptions
 from data.captions.cells import is_prose, looks_like_name
 from data.captions.names import has_photo_extension
+from data.captions.references import Entries, Entry, without_repeats
 from data.errors import InputError, counted, first_few
 from data.io.text import filled_lines
 
@@ -17,14 +18,15 @@ log = logging.getLogger(__name__)
 
 _LINES_TO_RECOGNISE = 30
 # Copies exist in which a space or a comma has replaced the tab. Flickr8k-CN adds a tag: #zhc#0.
-_TOKEN_LINE = re.compile(r"([^\t|;,#]{1,300})(?:#([\w-]+))?#\d+(?:[\s|;,]\s*(.*))?", re.DOTALL)
+_TOKEN_LINE = re.compile(r"([^\t|;,#]{1,300})(?:#([\w-]+))?#(\d+)(?:[\s|;,]\s*(.*))?", re.DOTALL)
 _FULL_STOPS = tuple(".!?。")
 
 
-class _Entry(NamedTuple):
+class _Line(NamedTuple):
     name: str
     caption: str
     tag: str = ""
+    number: str = ""
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class _LineForm:
 
     name: str
     example: str
-    parse: Callable[[str], _Entry | None]
+    parse: Callable[[str], _Line | None]
 
     def recognises(self, text: str) -> bool:
         """Whether most of the text's first lines are in this format."""
@@ -51,17 +53,21 @@ class _LineForm:
                 f"{label} has captions with the tags {first_few(filter(None, tags), 10)}. "
                 "Choose one with --caption-column."
             )
-        for number, (name, caption, tag) in entries.items():
+        given: Entries = {}
+        for line, (name, caption, tag, number) in entries.items():
             if tag == wanted:
-                found.add(name, [caption], f"{label}, line {number}")
+                image = found.add(name, [caption], f"{label}, line {line}")
+                given.setdefault(image.name, []).append(Entry((caption,), number=number))
             else:
                 found.skip("caption", f"tagged {tag or 'with nothing'}", name)
+        for name, captions in without_repeats(given, found.left_out).items():
+            found.by_name[name].captions = captions
         found.fields = {"photo": "the start of each line", "caption": "the rest of it"}
         return found
 
-    def _entries(self, text: str, label: str) -> dict[int, _Entry]:
+    def _entries(self, text: str, label: str) -> dict[int, _Line]:
         """The entries by line number. A few lines with no name continue the caption above them."""
-        entries: dict[int, _Entry] = {}
+        entries: dict[int, _Line] = {}
         wrapped: dict[int, tuple[int, str]] = {}
         last = 0
         for number, line in filled_lines(text):
@@ -84,7 +90,7 @@ class _LineForm:
 
 
 def _join_wrapped_lines(
-    entries: dict[int, _Entry], wrapped: dict[int, tuple[int, str]], words: set[str], label: str
+    entries: dict[int, _Line], wrapped: dict[int, tuple[int, str]], words: set[str], label: str
 ) -> None:
     """Append each wrapped line to its caption, in place.
 
@@ -105,22 +111,22 @@ def _join_wrapped_lines(
     )
 
 
-def _parse_token_line(line: str) -> _Entry | None:
+def _parse_token_line(line: str) -> _Line | None:
     match = _TOKEN_LINE.fullmatch(line)
     if match and (" " not in match[1] or has_photo_extension(match[1])):
-        return _Entry(match[1], match[3] or "", match[2] or "")
+        return _Line(match[1], match[4] or "", match[2] or "", match[3])
     return None
 
 
-def _parse_unnumbered(line: str, tag: str) -> _Entry | None:
+def _parse_unnumbered(line: str, tag: str) -> _Line | None:
     """Parse a token file's line whose caption number is missing or spoilt."""
     match = re.fullmatch(r"([^\s|;,#]+)(?:#[^\s|;,]*)?[\s|;,]*(.*)", line, re.DOTALL)
-    return _Entry(match[1], match[2], tag) if match and has_photo_extension(match[1]) else None
+    return _Line(match[1], match[2], tag) if match and has_photo_extension(match[1]) else None
 
 
-def _parse_description(line: str) -> _Entry | None:
+def _parse_description(line: str) -> _Line | None:
     name, *caption = line.split(maxsplit=1)
-    return _Entry(name, "".join(caption)) if looks_like_name(name) else None
+    return _Line(name, "".join(caption)) if looks_like_name(name) else None
 
 
 TOKEN_FILE = _LineForm("Flickr token file", "photo.jpg#0<tab>caption", _parse_token_line)

@@ -1,11 +1,6 @@
 """Removing the markers that training code puts around a caption, such as `<start>` and `endseq`."""
 
-import logging
 import re
-
-from data.errors import counted
-
-log = logging.getLogger(__name__)
 
 _NAMES = "start|end|s|sos|bos|eos|soc|eoc|cls|sep|pad|null|image|startoftext|endoftext"
 _NAMES += "|im_start|im_end|eot_id|end_of_turn"
@@ -20,8 +15,8 @@ _BARE_ENDINGS = (" end", " eos", " END", " EOS")
 _NEARLY_ALL = 0.9
 
 
-def without_markers(given: list[str], label: str) -> tuple[list[str], int]:
-    """One file's captions without their start and end markers, and how many of them had any."""
+def without_markers(given: list[str]) -> list[str]:
+    """One file's captions without their start and end markers."""
     captions = [_trimmed(caption) for caption in given]
     enough = max(2, _NEARLY_ALL * len(captions))
     if sum(1 for caption in captions if _BARE_OPENING.match(caption)) > enough:
@@ -30,11 +25,7 @@ def without_markers(given: list[str], label: str) -> tuple[list[str], int]:
     marked = [caption for caption in captions if caption.endswith(_BARE_ENDINGS)]
     if sum(not caption.endswith("the end") for caption in marked) > enough:
         captions = [c[:-4].rstrip() if c.endswith(_BARE_ENDINGS) else c for c in captions]
-    changed = [before for before, after in zip(given, captions, strict=True) if before != after]
-    if changed:
-        count, example = counted(len(changed), "caption"), changed[0][:80]
-        log.warning("Took start and end markers off %s of %s, such as %r.", count, label, example)
-    return captions, len(changed)
+    return captions
 
 
 def _trimmed(caption: str) -> str:

@@ -2,14 +2,14 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from fnmatch import fnmatch
 from urllib.parse import unquote
 
+from data.io.photo_formats import EXTENSIONS
+
 # An address may go on after the extension, as in photo.jpg?w=640.
-_PHOTO_EXTENSION = re.compile(
-    r"\.(jpe?g|jfif|png|webp|avif|bmp|gif|tiff?)(\?[^\s?]+)?$", re.IGNORECASE
-)
+_PHOTO_EXTENSION = re.compile(rf"\.({EXTENSIONS})(\?[^\s?]+)?$", re.IGNORECASE)
 # COCO's photos 000000000139.jpg and COCO_val2014_000000000139.jpg are often called 139.
 _NUMBER = re.compile(r"(?:coco_[a-z]+\d{4}_)?0*(\d+)", re.IGNORECASE)
 # Label Studio puts 8 hex digits before the name of an upload, and serves other files by ?d=.
@@ -37,6 +37,31 @@ def number_in(name: str) -> str | None:
     """The number that a name consists of, without leading zeros: 139 for a/000139.jpg."""
     match = _NUMBER.fullmatch(without_extension(base_name(name)))
     return match[1] if match else None
+
+
+def fuller_names(names: Collection[str]) -> dict[str, list[str]]:
+    """For each of `names` that is another spelling of some, those: img01.jpg for img01."""
+    photos: dict[str, str] = {}
+    fuller: dict[str, list[str]] = {}
+    for name in filter(has_photo_extension, names):
+        if (first := photos.setdefault(_as_path(name), name)) != name:
+            fuller[name] = [first]
+    bare = [name for name in names if not has_photo_extension(name)]
+    by_path: dict[str, list[str]] = {}
+    by_base_name: dict[str, list[str]] = {}
+    for path, name in photos.items() if bare else ():
+        by_path.setdefault(without_extension(path), []).append(name)
+        by_base_name.setdefault(without_extension(base_name(path)), []).append(name)
+    for name in bare:
+        if found := by_path.get(_as_path(name)) or by_base_name.get(name):
+            fuller[name] = found
+    return fuller
+
+
+def _as_path(name: str) -> str:
+    """A name in the one spelling that all systems' ways of writing its path share."""
+    path = unicodedata.normalize("NFC", name).replace("\\", "/").removeprefix("./")
+    return _PHOTO_EXTENSION.sub(lambda found: f".{found[1].lower()}{found[2] or ''}", path)
 
 
 class NameIndex:

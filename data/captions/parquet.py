@@ -14,8 +14,8 @@ import pyarrow.parquet as pq
 
 from data.captions.caption_set import CaptionSet, ReadOptions
 from data.captions.cells import image_name
-from data.captions.fields import SAMPLE_SIZE
 from data.captions.records import RecordReader
+from data.captions.sample import SAMPLE_SIZE
 from data.errors import InputError
 from data.io.archives import Member
 
@@ -29,8 +29,7 @@ def is_parquet(file: Member) -> bool:
 def read_parquet(file: Member, options: ReadOptions) -> CaptionSet:
     """Read the captions. Photos that the file holds are attached, to be read on demand."""
     with _opened(file) as parquet:
-        photo_column = next((f.name for f in parquet.schema_arrow if _holds_photos(f.type)), None)
-        rows = _rows(file, parquet, photo_column)
+        rows = _rows(file, parquet)
         opening = list(islice(rows, SAMPLE_SIZE))
         reader = RecordReader("Parquet", [record for record, _ in opening], options, file.label)
         for number, (record, photo) in enumerate(chain(opening, rows), start=1):
@@ -39,13 +38,18 @@ def read_parquet(file: Member, options: ReadOptions) -> CaptionSet:
                 name = reader.found.name_for(names[0], photo)
             if image := reader.add(record, f"row {number}", name):
                 image.photo = image.photo or photo
-    return reader.found
+    return reader.finish()
 
 
-def _rows(
-    file: Member, parquet: Any, photo_column: str | None
-) -> Iterator[tuple[dict[str, Any], Member | None]]:
+def records_in_parquet(file: Member) -> list[dict[str, Any]]:
+    """Every row, with a name in place of any photo."""
+    with _opened(file) as parquet:
+        return [record for record, _ in _rows(file, parquet)]
+
+
+def _rows(file: Member, parquet: Any) -> Iterator[tuple[dict[str, Any], Member | None]]:
     """Each row with a name in place of its photo, and a handle that reads the photo later."""
+    photo_column = next((f.name for f in parquet.schema_arrow if _holds_photos(f.type)), None)
     for group in range(parquet.num_row_groups):
         batches = parquet.iter_batches(batch_size=64, row_groups=[group])
         for row, record in enumerate(chain.from_iterable(batch.to_pylist() for batch in batches)):

@@ -4,10 +4,17 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-from data.captions.caption_set import CaptionedImage, CaptionSet, ReadOptions, read_split
+from data.captions.caption_set import (
+    CaptionedImage,
+    CaptionSet,
+    NotCaptionsError,
+    ReadOptions,
+    read_split,
+)
 from data.captions.cells import (
     FieldPath,
     Record,
+    as_question,
     cells_at,
     dotted,
     flag_on,
@@ -16,22 +23,34 @@ from data.captions.cells import (
     is_blank,
     is_photo,
     is_yes,
+    language_name,
+    question_before,
     values_at,
 )
-from data.captions.fields import choose_fields, letters, names_captions
+from data.captions.fields import choose_fields
+from data.captions.headings import letters, names_captions
+from data.captions.references import (
+    Entries,
+    Entry,
+    require_one_language,
+    without_other_answers,
+    without_repeats,
+)
 from data.errors import InputError
 
 log = logging.getLogger(__name__)
 
 
 class RecordReader:
-    """Adds records to the caption set `found`, by the fields that it chooses from a sample."""
+    """Reads records by the fields that it chooses from a sample. `finish` gives the caption set."""
 
     def __init__(
         self, form: str, sample: Sequence[Record], options: ReadOptions, label: str
     ) -> None:
         self.found, self.label = CaptionSet(form), label
         self.fields = fields = choose_fields(sample, options, label)
+        self._entries: Entries = {}
+        self._is_asked_for = bool(options.caption_column)
         self._id = fields.id
         # A field called `id` or `key` may number the rows and not the images: see `_set_id`.
         self._id_is_a_guess = not options.id_column and letters(fields.id) in ("id", "key")
@@ -64,10 +83,17 @@ class RecordReader:
         if not names:
             self.found.skip("row", f"of {self.label} in which no image is named", place)
             return None
+        language = language_name(_one(record, self.fields.language)) if self.fields.language else ""
+        if self.fields.wanted_language not in (None, language):
+            self.found.skip("record", "in another language", names[0])
+            return None
         captions = self._captions(record, names[0], where)
         if len(names) > 1:
             self._keep_first_photo(names, captions, where)
         image = self.found.add(names[0], captions, where)
+        self._entries.setdefault(image.name, []).extend(
+            self._as_entries(record, captions, language)
+        )
         self._set_split(image, record, where)
         if self.fields.group:
             for cell in values_at(record, self.fields.group):
@@ -77,6 +103,31 @@ class RecordReader:
         if (index := image_name(record.get("imgid"))).isdecimal():
             image.feature_index = int(index)
         return image
+
+    def finish(self) -> CaptionSet:
+        """The caption set, in which each photo has only what can be references of one another."""
+        found, left_out = self.found, self.found.left_out
+        if wanted := self.fields.wanted_language:
+            if not self._entries:
+                raise NotCaptionsError(
+                    f"{self.label} has no captions in {wanted!r}. Check --caption-column."
+                )
+            found.fields["caption"] += f", in the language {wanted}"
+        require_one_language(self._entries, dotted(self.fields.captions[0]), self.label)
+        entries = without_other_answers(self._entries, self.label, left_out, self._is_asked_for)
+        for name, captions in without_repeats(entries, left_out).items():
+            found.by_name[name].captions = captions
+        return found
+
+    def _as_entries(self, record: Record, captions: list[str], language: str) -> list[Entry]:
+        """An entry for the record, or one for each question if it pairs several with answers."""
+        if self.fields.question:
+            questions = list(map(as_question, values_at(record, self.fields.question)))
+        else:
+            questions = [question_before(record, self.fields.captions[0])]
+        if len(questions) == len(captions):
+            return [Entry((c,), language, q) for c, q in zip(captions, questions, strict=True)]
+        return [Entry(tuple(captions), language, next(iter(questions), ""))]
 
     def _captions(self, record: Record, name: str, where: str) -> list[str]:
         reasons = [flag] if (flag := flag_on(record)) else []

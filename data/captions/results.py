@@ -2,46 +2,74 @@
 
 import re
 from collections import Counter
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import (
-    AliasChoices,
-    BaseModel,
-    BeforeValidator,
-    Field,
-    TypeAdapter,
-    ValidationError,
-    model_validator,
-)
+from pydantic import BaseModel, BeforeValidator, TypeAdapter, ValidationError, model_validator
 
 from data.captions.caption_set import ReadOptions
-from data.captions.cells import image_name, parse_cell
+from data.captions.cells import image_name, is_photo, looks_like_name, parse_cell
+from data.captions.checks import ADDRESSES, PHOTOS, other_kind_of
 from data.captions.fields import is_header
-from data.captions.markers import without_markers
+from data.captions.headings import letters
+from data.captions.markup import clean_captions
+from data.captions.parquet import is_parquet, records_in_parquet
+from data.captions.tables import find_header, find_layout, records_in_table, sheets_of
 from data.errors import InputError, first_few, first_problem
-from data.io.archives import Member
+from data.io.archives import Member, is_workbook, refuse_tar
+from data.io.other_forms import form_by_suffix
 from data.io.text import is_json, is_json_lines, parse_lines, parse_whole, read_text, split_lines
 
 _FORMS = (
-    'Give a list or JSON lines of entries like {"image_id": 1, "caption": "a dog"}, an object '
-    "from names to captions, or lines of a name, a tab and a caption."
+    'Give a list or JSON lines of entries like {"image_id": 1, "caption": "a dog"}, a table or a '
+    "workbook with such columns, an object from names to captions, or lines of a name, a tab and "
+    "a caption."
 )
-_CAPTIONS = (
-    *("caption", "prediction", "pred", "predicted_caption", "pred_caption", "generated_caption"),
-    *("generated_text", "generated", "hypothesis", "candidate"),
+# The names of an entry's fields, as `letters` writes them. In each tuple, earlier is better.
+_NAMES = (
+    "filename",
+    "image",
+    "imagename",
+    "imagefile",
+    "imagepath",
+    "img",
+    "photo",
+    "file",
+    "path",
 )
+_KEYS = ("imageid", "imgid", "cocoid", *_NAMES, "id", "name", "key", "questionid")
+_PREDICTIONS = (
+    *("prediction", "pred", "predicted", "predictedcaption", "predcaption", "generatedcaption"),
+    *("generatedtext", "generated", "hypothesis", "candidate", "modeloutput", "modelresponse"),
+)
+# Beside a prediction these are the reference, as VLMEvalKit's `answer` is.
+_ANSWERS = ("answer", "output", "response", "completion", "result")
+_TEXTS = ("text", "captions", "description", "sentence")
+_PROMPTS = ("prompt", "question", "instruction")
 _ZIP = re.compile(r"^.*\.zip:", re.IGNORECASE)  # `captune caption` puts it before a member's name.
 
 
-def read_results(path: Path, encoding: str | None = None) -> dict[str, str]:
-    """Read a results file: one caption for each image, by the image's id or name.
+@dataclass(frozen=True)
+class Results:
+    """A results file's captions, by each image's id or name."""
 
-    `encoding` is used only if the file is not Unicode.
-    """
-    entries = _entries(read_text(Member.of_file(path), legacy=encoding), str(path))
+    captions: dict[str, str]
+    file_names: dict[str, str]
+    """By the same keys, the photo's name for each entry that gives one beside its id."""
+
+
+def read_results(path: Path, encoding: str | None = None) -> dict[str, str]:
+    return read_named_results(path, encoding).captions
+
+
+def read_named_results(path: Path, encoding: str | None = None) -> Results:
+    """Read a results file. `encoding` is used only if it is not Unicode."""
     try:
-        results = TypeAdapter(list[_Result]).validate_python(entries)
+        results = TypeAdapter(list[_Result]).validate_python(
+            _entries(Member.of_file(path), encoding)
+        )
     except ValidationError as error:
         raise InputError(
             f"{path} is not a file of results ({first_problem(error)}). {_FORMS}"
@@ -54,41 +82,112 @@ def read_results(path: Path, encoding: str | None = None) -> dict[str, str]:
             f"{path} has more than one caption for image {first_few(repeated)}. "
             "Keep one caption for each image."
         )
-    captions, _ = without_markers([result.caption for result in results], str(path))
-    return dict(zip(keys, captions, strict=True))
+    answers = [result.caption.lstrip().removeprefix(result.prompt) for result in results]
+    captions, _ = clean_captions(answers, str(path))
+    # A model of number plates may write ids or numbers, but none writes these.
+    if kind := other_kind_of(captions, among=(PHOTOS, ADDRESSES)):
+        raise InputError(f"{path} has {kind}, where its captions should be. {_FORMS}")
+    names = {key: _ZIP.sub("", r.file_name) for key, r in zip(keys, results, strict=True)}
+    return Results(
+        dict(zip(keys, captions, strict=True)), {k: name for k, name in names.items() if name}
+    )
 
 
 def _only_caption(value: Any) -> Any:
-    if isinstance(value, list) and len(value) > 1:
+    if isinstance(value := parse_cell(value), list) and len(value) > 1:
         raise ValueError(f"an image has {len(value)} captions, where one is scored")
-    return _only_caption(value[0]) if isinstance(value, list) and value else value
+    if isinstance(value, list) and value:
+        return _only_caption(value[0])
+    if isinstance(value, dict):  # as a pipeline of transformers returns: {"generated_text": ...}
+        texts = _caption_fields(value) or list(value)
+        return _only_caption(value[texts[0]]) if len(texts) == 1 else value
+    return value
 
 
 class _Result(BaseModel):
-    """One entry of a results file, under any of the usual names for its two fields."""
+    """One entry of a results file, under any of the usual names for its fields."""
 
-    image_id: Annotated[
-        str,
-        BeforeValidator(lambda value: image_name(value) or value),
-        Field(validation_alias=AliasChoices("image_id", "file_name", "filename", "image", "id")),
-    ]
-    caption: Annotated[
-        str, BeforeValidator(_only_caption), Field(validation_alias=AliasChoices(*_CAPTIONS))
-    ]
+    image_id: Annotated[str, BeforeValidator(lambda value: image_name(value) or value)]
+    caption: Annotated[str, BeforeValidator(_only_caption)]
+    file_name: str = ""
+    prompt: str = ""
+    """What the model was asked, which it may have repeated."""
 
     @model_validator(mode="before")
     @classmethod
-    def _has_one_text(cls, entry: Any) -> Any:
-        texts = [key for key in _CAPTIONS if isinstance(entry, dict) and key in entry]
-        if len(texts) > 1:  # One of them is probably the reference.
+    def _find_fields(cls, entry: Any) -> Any:
+        if not isinstance(entry, dict):
+            return entry
+        if len(texts := _caption_fields(entry)) > 1:  # One of them is probably the reference.
             raise ValueError(f"the model's caption could be {' or '.join(texts)}: keep only that")
-        return entry
+        found = {"caption": entry[texts[0]]} if texts else {}
+        keys = _fields_named(_KEYS, entry)
+        if keys:
+            found["image_id"] = entry[keys[0]]
+        names = (image_name(entry[key]) for key in _fields_named(_NAMES, entry) if key != keys[0])
+        prompts = (entry[key] for key in _fields_named(_PROMPTS, entry))
+        return found | {
+            "file_name": next(filter(is_photo, names), ""),
+            "prompt": next((text.strip() for text in prompts if isinstance(text, str)), ""),
+        }
 
 
-def _entries(text: str, label: str) -> Any:
+def _fields_named(known: tuple[str, ...], fields: Iterable[str]) -> list[str]:
+    """Those of `fields` that have a `known` name, best first."""
+    return sorted((f for f in fields if letters(f) in known), key=lambda f: known.index(letters(f)))
+
+
+def _caption_fields(fields: Collection[str]) -> list[str]:
+    """The fields that could hold the model's caption."""
+    rivals = _fields_named(_PREDICTIONS, fields) or _fields_named(_ANSWERS, fields)
+    return _fields_named(("caption",), fields) + rivals or _fields_named(_TEXTS, fields)
+
+
+def _is_header(cells: list[str]) -> bool:
+    """Whether a row names a column of images and one of captions. `img01` is no heading."""
+    keys = [key for key in _fields_named(_KEYS, cells) if not looks_like_name(key)]
+    return bool(keys and _caption_fields(cells))
+
+
+def _entries(file: Member, encoding: str | None) -> Any:
     """The entries of a results file in any of its forms, not yet validated."""
-    if not is_json(text):
-        return _tab_separated(text, label)
+    refuse_tar(file)
+    if is_parquet(file):
+        return records_in_parquet(file)
+    if is_workbook(file):
+        return _workbook_entries(file)
+    text = read_text(file, encoding)
+    if is_json(text):
+        return _json_entries(text, file.label)
+    if "\t" not in text and (form := form_by_suffix(file.suffix)):
+        raise InputError(f"{file.label} is {form}")
+    return _table_entries(text, file.label)
+
+
+def _workbook_entries(file: Member) -> list[dict[str, Any]]:
+    sheets = {title: text for title, text in sheets_of(file) if text.strip()}
+    headed = [title for title, text in sheets.items() if find_header(text, _is_header)]
+    if len(titles := headed or list(sheets)) > 1:
+        raise InputError(
+            f"{file.label} is a workbook whose results could be in any of the sheets "
+            f"{first_few(titles)}. Save the one to score as a file of its own."
+        )
+    labels = {title: f"The workbook {file.label}, sheet {title}" for title in titles}
+    return [entry for title in titles for entry in _table_entries(sheets[title], labels[title])]
+
+
+def _table_entries(text: str, label: str) -> list[dict[str, Any]]:
+    """The rows of a table with a header, or else of two columns: the image and its caption."""
+    if layout := find_header(text, _is_header):
+        return records_in_table(text, layout, _caption_fields(layout.headings), label)
+    layout = None if "\t" in text else find_layout(text, ReadOptions())
+    if layout and len(layout.headings) == 2:
+        rows = records_in_table(text, layout, layout.headings[1:], label)
+        return [_entry(*row.values()) for row in rows]
+    return _tab_separated(text, label)
+
+
+def _json_entries(text: str, label: str) -> Any:
     if is_json_lines(text):
         return [entry for _, entry in parse_lines(text, label)]
     content = parse_whole(
@@ -96,10 +195,11 @@ def _entries(text: str, label: str) -> Any:
     )
     if not isinstance(content, dict):
         return content
-    if "caption" in content:  # JSON lines, of which there is one
+    for wrapper in ("annotations", "results", "predictions"):
+        if isinstance(content.get(wrapper), list):
+            return content[wrapper]
+    if _is_header(list(content)):  # JSON lines, of which there is one
         return [content]
-    if isinstance(content.get("annotations"), list):
-        return content["annotations"]
     return [_entry(key, value) for key, value in content.items()]
 
 
@@ -128,5 +228,5 @@ def _tab_separated(text: str, label: str) -> list[dict[str, Any]]:
             continue
         if len(cells) < 2 or any(map(str.strip, cells[2:])):
             raise InputError(f"{label}, line {number} is not a result: {line[:60]!r}. {_FORMS}")
-        entries.append(_entry(cells[0], parse_cell(cells[1])))
+        entries.append(_entry(cells[0], cells[1]))
     return entries

@@ -5,12 +5,13 @@ from data.captions.json_files import read_json
 from data.captions.lines import DESCRIPTIONS, TOKEN_FILE
 from data.captions.parquet import is_parquet, read_parquet
 from data.captions.tables import find_layout, read_table, read_workbook
-from data.io.archives import WORKBOOKS, Member, is_workbook, refuse_tar
+from data.io.archives import Member, is_workbook, refuse_tar
+from data.io.other_forms import form_by_suffix
 from data.io.text import is_json, read_text
 
 KNOWN_FORMS = (
     "captune reads Flickr token files, CSV and other tables, JSON, JSON lines, Parquet and .xlsx, "
-    "and a folder with a .txt for each photo or with parallel text files."
+    "and a folder with a .txt or .caption for each photo or with parallel text files."
 )
 
 
@@ -20,8 +21,6 @@ def read_file(file: Member, options: ReadOptions) -> CaptionSet:
     if is_parquet(file):
         return read_parquet(file, options)
     if is_workbook(file):
-        if file.suffix not in WORKBOOKS:
-            raise NotCaptionsError(f"{file.label} is a spreadsheet. Save it as .xlsx or CSV.")
         return read_workbook(file, options)
     text = read_text(file, options.encoding)
     if not text.strip():
@@ -37,6 +36,8 @@ def read_file(file: Member, options: ReadOptions) -> CaptionSet:
             return DESCRIPTIONS.read(text, file.label, options)
     if layout:
         return read_table(text, layout, file.label, options)
+    if form := form_by_suffix(file.suffix):
+        raise NotCaptionsError(f"{file.label} is {form}")
     raise NotCaptionsError(
         f"{file.label} is in no known form. {KNOWN_FORMS} If it is a table, name its columns "
         "with --image-column and --caption-column."

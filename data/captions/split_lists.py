@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from data.captions.caption_set import SPLIT_WORDS, CaptionSet, ReadOptions, split_named_in
 from data.captions.cells import image_name, is_photo, looks_like_name
-from data.captions.fields import IMAGES, letters
+from data.captions.headings import IMAGES, letters
 from data.captions.keys import Readings, choose_key_type
 from data.errors import InputError, first_few
 from data.io.archives import Member

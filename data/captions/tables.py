@@ -5,19 +5,28 @@ import io
 import logging
 import re
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import islice
+from itertools import islice, zip_longest
 from typing import Any
 
 from data.captions.caption_set import CaptionSet, NotCaptionsError, ReadOptions, merge_one_set
-from data.captions.cells import every_value, image_name, is_photo, is_prose, looks_like_name
-from data.captions.fields import SAMPLE_SIZE, Fields, is_header, names_captions
+from data.captions.cells import (
+    FieldPath,
+    every_value,
+    image_name,
+    is_photo,
+    is_prose,
+    looks_like_name,
+)
+from data.captions.fields import Fields, is_header
+from data.captions.headings import names_captions
 from data.captions.names import has_photo_extension, matches
 from data.captions.records import RecordReader
+from data.captions.sample import SAMPLE_SIZE
 from data.errors import InputError, counted, first_few
-from data.io.archives import Member, require_plausible_zip
+from data.io.archives import WORKBOOKS, Member, require_plausible_zip
 from data.io.text import MOST_BYTES, split_lines
 from data.store.tokenizer import tokenize
 
@@ -29,6 +38,8 @@ _Row = tuple[int, list[str]]
 _SEPARATORS = "\t|;,"
 _MOST_TITLE_ROWS = 20
 _MOST_LINES_IN_A_ROW = 100
+# A break within a cell of a sheet, which must not end its row.
+_LINE_BREAK = "\u2028"
 _ANY_SEPARATOR = r"[\s|;,]+"
 
 
@@ -49,14 +60,31 @@ class Layout:
 
 def find_layout(text: str, options: ReadOptions) -> Layout | None:
     """The table's layout, or None if the text is no table."""
-    lines = split_lines(text[:1_000_000])
-    openings = {s: list(islice(_rows(lines, s), _MOST_TITLE_ROWS + 10)) for s in _SEPARATORS}
-    for separator, rows in openings.items():
+    layouts = (_layout_by_content(separator, rows) for separator, rows in _openings(text))
+    headed = find_header(text, lambda cells: is_header(cells, options))
+    return headed or next(filter(None, layouts), None)
+
+
+def find_header(text: str, test: Callable[[list[str]], bool]) -> Layout | None:
+    """The layout of a table in which one of the first rows passes `test`, and is its header."""
+    for separator, rows in _openings(text):
         for number, cells in rows[:_MOST_TITLE_ROWS]:
-            if is_header(cells, options):
+            if test(cells):
                 return Layout(separator, _headings(cells), number + 1)
-    layouts = (_layout_by_content(separator, rows) for separator, rows in openings.items())
-    return next(filter(None, layouts), None)
+    return None
+
+
+def records_in_table(
+    text: str, layout: Layout, captions: Sequence[str], label: str
+) -> list[dict[str, str]]:
+    """Each row's cells by their headings. `captions` are the headings of the columns of text."""
+    paths: list[FieldPath] = [(heading,) for heading in captions]
+    records = []
+    for number, cells in _data_rows(split_lines(text), layout):
+        if len(cells) > len(layout.headings):
+            cells = _rejoined(cells, layout, paths, f"{label}, line {number}")
+        records.append(dict(zip_longest(layout.headings, cells, fillvalue="")))
+    return records
 
 
 def read_table(
@@ -64,19 +92,13 @@ def read_table(
 ) -> CaptionSet:
     """Read a table's captions, mending rows that have a separator too many or too few."""
     lines, headings = split_lines(text), layout.headings
-
-    def rows() -> Iterator[_Row]:
-        # Files that were joined end to end repeat their header.
-        for number, cells in _rows(lines, layout.separator, layout.first_line):
-            if cells[0].strip() != headings[0] or _headings(cells) != headings:
-                yield number, cells
-
-    sample = [dict(zip(headings, cells, strict=False)) for _, cells in islice(rows(), SAMPLE_SIZE)]
+    opening = islice(_data_rows(lines, layout), SAMPLE_SIZE)
+    sample = [dict(zip(headings, cells, strict=False)) for _, cells in opening]
     sample += _spread_sample(lines, layout)
     reader, mended = RecordReader(form, [dict.fromkeys(headings), *sample], options, label), []
-    for number, cells in rows():
+    for number, cells in _data_rows(lines, layout):
         if len(cells) > len(headings):
-            cells = _rejoined(cells, layout, reader.fields, f"{label}, line {number}")
+            cells = _rejoined(cells, layout, reader.fields.captions, f"{label}, line {number}")
         elif len(cells) < len(headings) and (
             repair := _with_lost_separator(cells, layout, reader.fields)
         ):
@@ -86,12 +108,12 @@ def read_table(
     if mended:
         how_many = counted(len(mended), "row")
         log.warning("Mended a separator in %s of %s: line %s.", how_many, label, first_few(mended))
-    return reader.found
+    return reader.finish()
 
 
 def read_workbook(file: Member, options: ReadOptions) -> CaptionSet:
     """Read each sheet that --match picks, or else every sheet, as a table, and merge them."""
-    sheets = dict(_sheets(file))
+    sheets = dict(sheets_of(file))
     asked = [title for title in sheets if options.match and matches(title, options.match)]
     parts, refusals = {}, []
     for title in asked or sheets:
@@ -111,6 +133,39 @@ def read_workbook(file: Member, options: ReadOptions) -> CaptionSet:
         if title not in parts and sheets[title].strip():
             found.skip("sheet", "with no captions", title)
     return found
+
+
+def _openings(text: str) -> Iterator[tuple[str, list[_Row]]]:
+    """Each separator, with the first rows into which it would divide the text."""
+    lines = split_lines(text[:1_000_000])
+    for separator in _SEPARATORS:
+        yield separator, list(islice(_rows(lines, separator), _MOST_TITLE_ROWS + 10))
+
+
+def _data_rows(lines: list[str], layout: Layout) -> Iterator[_Row]:
+    """The rows below the header, each with any lines into which its last cell was wrapped."""
+    held: _Row | None = None
+    for number, cells in _rows(lines, layout.separator, layout.first_line):
+        # Files that were joined end to end repeat their header.
+        if cells[0].strip() == layout.headings[0] and _headings(cells) == layout.headings:
+            continue
+        if held and len(held[1]) >= len(layout.headings) and _continues(held[1], cells):
+            held[1][-1] = f"{held[1][-1].rstrip()} {layout.separator.join(cells).strip()}"
+            continue
+        if held:
+            yield held
+        held = number, cells
+    if held:
+        yield held
+
+
+def _continues(above: list[str], cells: list[str]) -> bool:
+    """Whether a row has words where a photo's name should be, below an unfinished caption."""
+    start = cells[0].strip()
+    if is_photo(start) or not start[:1].islower() or looks_like_name(start):
+        return False
+    is_unfinished = is_prose(above[-1]) and not above[-1].rstrip().endswith(tuple(".!?"))
+    return is_unfinished and is_photo(above[0]) and (len(cells) == 1 or " " in start)
 
 
 def _spread_sample(lines: list[str], layout: Layout) -> list[dict[str, str]]:
@@ -204,10 +259,10 @@ def _quoted_row(lines: list[str], index: int, separator: str) -> tuple[list[str]
     return None
 
 
-def _rejoined(cells: list[str], layout: Layout, fields: Fields, where: str) -> list[str]:
+def _rejoined(cells: list[str], layout: Layout, captions: list[FieldPath], where: str) -> list[str]:
     """Put back together a last-column caption that had the separator in it, unquoted."""
     last = len(layout.headings) - 1
-    if fields.captions != [(layout.headings[last],)]:
+    if captions != [(layout.headings[last],)]:
         raise InputError(
             f"{where}: the row has {len(cells)} cells, but the table has {last + 1} columns. "
             f'Put "quotes" around the cell that holds {layout.separator!r}.'
@@ -226,8 +281,10 @@ def _with_lost_separator(cells: list[str], layout: Layout, fields: Fields) -> li
     return list(match.groups()) if match and looks_like_name(match[1]) else None
 
 
-def _sheets(file: Member) -> Iterator[tuple[str, str]]:
+def sheets_of(file: Member) -> Iterator[tuple[str, str]]:
     """Each visible sheet as tab-separated text, in which a line's number is its row's."""
+    if file.suffix not in WORKBOOKS:
+        raise NotCaptionsError(f"{file.label} is a spreadsheet. Save it as .xlsx or CSV.")
     from openpyxl import load_workbook  # It takes a while to import, and few need it.
 
     content = io.BytesIO(file.read(MOST_BYTES))
@@ -262,4 +319,4 @@ def _fill_merged(rows: list[list[str]], ranges: Iterable[Any]) -> None:
 def _as_text(value: Any) -> str:
     if isinstance(value, float) and value.is_integer():
         return image_name(value)
-    return "" if value is None else " ".join(str(value).splitlines())
+    return "" if value is None else _LINE_BREAK.join(str(value).splitlines())

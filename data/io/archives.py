@@ -1,5 +1,8 @@
 """Listing and reading the files in a folder or a zip. A zip is read in place, never unpacked."""
 
+import bz2
+import gzip
+import io
 import logging
 import lzma
 import os
@@ -9,10 +12,10 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import IO
+from typing import IO, Any
 
 from data.errors import InputError
 
@@ -27,6 +30,12 @@ _ZIP_MAGIC, _OLD_OFFICE_MAGIC = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 WORKBOOKS = (".xlsx", ".xlsm")
 _SPREADSHEETS = (*WORKBOOKS, ".xls", ".xlsb", ".ods", ".numbers")
 _PACKED_TAR = re.compile(r".*\.(tar\.\w+|tgz)", re.IGNORECASE)
+_COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz")
+_DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
+    rb"\x1f\x8b": gzip.open,
+    rb"BZh\d1AY": bz2.open,
+    rb"\xfd7zXZ": lzma.open,
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,6 +134,35 @@ def refuse_tar(file: Member) -> None:
             f"{file.label} is a tar archive, which cannot be read in place. Unpack it with "
             f"`mkdir -p {folder} && tar -xf {tar} -C {folder}`, and give that folder."
         )
+
+
+def decompressed(raw: bytes, label: str, most_bytes: int) -> bytes:
+    """What gzip, bzip2 or xz has packed into `raw`, or else `raw` itself. Refuses a bomb."""
+    opener = next((o for magic, o in _DECOMPRESSORS.items() if re.match(magic, raw)), None)
+    if opener is None:
+        return raw
+    limit = min(most_bytes, max(_SMALL_BYTES, _BOMB_RATIO * len(raw)))
+    try:
+        content: bytes = opener(io.BytesIO(raw)).read(limit + 1)
+    except _READ_ERRORS as error:
+        raise InputError(f"{label} cannot be decompressed ({error}). Download it again.") from error
+    if len(content) > limit:
+        raise InputError(
+            f"{label} unpacks to over the limit of {most_bytes:,} bytes or of {_BOMB_RATIO} times "
+            "its packed size. Check that it is the right file, or unpack it yourself."
+        )
+    return content
+
+
+def named_as_decompressed(members: list[Member]) -> list[Member]:
+    """The members, with captions.tsv.gz named captions.tsv, or left out if that is there too."""
+    names, renamed = {member.name for member in members}, []
+    for member in members:
+        if member.suffix not in _COMPRESSED_SUFFIXES or _PACKED_TAR.fullmatch(member.name):
+            renamed.append(member)
+        elif (name := member.name.rpartition(".")[0]) not in names:
+            renamed.append(replace(member, name=name))
+    return renamed
 
 
 def require_plausible_zip(content: IO[bytes], label: str, most_bytes: int) -> None:

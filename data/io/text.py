@@ -1,25 +1,18 @@
 """Reading text, JSON and JSON lines as people save them, in any encoding and line ending."""
 
 import json
-import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from charset_normalizer import from_bytes
-
 from data.errors import InputError
-from data.io.archives import Member
-
-log = logging.getLogger(__name__)
+from data.io.archives import Member, decompressed
+from data.io.encodings import decode
+from data.io.other_forms import form_by_content
 
 MOST_BYTES = 2**30  # Karpathy's JSON for COCO, the largest in common use, has about 150 MB.
 _MOST_LINES = 10**7
 
-_UNICODE = ("utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32")
-_MOST_MESS = 0.5  # The library's 0.2 turns down short captions with many accents.
-_WORD_BEYOND_ASCII = re.compile(r"\w{0,20}[^\x00-\x7f][^\s,;|]{0,20}")
-_REMEDY = "Save it as UTF-8, or give `prepare` or `score` its encoding, as in --encoding cp1251."
 _FENCE = re.compile(r"```\w*(?=[\r\n])")
 
 _COMMENTS = re.compile(r"(?:\s*(?://|#)[^\r\n]*+)*+")
@@ -27,35 +20,17 @@ _OPENING = re.compile(r'\s*(\{\s*["}]|\[\s*[{\]]|\[\s*\[\s*["\d])')
 _SECOND_RECORD = re.compile(r"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\{")
 
 
-def read_text(
-    file: Member,
-    encoding: str | None = None,
-    most_bytes: int = MOST_BYTES,
-    *,
-    legacy: str | None = None,
-) -> str:
-    """Read a file as text in `encoding`.
+def read_text(file: Member, encoding: str | None = None, most_bytes: int = MOST_BYTES) -> str:
+    """Read a file as text, compressed or not. `encoding` is used only if it is not Unicode."""
+    return read_texts([file], encoding, most_bytes)[0]
 
-    With no encoding, the file is taken for Unicode, or failing that for `legacy`, which is
-    Windows-1252 by default.
-    """
-    raw = file.read(most_bytes)
-    if raw.startswith(b"version https://git-lfs"):
-        raise InputError(f"{file.label} is a Git LFS pointer. Fetch the file with `git lfs pull`.")
-    try:
-        text = raw.decode(encoding) if encoding else _decode(raw, file.label, legacy or "cp1252")
-    except (UnicodeError, LookupError) as error:
-        raise InputError(
-            f"{file.label} cannot be read as {encoding} ({error}). Save it as UTF-8."
-        ) from error
-    if "\0" in text:
-        line = text.count("\n", 0, text.index("\0")) + 1
-        raise InputError(
-            f"{file.label} is not a text file: line {line} has a NUL byte. "
-            "Give text, saved as UTF-8."
-        )
-    # Files that were joined end to end have a byte-order mark at each seam.
-    return _without_fence(text.lstrip("\ufeff").replace("\n\ufeff", "\n").removesuffix("\x1a"))
+
+def read_texts(
+    files: Sequence[Member], encoding: str | None = None, most_bytes: int = MOST_BYTES
+) -> list[str]:
+    """As `read_text`, for files that were saved alike, and so tell their encoding together."""
+    texts = decode({file.label: _bytes_of(file, most_bytes) for file in files}, encoding)
+    return [_tidied(texts[file.label]) for file in files]
 
 
 def split_lines(text: str) -> list[str]:
@@ -110,24 +85,19 @@ def parse_lines(text: str, label: str) -> Iterator[tuple[int, Any]]:
         yield number, parse_json(line, label, number)
 
 
-def _decode(raw: bytes, label: str, legacy: str) -> str:
-    """Decode bytes as the Unicode or `legacy` encoding that fits. A guess gets a warning."""
-    matches = from_bytes(raw, cp_isolation=[*_UNICODE, legacy], threshold=_MOST_MESS)
-    # Other encodings are hardly ever valid UTF-8, so it wins whatever its score.
-    match = next((m for m in matches if "utf_8" in m.could_be_from_charset), matches.best())
-    if match is None:
-        raise InputError(f"{label} is not text in Unicode or {legacy}. {_REMEDY}")
-    text = str(match)
-    if not match.bom and "utf_8" not in match.could_be_from_charset:
-        word = _WORD_BEYOND_ASCII.search(text) or re.search(r"\S{1,30}", text)
-        log.warning(
-            "%s is not UTF-8, and was read as %s, which gives %r. If that is wrong: %s",
-            label,
-            match.encoding,
-            word[0] if word else "",
-            _REMEDY,
-        )
-    return text
+def _bytes_of(file: Member, most_bytes: int) -> bytes:
+    """The file's content, decompressed. Refuses a known form that is not text."""
+    raw = decompressed(file.read(most_bytes), file.label, most_bytes)
+    if raw.startswith(b"version https://git-lfs"):
+        raise InputError(f"{file.label} is a Git LFS pointer. Fetch the file with `git lfs pull`.")
+    if form := form_by_content(raw):
+        raise InputError(f"{file.label} is {form}")
+    return raw
+
+
+def _tidied(text: str) -> str:
+    # Files that were joined end to end have a byte-order mark at each seam.
+    return _without_fence(text.lstrip("\ufeff").replace("\n\ufeff", "\n").removesuffix("\x1a"))
 
 
 def _without_fence(text: str) -> str:

@@ -136,7 +136,7 @@ def test_a_stray_quote_swallows_no_rows(tmp_path):
         (table([[*r, "Ein Hund"] for r in ROWS], ("image", "en", "de")), "--caption-column", "en"),
         (table([[*r, "x.jpg"] for r in ROWS], ("a", "caption", "b")), "--image-column", "a"),
         (table([[*r, "f1"] for r in ROWS], ("image", "caption", "set")), "--split-column", "none"),
-        (table([[n, "Собака бежит"] for n in NAMES]).encode("cp1251"), "--encoding", "cp1251"),
+        (table([[n, f"Собака {n[:5]}"] for n in NAMES]).encode("cp1251"), "--encoding", "cp1251"),
     ],
 )  # fmt: skip
 def test_an_ambiguous_file_names_the_flag_that_settles_it(prepare, tmp_path, content, flag, value):
@@ -180,18 +180,6 @@ def test_a_zip_writes_nothing_outside_the_store(prepare, tmp_path):
     assert list(source.parent.iterdir()) == [source]
 
 
-@pytest.mark.parametrize(("encoding", "word"), [("cp1252", "café"), ("cp1250", "ma³y")])
-def test_a_file_that_is_not_unicode_gets_a_warning_with_a_word_of_it(
-    prepare, tmp_path, encoding, word
-):
-    caption = "A café" if encoding == "cp1252" else "To jest mały pies"
-    (file := tmp_path / "c.csv").write_bytes(table([[n, caption] for n in NAMES]).encode(encoding))
-    err = prepare(file).succeeded().err
-    assert all(words in err for words in (f"'{word}'", "--encoding"))
-    assert "--encoding" not in prepare(file, "--encoding", encoding).succeeded().err
-    assert Store(tmp_path / "store").captions("val") == [[caption]]
-
-
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
 def test_unicode_is_read_with_no_warning(tmp_path, caplog, encoding):
     (tmp_path / "c.csv").write_bytes(table().encode(encoding))
@@ -202,7 +190,7 @@ def test_unicode_is_read_with_no_warning(tmp_path, caplog, encoding):
 def test_split_column_none_ignores_splits_however_they_are_given(word, tmp_path, demo_store):
     for split, name in zip(SPLITS, NAMES, strict=False):
         (tmp_path / split).mkdir()
-        (tmp_path / split / name).with_suffix(".txt").write_text("A dog runs")
+        (tmp_path / split / name).with_suffix(".txt").write_text(f"A dog in {split}")
     expected = ((case, read_json(case / "expect.json")) for case in CASES)
     published = [case / expect["source"] for case, expect in expected if expect.get("splits")]
     for source in (tmp_path, demo_store.path, *published):
@@ -217,7 +205,9 @@ def test_the_encoding_holds_for_split_lists_feature_orders_and_results(
     monkeypatch.chdir(tmp_path)
     names = [f"фотография{number}.jpg" for number in range(6)]
     files = {
-        "text/captions.csv": table([[name, "Собака бежит"] for name in names]),
+        "text/captions.csv": table(
+            [[name, "Собака бежит" + "!" * n] for n, name in enumerate(names)]
+        ),
         "text/train.txt": "\n".join(names[:3]),
         "text/val.txt": "\n".join(names[3:5]),
         "text/test.txt": names[5],

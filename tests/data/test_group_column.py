@@ -43,7 +43,7 @@ def test_a_group_in_cocos_images_and_in_sidecars(tmp_path):
     (folder := tmp_path / "sidecars").mkdir()
     for name in CAPTIONS:
         (folder / name).touch()
-        record = {"caption": "Old words", "study": STUDIES[name]}
+        record = {"caption": f"Old words on {name}", "study": STUDIES[name]}
         (folder / name).with_suffix(".json").write_text(json.dumps(record))
     assert groups_in(folder, "study") == STEMS
     for name, caption in CAPTIONS.items():

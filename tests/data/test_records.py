@@ -196,19 +196,19 @@ def test_an_id_beside_the_photos_name_is_its_own(saved):
 
 
 def test_a_sorted_table_is_judged_by_all_of_it(tmp_path):
-    rows = [{"image": f"{n}.jpg", "caption": "A dog", "is_valid": n < 220} for n in range(1100)]
+    rows = [{"image": f"{n}.jpg", "caption": f"Dog {n}", "is_valid": n < 220} for n in range(1100)]
     write_csv(file := tmp_path / "c.csv", rows)
     assert list(splits_in(file).values()) == ["val"] * 220 + ["train"] * 880
 
 
 def test_a_merged_cell_names_the_photo_of_all_its_rows(tmp_path):
-    rows = [row for n, c in CAPTIONS.items() for row in ([n, c], [None, c])]
+    rows = [row for n, c in CAPTIONS.items() for row in ([n, c], [None, "It is grey."])]
     write_sheets(file := tmp_path / "c.xlsx", Sheet=[["image", "caption"], *rows])
     book = openpyxl.load_workbook(file)
     for row in range(2, len(rows) + 2, 2):
         book.active.merge_cells(f"A{row}:A{row + 1}")
     book.save(file)
-    assert read(file) == {name: captions * 2 for name, captions in EXPECTED.items()}
+    assert read(file) == {name: [caption, "It is grey."] for name, caption in CAPTIONS.items()}
 
 
 def test_one_word_captions_and_captions_in_brackets_stay_as_they_are(saved):

@@ -1,0 +1,89 @@
+"""Refusing a source whose texts are not captions, or cannot be references of one another."""
+
+import re
+from collections.abc import Sequence
+from typing import TypeVar
+
+import regex
+
+from data.captions.caption_set import CaptionSet
+from data.captions.chat import is_request
+from data.captions.names import has_photo_extension
+from data.errors import InputError
+
+_Item = TypeVar("_Item")
+
+_MOST_TO_LOOK_AT = 1_000
+
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DAY = r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*"
+PHOTOS, ADDRESSES = "photos' names", "web addresses or paths"
+_KINDS = {
+    kind: re.compile(pattern, re.IGNORECASE)
+    for kind, pattern in {
+        "numbers": r"(?:[\W\d_]|(?<=\d)e(?=[-+]\d))+",
+        ADDRESSES: r"(?:\w+://|www\.|data:\w+/|/|[a-z]:\\)\S+",
+        "dates": rf"(?=.*\d{{4}})(?:[\W\d]|{_MONTH}|{_DAY}|st|nd|rd|th|[ap]m|utc|gmt|t|z)++",
+        "ids": r"(?=\D*\d)[!-~]+",
+        "True or False": r"true|false|yes|no",
+        "boxes with labels": r"[a-z_ -]{1,40}(?:[\s,;]++-?\d++(?:\.\d+)?){4,}+.*",
+    }.items()
+}
+_LETTER, _LATIN = regex.compile(r"\p{L}"), regex.compile(r"\p{Latin}")
+
+
+def check_captions(found: CaptionSet, label: str, is_asked_for: bool) -> None:
+    """Refuse texts that cannot be the photos' captions.
+
+    `is_asked_for` is whether --caption-column chose them, as it may for number plates or dates.
+    """
+    images = [image for image in found.images if any(image.captions)]
+    texts = [caption for image in images for caption in image.captions if caption]
+    taken = f"{label} ({found.fields.get('caption')})"
+    is_constant = len(images) > 2 and all(text == texts[0] for text in texts)
+    if is_constant and (not is_asked_for or is_request(texts[0])):
+        raise InputError(
+            f"Every caption of {taken} is {texts[0][:80]!r}, as a prompt or a placeholder would "
+            "be. Give a source that describes each photo, or choose a field with --caption-column."
+        )
+    if is_asked_for:
+        return
+    if kind := other_kind_of(texts):
+        raise InputError(
+            f"{taken} has {kind}, and no captions. Give a source with captions, or name their "
+            "column with --caption-column, which takes any text."
+        )
+    several = _spread([image.captions for image in images if len(image.captions) > 1])
+    mixed = [own for own in several if len({_is_latin(text) for text in own if text}) > 1]
+    if len(mixed) > 2 and 2 * len(mixed) > len(several):
+        one, other = (next(t for t in mixed[0] if t and _is_latin(t) == is_it) for is_it in (1, 0))
+        raise InputError(
+            f"{taken} gives its photos captions in several languages, such as {one[:40]!r} and "
+            f"{other[:40]!r}, which cannot be references of one another. Keep one language, or "
+            "add a `language` field and pick one with --caption-column."
+        )
+
+
+def other_kind_of(texts: Sequence[str], among: Sequence[str] = (PHOTOS, *_KINDS)) -> str | None:
+    """What most of the texts are, with an example, if that is not words: "numbers, such as '7'"."""
+    texts = _spread([text for text in texts if text])
+    others = [(kind, text) for text in texts if (kind := _kind_of(text)) in among]
+    if 2 * len(others) <= len(texts):
+        return None
+    kind, example = others[0]
+    return f"{kind}, such as {example[:60]!r}"
+
+
+def _kind_of(text: str) -> str | None:
+    if " " not in text and has_photo_extension(text):
+        return PHOTOS
+    return next((kind for kind, pattern in _KINDS.items() if pattern.fullmatch(text)), None)
+
+
+def _is_latin(text: str) -> bool:
+    # Other scripts borrow Latin names, and some of them say a word in one letter.
+    return text.isascii() or len(_LATIN.findall(text)) >= 0.8 * len(_LETTER.findall(text))
+
+
+def _spread(items: list[_Item]) -> list[_Item]:
+    return items[:: 1 + len(items) // _MOST_TO_LOOK_AT]
