@@ -1,6 +1,7 @@
 """Refusing a source whose texts are not captions, or cannot be references of one another."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import TypeVar
 
@@ -14,6 +15,15 @@ from data.errors import InputError
 _Item = TypeVar("_Item")
 
 _MOST_TO_LOOK_AT = 1_000
+_FEW_IMAGES = 50
+
+# What stands where no caption was written: a stock word, or DreamBooth's one prompt for a subject.
+_PLACEHOLDER = re.compile(
+    r"\W*(?:(?:an? |no |the |your )?(?:image|photo|picture|caption|description|text|alt text)"
+    r"(?: yet| here| available| provided)?|placeholder|untitled|unknown|todo|tbd|lorem ipsum.*"
+    r"|.*\b(?:sks|ohwx|tok)\b.*|.*\b(?:this|the) (?:image|photo|picture)\b.*)\W*",
+    re.IGNORECASE,
+)
 
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY = r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*"
@@ -40,12 +50,8 @@ def check_captions(found: CaptionSet, label: str, is_asked_for: bool) -> None:
     images = [image for image in found.images if any(image.captions)]
     texts = [caption for image in images for caption in image.captions if caption]
     taken = f"{label} ({found.fields.get('caption')})"
-    is_constant = len(images) > 2 and all(text == texts[0] for text in texts)
-    if is_constant and (not is_asked_for or is_request(texts[0])):
-        raise InputError(
-            f"Every caption of {taken} is {texts[0][:80]!r}, as a prompt or a placeholder would "
-            "be. Give a source that describes each photo, or choose a field with --caption-column."
-        )
+    if len(images) > 2:
+        _refuse_one_text(texts, len(images), taken)
     if is_asked_for:
         return
     if kind := other_kind_of(texts):
@@ -61,6 +67,21 @@ def check_captions(found: CaptionSet, label: str, is_asked_for: bool) -> None:
             f"{taken} gives its photos captions in several languages, such as {one[:40]!r} and "
             f"{other[:40]!r}, which cannot be references of one another. Keep one language, or "
             "add a `language` field and pick one with --caption-column."
+        )
+
+
+def _refuse_one_text(texts: list[str], images: int, taken: str) -> None:
+    """Refuse a prompt or a placeholder that stands for most captions, and one text for all.
+
+    A few photos may really share their one caption, as in a set that only tries the commands out.
+    """
+    [(text, uses)] = Counter(texts).most_common(1)
+    is_no_caption = is_request(text) or _PLACEHOLDER.fullmatch(text)
+    if (is_no_caption and 2 * uses > len(texts)) or (uses == len(texts) and images > _FEW_IMAGES):
+        share = "Every caption" if uses == len(texts) else "The usual caption"
+        raise InputError(
+            f"{share} of {taken} is {text[:80]!r}, as a prompt or a placeholder would be. "
+            "Give a source that describes each photo, or choose a field with --caption-column."
         )
 
 

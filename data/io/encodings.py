@@ -7,7 +7,7 @@ wrong guess would garble captions in silence. Its guess goes into the refusal.
 import codecs
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from data.errors import InputError
 
@@ -116,10 +116,7 @@ def _western_or_refuse(files: Mapping[str, bytes]) -> str:
     """Windows-1252, if the files are clearly in it. Otherwise the user must say."""
     import chardet
 
-    lines = list(
-        dict.fromkeys(x for raw in files.values() for x in _lines_beyond_ascii(raw).values())
-    )
-    sample = b"\n".join(lines[:: 1 + len(lines) // _MOST_LINES]) + b"\n"
+    sample = _sample_of(files.values())
     guesses = chardet.detect_all(
         sample, ignore_threshold=True, include_encodings=_CANDIDATES, compat_names=False
     )
@@ -137,6 +134,16 @@ def _western_or_refuse(files: Mapping[str, bytes]) -> str:
         )
     log.warning("%s is not UTF-8, and was read as cp1252, as in %r.", label, _word_of(western))
     return _WESTERN
+
+
+def _sample_of(files: Iterable[bytes]) -> bytes:
+    """Lines that tell the encoding, less their names, numbers and separators, which mislead."""
+    lines = [line for raw in files for line in _lines_beyond_ascii(raw).values()]
+    kept = []
+    for line in lines[:: 1 + len(lines) // _MOST_LINES]:
+        words = (w for w in re.split(rb'[\s,;"]+', line) if w.isalpha() or not w.isascii())
+        kept.append(line if _ESCAPE in line else b" ".join(words))
+    return b"\n".join(dict.fromkeys(kept)) + b"\n"
 
 
 def _word_of(text: str) -> str:

@@ -18,6 +18,7 @@ WESTERN = {
     "Spanish": ["Un niño juega en el jardín", "Una señora está junto al árbol"],
     "Portuguese": ["Um cão corre na praça", "Três crianças estão à janela"],
     "English": ["A man\u2019s dog waits by a café", "A sign says “stop” in red"],
+    "numbered": ["Caption 0 of café 14 .", "Un café 15"],
 }
 OTHERS = {
     "cp1250": ["To jest mały pies", "Żółty samochód stoi przed domem"],

@@ -64,6 +64,8 @@ def test_cocos_other_files_are_named(written, annotation, kind):
         ("q", "Where is animal {}?"),
         ("text", "Describe the photo."),
         ("caption", "No caption yet"),
+        ("caption", "a photo of sks dog"),
+        ("caption", "In a few words, outline the picture."),
     ],
 )
 def test_other_fields_do_not_pass_for_captions(written, heading, cell):
@@ -77,6 +79,12 @@ def test_boxes_in_a_text_file_for_each_photo_are_refused(tmp_path):
         (tmp_path / name).with_suffix(".txt").write_text(f"0 0.{name[3]} 0.5 0.2 0.1")
     with pytest.raises(InputError, match="has numbers"):
         read(tmp_path)
+
+
+def test_one_caption_for_many_photos_is_refused(written):
+    rows = [{"image": f"{n}.jpg", "caption": "A goat waits"} for n in range(60)]
+    with pytest.raises(InputError, match="Every caption"):
+        read(written(rows), caption_column="caption")
 
 
 def test_unusual_captions_are_read(written):
