@@ -112,12 +112,6 @@ class Pretrained(Sharp):
         self.embedding.weight.data[:] = torch.tensor([[len(token)] for token in tokens])
 
 
-class PretrainedTooSoon(Sharp):
-    def __init__(self, spec):
-        super().__init__(spec)
-        self.embedding.weight.data[:] = 7
-
-
 class TakesTheTrainersName(Bigram):
     class Options(captune.Options):
         batch_size: int = 1

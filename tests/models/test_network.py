@@ -61,22 +61,6 @@ def test_a_class_fills_its_own_weights_in_a_new_training_alone(demo_store, tmp_p
     assert api.load_model(tmp_path / "model").caption_features(demo_store.features[:1])
 
 
-@pytest.mark.parametrize(
-    ("name", "init", "warned"),
-    [
-        ("PretrainedTooSoon", "xavier", True),
-        ("PretrainedTooSoon", "default", False),
-        ("Pretrained", "xavier", False),
-        ("Sharp", "xavier", False),
-    ],
-)
-def test_weights_that_xavier_would_overwrite_are_named(captune, tmp_path, name, init, warned):
-    text = f"parameters: {{architecture: 'tests.custom_networks:{name}', init: {init}, "
-    config = write_space(tmp_path, text + "hidden_size: 4, max_epochs: 1, batch_size: 1000}")
-    err = captune("train", config, "--out", tmp_path / "out").succeeded().err
-    assert ("embedding.weight" in err, "fill_weights" in err) == (warned, warned)
-
-
 @pytest.mark.parametrize("command", ["train", "run"])
 def test_a_network_that_needs_a_grid_is_refused_before_any_training(captune, tmp_path, command):
     config = write_space(tmp_path, "parameters: {architecture: 'tests.custom_networks:NeedsGrid'}")

@@ -78,7 +78,7 @@ def test_a_run_keeps_the_defaults_that_it_began_with(
     with caplog.at_level("INFO", "search"):
         assert start(text=text).to_plain() == start(text=text).to_plain() == first
     assert f"(now {value})" in caplog.text
-    assert read_json(tmp_path / "run" / "run.json")["format_version"] == 2
+    assert read_json(tmp_path / "run" / "run.json")["format_version"] == 3
 
 
 def test_the_default_behind_a_when_is_kept_too(start, change_default):

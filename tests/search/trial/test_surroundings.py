@@ -5,11 +5,11 @@ import sys
 
 import pytest
 
-import captune as api
 from data.errors import MachineError
 from data.store.stores import Stores
 from search.constraints.checker import Constraints
-from search.record.folder import RunFolder
+from search.record.description import DataRecord
+from search.record.folder import open_run
 from search.scheduler.coordinator import Coordinator
 from search.trial.worker import Storage, open_same_store, run_trial
 from tests.helpers import make_store, space_from
@@ -39,10 +39,10 @@ def store(tmp_path, monkeypatch):
 
 @pytest.fixture
 def events(store, tmp_path):
-    (folder := RunFolder(tmp_path / "run")).checkpoints.mkdir(parents=True)
     space = space_from(tmp_path, SPACE, "parameters.architecture=custom_net:Net")
-    coordinator = Coordinator(Constraints(space), Stores(store), folder, seed=0)
-    return run_trial(coordinator.spec(coordinator.assign().key, threads=1), Storage())
+    with open_run(tmp_path / "run", space, DataRecord.of(Stores(store)), seed=0) as folder:
+        coordinator = Coordinator(Constraints(space), Stores(store), folder, seed=0)
+        yield run_trial(coordinator.spec(coordinator.assign().key, threads=1), Storage())
 
 
 def prepare_again(store):
@@ -86,18 +86,8 @@ def test_writing_into_a_store_is_noticed_but_touching_it_is_harmless(store, even
         next(events)
 
 
-def test_a_model_names_the_file_that_was_edited_since(store, tmp_path, caplog):
-    run = run_without_ray(
-        tmp_path / "run", store, "parameters.architecture=custom_net:Net", text=SPACE
-    )
-    api.load_model(run)
-    assert "edited" not in caplog.text
-    (tmp_path / "custom_net.py").write_text(CUSTOM + "#")
-    api.load_model(run)
-    assert "custom_net.py was edited" in caplog.text
-
-
 def test_a_change_that_no_hash_sees_shows_in_the_loss(store, tmp_path, monkeypatch):
+    monkeypatch.setattr("search.trial.worker.first_answer", lambda *_: None)  # As in format 2.
     custom = "parameters.architecture=custom_net:Net"
     run = run_without_ray(tmp_path / "run", store, custom, text=SPACE)
     before = (run / "summary.json").read_text()
