@@ -1,7 +1,7 @@
 """What a user's code does to the process changes no training."""
 
-import os
 import random
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,8 +9,11 @@ import torch
 
 from models.metrics.registry import OBJECTIVES
 from models.training.trainer import Trainer
+from tests import user_code
 from tests.helpers import small
-from tests.user_code import tiny_store, write_module  # noqa: F401
+from tests.user_code import tiny_store
+
+write_module = user_code.write_module
 
 CODE = """
 import os, random, warnings, numpy, torch
@@ -47,7 +50,7 @@ def process_state():
     return (
         (torch.is_grad_enabled(), torch.is_inference_mode_enabled(), torch.get_default_dtype()),
         (torch.get_default_device(), torch.get_num_threads(), torch.is_autocast_enabled("cpu")),
-        (os.getcwd(), np.geterr(), random.getstate()),
+        (Path.cwd(), np.geterr(), random.getstate()),
     )
 
 

@@ -5,8 +5,11 @@ import torch
 
 from models.architectures import configure
 from models.training.trainer import Trainer
+from tests import user_code
 from tests.helpers import TILES
-from tests.user_code import tiny_store, write_module  # noqa: F401
+from tests.user_code import tiny_store
+
+write_module = user_code.write_module
 
 NET = """
 import copy, torch

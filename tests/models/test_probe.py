@@ -14,8 +14,11 @@ from models.probe import gives_answer, take_answer
 from models.saved.folder import export_model
 from models.settings import Decoding
 from models.training.trainer import Trainer
+from tests import user_code
 from tests.helpers import REGIONS, new_network, small
-from tests.user_code import tiny_store, write_module  # noqa: F401
+from tests.user_code import tiny_store
+
+write_module = user_code.write_module
 
 NET = """
 from pathlib import Path

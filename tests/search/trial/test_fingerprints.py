@@ -12,9 +12,12 @@ from search.record.folder import OtherSearchError, RunFolder
 from search.record.priors import Priors
 from search.scheduler.coordinator import Coordinator
 from search.trial.fingerprints import require_the_runs_metric
+from tests import user_code
 from tests.helpers import read_events, read_json
 from tests.search.made_up import run_without_ray
-from tests.user_code import tiny_store, write_module  # noqa: F401
+from tests.user_code import tiny_store
+
+write_module = user_code.write_module
 
 pytestmark = pytest.mark.usefixtures("no_report")
 
