@@ -10,7 +10,7 @@ import random
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from operator import attrgetter
 from types import ModuleType
@@ -33,6 +33,12 @@ def _backend_setting(path: str) -> _Setting:
     owner_path, _, name = path.rpartition(".")
     owner = attrgetter(owner_path)(torch.backends)
     return _Setting(partial(getattr, owner, name), partial(setattr, owner, name))
+
+
+def _current_folder() -> str | None:
+    with suppress(FileNotFoundError):  # It was deleted, and cannot be gone back to.
+        return os.getcwd()  # noqa: PTH109
+    return None
 
 
 def _autocast_depth() -> int:
@@ -62,7 +68,7 @@ _PRECISIONS = [
 ]
 _SWITCHES = ["cudnn.enabled", "cudnn.benchmark", "cudnn.deterministic", "mkldnn.enabled"]
 _SETTINGS = {
-    "folder": _Setting(os.getcwd, os.chdir),
+    "folder": _Setting(_current_folder, lambda path: path and os.chdir(path)),
     "gradients": _Setting(torch.is_grad_enabled, torch.set_grad_enabled),
     "dtype": _Setting(torch.get_default_dtype, torch.set_default_dtype),
     "device": _Setting(
@@ -121,14 +127,20 @@ def import_contained(name: str, *, trust_code: bool = False) -> object:
     """Import what `your.module:name` stands for, keeping the settings that it makes to itself."""
     if name.partition(":")[0] in sys.modules:
         return import_named(name, trust_code=trust_code)
-    with contained(seed=0), _noting_changes(name):
-        return import_named(name, trust_code=trust_code)
+    known = set(sys.modules)
+    changes: dict[str, Any] = {}
+    with contained(seed=0), _noting_changes(changes):
+        found = import_named(name, trust_code=trust_code)
+    for module in sys.modules.keys() - known if changes else ():  # Any of them may have made them.
+        _settings_of(module).update(changes)
+    return found
 
 
 @contextmanager
 def calling_metric(name: str, seed: int) -> Iterator[None]:
     """Run a custom metric under the settings that its module has made so far."""
-    with contained(_TORCHS_DEFAULTS | _settings_of(name), seed), _noting_changes(name):
+    own = _settings_of(name)
+    with contained(_TORCHS_DEFAULTS | own, seed), _noting_changes(own):
         yield
 
 
@@ -151,10 +163,10 @@ def _settings_of(name: str) -> dict[str, Any]:
 
 
 @contextmanager
-def _noting_changes(name: str) -> Iterator[None]:
+def _noting_changes(changes: dict[str, Any]) -> Iterator[None]:
     before = _current()
     yield
-    _settings_of(name).update({key: now for key, now in _current().items() if now != before[key]})
+    changes.update({key: now for key, now in _current().items() if now != before[key]})
 
 
 def _current() -> dict[str, Any]:

@@ -20,7 +20,7 @@ from models.global_state import FULL_PRECISION, contained, running_network
 from models.network import Images, Network, Words, send
 
 # Encoders' features differ in size and sign, and at the wrong ones a network's units saturate.
-_SCALES, _ARE_POSITIVE = (1.0, 0.3, 0.03, 1.0), (True, True, False, False)
+_SCALES, _ARE_POSITIVE = (1.0, 0.3, 0.03, 5.0), (True, True, False, False)
 _MOST_STEPS = 32
 _LOWEST_LOG_PROBABILITY = -30.0
 _ROUNDING = 1e-4  # About a hundred times what two devices differ by in float32.
@@ -51,9 +51,7 @@ def gives_answer(network: Network, answer: Answer) -> bool:
 
 
 def _ask(network: Network, steps: int, repeat: int = 0) -> NDArray[np.float32]:
-    """Three numbers for each position: the log-probabilities of the end, of the likeliest word,
-    and of all words in a random mixture.
-    """
+    """The log-probabilities at each position: of the end, the likeliest word and a mix of all."""
     rng = np.random.RandomState(0)  # Unlike a Generator's, its numbers are the same in any numpy.
     size, architecture = network.spec.vocabulary_size, network.spec.parameters.architecture
     ids = (size ** rng.uniform(size=(len(_SCALES), steps))).astype(np.int64)  # Mostly common words.
