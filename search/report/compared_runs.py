@@ -4,10 +4,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+
 from data.errors import InputError, counted
 from data.store.reader import SPLITS, Split, Store
-from data.store.stores import shared_photos
 from data.store.tokenizer import versions_alike
+from data.store.twins import leaked_rows
 from models.metrics.comparable import ScoredUnder, why_not_comparable
 from models.metrics.registry import CIDER, METRICS
 from search.record.description import DataRecord
@@ -19,7 +21,7 @@ from search.record.summary import Gallery, Summary, WinnerScores
 from search.report.run_view import RunView
 
 HELD_OUT: tuple[Split, ...] = ("test", "val")
-# These words are in the warning of a store that holds one photo in two splits.
+# These words are in a run's warning of a store that holds one photo in two splits.
 _LEAK = "in another split"
 
 
@@ -89,23 +91,10 @@ def read_runs(paths: list[Path]) -> list[ComparedRun]:
 def without_seen_photos(runs: list[ComparedRun]) -> tuple[list[ComparedRun], str | None]:
     """The runs as scored on the held-out photos that none was trained on, and a sentence on that.
 
-    All have the same held-out photos by name, but a store may hold one for training under another.
+    All have the same held-out photos by name, but a store that was never searched for twins may
+    hold one of them for training under another name.
     """
-    same_training = len({run.scores.fingerprints["train"].model_dump_json() for run in runs}) == 1
-    seen: dict[Split, set[int]] = {split: set() for split in HELD_OUT}
-    for run in runs:
-        is_known_to_leak = any(_LEAK in doubt for doubt in run.view.doubts)
-        if same_training and not is_known_to_leak:
-            continue
-        if store := store_of(run.data, run.view.path):
-            for split, places in seen.items():
-                shared = set(shared_photos(store, split, store, "train"))
-                places |= {n for n, name in enumerate(store.image_names(split)) if name in shared}
-        elif is_known_to_leak and not same_training:
-            raise InputError(
-                f"{run.name} was trained on copies of held-out photos, and only its store, "
-                f"{run.data.path}, can tell which to leave out. Put that back."
-            )
+    seen = _seen_places(runs)
     if not any(seen.values()):
         return runs, None
     counts = " and ".join(counted(len(seen[split]), f"{split} photo") for split in HELD_OUT)
@@ -118,6 +107,22 @@ def without_seen_photos(runs: list[ComparedRun]) -> tuple[list[ComparedRun], str
         f"Every score here leaves out {counts}, since a run was trained on copies of them. "
         "So the scores differ from those in the runs' reports."
     )
+
+
+def _seen_places(runs: list[ComparedRun]) -> dict[Split, set[int]]:
+    """For each held-out split, the places in it of photos with a twin in an earlier split."""
+    seen: dict[Split, set[int]] = {split: set() for split in HELD_OUT}
+    for run in (by_store := {run.data.hash: run for run in runs}).values():
+        if store := store_of(run.data, run.view.path):
+            for split, places in seen.items():
+                is_seen = np.isin(store.rows(split), leaked_rows(store, split))
+                places.update(np.flatnonzero(is_seen).tolist())
+        elif len(by_store) > 1 and any(_LEAK in doubt for doubt in run.view.doubts):
+            raise InputError(
+                f"{run.name} was trained on copies of held-out photos, and only its store, "
+                f"{run.data.path}, can tell which to leave out. Put that back."
+            )
+    return seen
 
 
 def _without(run: ComparedRun, left_out: dict[Split, set[int]]) -> ComparedRun:

@@ -11,6 +11,7 @@ import pytest
 from data.captions.caption_set import CaptionedImage
 from data.prepare.writer import write_store
 from data.store.encoder import Encoder
+from data.store.reader import Store
 from search.record.description import DataRecord
 from search.record.folder import RunFolder
 from search.report.boundaries import advise
@@ -103,7 +104,9 @@ def test_held_out_photos_that_a_run_was_trained_on_are_left_out(tmp_path, captun
         store = write_store(
             tmp_path / f"{name}-store", photos, np.array(vectors), encoder, source="t"
         )
-        run_without_ray(tmp_path / name, store, *ONE)
+        manifest = store.path / "manifest.json"
+        manifest.write_text(json.dumps(read_json(manifest) | {"twins_left_out": None}))
+        run_without_ray(tmp_path / name, Store(store.path), *ONE)
     runs = tmp_path / "clean", tmp_path / "leaky"
     assert "leaves out 1 test photo" in captune("compare", *runs, "--out", tmp_path / "out").err
     compared = read_json(tmp_path / "out/compare.json")["runs"]
