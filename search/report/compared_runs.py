@@ -22,7 +22,7 @@ from search.report.run_view import RunView
 
 HELD_OUT: tuple[Split, ...] = ("test", "val")
 # These words are in a run's warning of a store that holds one photo in two splits.
-_LEAK = "in another split"
+_LEAK = "another split"
 
 
 @dataclass(frozen=True)
@@ -117,7 +117,7 @@ def _seen_places(runs: list[ComparedRun]) -> dict[Split, set[int]]:
             for split, places in seen.items():
                 is_seen = np.isin(store.rows(split), leaked_rows(store, split))
                 places.update(np.flatnonzero(is_seen).tolist())
-        elif len(by_store) > 1 and any(_LEAK in doubt for doubt in run.view.doubts):
+        elif len(by_store) > 1 and any(_LEAK in doubt.lower() for doubt in run.view.doubts):
             raise InputError(
                 f"{run.name} was trained on copies of held-out photos, and only its store, "
                 f"{run.data.path}, can tell which to leave out. Put that back."

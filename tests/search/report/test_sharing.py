@@ -172,10 +172,16 @@ def test_a_parameter_that_is_a_path_is_found_here_and_asked_for_elsewhere(
     assert USER in captune("run", "second/run/searched_space.yaml", "--dry-run").succeeded().out
 
 
-def test_a_report_of_an_earlier_format_holds_no_path_or_host(old, captune, monkeypatch):
+@pytest.fixture
+def no_charts(monkeypatch):
+    """Charts are most of a report's time. Those of `project` are scanned."""
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
     monkeypatch.setattr("search.report.charts.course_of_the_search", lambda run: [])
-    monkeypatch.setattr("search.report.importance.importances", lambda run: {})
     monkeypatch.setattr("search.report.run_view.RunView.searched", [])
+
+
+@pytest.mark.usefixtures("no_charts")
+def test_a_report_of_an_earlier_format_holds_no_path_or_host(old, captune):
     run = old / ("finished" if (old / "finished").exists() else "run")
     before = set(run.iterdir())
     captune("report", run).succeeded()
@@ -256,7 +262,7 @@ def test_a_config_finds_its_own_store_and_no_other(tmp_path, captune):
     train(moved / "runs/run/best_config.yaml").refused("--data")
 
 
-@pytest.mark.usefixtures("elsewhere")
+@pytest.mark.usefixtures("elsewhere", "no_charts")
 def test_a_space_of_several_stores_is_shared_without_their_paths(tmp_path, search_here, captune):
     make_two_stores(stores := tmp_path / "telltale")
     data = f"data: {{a: {stores}/narrow, b: {stores}/wide, unused: {stores}/gone}}"
