@@ -197,7 +197,7 @@ def _require_own_preprocessing(transformers: Any, name: str, revision: Any, conf
     """Refuse a model that leaves the size or the normalisation of its input to a guess."""
     if getattr(config, "pretrained_cfg", None):  # timm's models have them in their config.json.
         return
-    settings = {}
+    settings: Preprocessing = {}
     for file in ("preprocessor_config.json", "processor_config.json"):
         if path := transformers.utils.cached_file(
             name, file, revision=revision, _raise_exceptions_for_missing_entries=False

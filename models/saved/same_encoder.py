@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -24,9 +25,10 @@ _LEAST_SIGNAL_TO_NOISE = 4
 def require_same_encoder(trained: Encoder, other: Encoder, data: str) -> None:
     """Refuse `other`, the encoder of the store `data`, if it is known to differ from `trained`."""
     if trained.feature_size != other.feature_size or _has_other_weights(trained, other):
+        ours, theirs = _described(trained), _described(other)
         raise InputError(
-            f"The model reads features from {_described(trained)}, but {data} was made by "
-            f"{_described(other)}. {_how_to_prepare(trained)}"
+            f"The model reads features from {ours}, but {data} was made by "
+            f"{'other weights of it' if theirs == ours else theirs}. {_how_to_prepare(trained)}"
         )
     if trained.preprocessing and other.preprocessing:
         _require_same_preprocessing(trained, other, data)
@@ -59,17 +61,18 @@ def require_familiar_features(trained: Encoder, store: Store, data: str) -> None
 
 def _has_other_weights(trained: Encoder, other: Encoder) -> bool:
     """Go by the best evidence that both records have: probes, checksums, or else names."""
+    has_other_name = _plain_name(trained) != _plain_name(other)
     if trained.probe and other.probe:
-        return trained.probe.difference_from(other.probe) == "weights"
+        difference = trained.probe.difference_from(other.probe)
+        return difference == "weights" or (difference is not None and has_other_name)
     if not (trained.name and other.name):
         return False
+    ours, theirs = _digests(trained), _digests(other)
     if trained.local_folder and other.local_folder:
-        return not (_digests(trained) <= _digests(other) or _digests(other) <= _digests(trained))
-    both_ran_here = trained.preprocessing and other.preprocessing
-    has_other_files = _digests(trained) != _digests(other)
-    return _plain_name(trained) != _plain_name(other) or (
-        has_other_files and bool(both_ran_here or trained.weights or other.weights)
-    )
+        return not (ours <= theirs or theirs <= ours)
+    if trained.weights or other.weights:
+        return has_other_name or ours != theirs
+    return has_other_name
 
 
 def _require_same_preprocessing(trained: Encoder, other: Encoder, data: str) -> None:
@@ -109,13 +112,12 @@ def _require_pooling_by_mean(trained: Encoder, other: Encoder, data: str) -> Non
 def _how_to_prepare(trained: Encoder) -> str:
     if not (trained.pinned_name and trained.preprocessing):
         return "Prepare the store again, with features from the model's --encoder."
-    flags = shlex.join(["--encoder", trained.pinned_name])
     if trained.local_folder:
-        flags = "the folder `encoder` in the model's as --encoder"
-    weights = ", and the file `encoder.*` in the model's folder as --weights" * bool(
-        trained.weights
-    )
-    return f"Prepare the store again with {flags}{weights}."
+        return "Prepare the store again with the model's own: --encoder MODEL/encoder."
+    flags = shlex.join(["--encoder", trained.pinned_name])
+    if trained.weights:
+        flags += f" --weights MODEL/encoder{Path(trained.weights['path']).suffix}"
+    return f"Prepare the store again with {flags}."
 
 
 def _described(encoder: Encoder) -> str:
