@@ -3,7 +3,6 @@
 import json
 import shutil
 from statistics import fmean
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -34,6 +33,12 @@ def store(tmp_path_factory):
     return make_store(tmp_path_factory.mktemp("s") / "s", train=train, val=KNOWN["val"], test=TEST)
 
 
+@pytest.fixture
+def unchecked(monkeypatch):
+    """Searches skip the checks of their data, as did those of the releases that lacked them."""
+    monkeypatch.setattr("tests.search.made_up.check_fit", lambda _, stores: DataRecord.of(stores))
+
+
 def test_losses_are_compared_only_over_one_vocabulary(store, tmp_path, captune):
     for count in (1, 2, 3):
         changes = ("objective=loss", f"parameters.min_token_count={count}")
@@ -52,14 +57,14 @@ def test_losses_are_compared_only_over_one_vocabulary(store, tmp_path, captune):
     assert set(labels[1]) - set(labels[0]) == {"Loss per word", "Vocabulary used"}
 
 
+@pytest.mark.usefixtures("unchecked")
 def test_a_stored_search_of_losses_over_vocabularies_gets_no_verdict_across_them(store, tmp_path):
     changes = (
         "objective=loss",
         "parameters.min_token_count=[1, 2]",
         "finalists={top: all, seeds: 1}",
     )
-    with mock.patch("tests.search.made_up.check_fit", lambda _, stores: DataRecord.of(stores)):
-        run = RunView.of(RunFolder(run_without_ray(tmp_path / "run", store, *changes)))
+    run = RunView.of(RunFolder(run_without_ray(tmp_path / "run", store, *changes)))
     size = run.summary.best.vocabulary_size
     for finalist in run.summary.finalists:
         assert (finalist.verdict == "not comparable") == (finalist.vocabulary_size != size)
@@ -89,6 +94,7 @@ def test_tokenizers_count_only_where_they_cut_the_references_differently(runs, t
     captune("compare", old, new).refused("different words", "captune evaluate")
 
 
+@pytest.mark.usefixtures("unchecked")
 def test_held_out_photos_that_a_run_was_trained_on_are_left_out(tmp_path, captune):
     captions = {**KNOWN, "test": TEST}
     images = [
