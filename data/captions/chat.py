@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from os.path import commonprefix
 
 from data.errors import InputError
 
@@ -20,7 +21,6 @@ _ANSWERS = re.compile(
 _ANSWERS_IN_WORDS = re.compile(
     r"\b(?:Assistant|assistant|GPT|AI):|(?:^|(?<=[.?!]))(?:assistant|model)[ \t]*\r?$", re.MULTILINE
 )
-_CHAT_HINT = re.compile(r"<|INST\]|:|\n")
 
 _THOUGHT = "think|thinking|thought|reasoning"
 _THOUGHT_OPENS = re.compile(rf"\s*[<◁](?:{_THOUGHT})[>▷]", re.IGNORECASE)
@@ -35,6 +35,7 @@ _ORDER = (
 )
 _REQUEST = re.compile(rf"\s*(?:{_ORDER}|[^.!?\n]{{0,200}}[?\uff1f])", re.IGNORECASE)
 _END = r".!?:\n。\uff1f\uff1a"
+_SENTENCE_END = re.compile(r"(?<=[.!?:])\s+|\n\s*|(?<=[。\uff1f\uff1a])")
 _LABEL = r"(?:question|q|prompt|instruction|(?:short )?answer|a|caption|response|assistant|output):"
 _ECHO = re.compile(
     rf"(?:\s*(?:{_LABEL}|{_ORDER}[^{_END}]{{0,200}}[{_END}]|[^{_END}]{{1,200}}[?\uff1f]))++\s*",
@@ -44,8 +45,6 @@ _ECHO = re.compile(
 
 def answer_in(text: str, label: str) -> str:
     """The text less any chat template, with the turns before the answer, and less any thoughts."""
-    if not _CHAT_HINT.search(text) and text.isascii():
-        return text
     answers = list(_ANSWERS.finditer(text))
     if not answers and (asks := _ASKS.search(text)):
         answers = list(_ANSWERS_IN_WORDS.finditer(text, asks.end()))
@@ -66,8 +65,31 @@ def is_request(text: str) -> bool:
     return _REQUEST.match(text) is not None
 
 
-def without_echoes(captions: list[str]) -> list[str]:
+def without_echoes(captions: list[str], label: str) -> list[str]:
     """One file's captions, less the prompt that a model repeated before each.
+
+    Refuses a prompt whose end cannot be told.
+    """
+    *sentences, rest = _SENTENCE_END.split(shared := _shared_opening(captions))
+    if any(map(is_request, sentences)):
+        captions = [caption.removeprefix(shared.removesuffix(rest)) for caption in captions]
+    captions = _without_varied_echoes(captions)
+    if len((shared := _shared_opening(captions)).split()) > 2 and is_request(shared):
+        raise InputError(
+            f"Every caption of {label} begins with {shared[:80]!r}, as if a model had repeated "
+            "its prompt. Remove the prompt from each."
+        )
+    return captions
+
+
+def _shared_opening(captions: list[str]) -> str:
+    """What all the captions begin with, if they are enough for that to be no accident."""
+    distinct = list(set(filter(None, captions)))
+    return commonprefix(distinct) if len(distinct) > 2 else ""  # noqa: RUF071 (no paths)
+
+
+def _without_varied_echoes(captions: list[str]) -> list[str]:
+    """Remove prompts that not all captions share.
 
     A caption may begin with an order or a question of its own, so an opening counts as a prompt
     only if it recurs, and most of the captions have such a one.

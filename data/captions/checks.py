@@ -21,9 +21,10 @@ _FEW_IMAGES = 50
 _PLACEHOLDER = re.compile(
     r"\W*(?:(?:an? |no |the |your )?(?:image|photo|picture|caption|description|text|alt text)"
     r"(?: yet| here| available| provided)?|placeholder|untitled|unknown|todo|tbd|lorem ipsum.*"
-    r"|.*\b(?:sks|ohwx|tok)\b.*|.*\b(?:this|the) (?:image|photo|picture)\b.*)\W*",
+    r"|.*\b(?:sks|ohwx|tok)\b.*)\W*",
     re.IGNORECASE,
 )
+_SPEAKS_OF_THE_TASK = re.compile(r"\b(?:this|the) (?:image|photo|picture)|caption|descri|:$", re.I)
 
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY = r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*"
@@ -31,7 +32,7 @@ PHOTOS, ADDRESSES = "photos' names", "web addresses or paths"
 _KINDS = {
     kind: re.compile(pattern, re.IGNORECASE)
     for kind, pattern in {
-        "numbers": r"(?:[\W\d_]|(?<=\d)e(?=[-+]\d))+",
+        "numbers": r"(?=\D*\d)(?:[\W\d_]|(?<=\d)e(?=[-+]\d))+",
         ADDRESSES: r"(?:\w+://|www\.|data:\w+/|/|[a-z]:\\)\S+",
         "dates": rf"(?=.*\d{{4}})(?:[\W\d]|{_MONTH}|{_DAY}|st|nd|rd|th|[ap]m|utc|gmt|t|z)++",
         "ids": r"(?=\D*\d)[!-~]+",
@@ -76,9 +77,11 @@ def _refuse_one_text(texts: list[str], images: int, taken: str) -> None:
     A few photos may really share their one caption, as in a set that only tries the commands out.
     """
     [(text, uses)] = Counter(texts).most_common(1)
-    is_no_caption = is_request(text) or _PLACEHOLDER.fullmatch(text)
-    if (is_no_caption and 2 * uses > len(texts)) or (uses == len(texts) and images > _FEW_IMAGES):
-        share = "Every caption" if uses == len(texts) else "The usual caption"
+    is_usual, is_all = 2 * uses > len(texts), uses == len(texts)
+    if (is_usual and (is_request(text) or _PLACEHOLDER.fullmatch(text))) or (
+        is_all and (images > _FEW_IMAGES or _SPEAKS_OF_THE_TASK.search(text))
+    ):
+        share = "Every caption" if is_all else "The usual caption"
         raise InputError(
             f"{share} of {taken} is {text[:80]!r}, as a prompt or a placeholder would be. "
             "Give a source that describes each photo, or choose a field with --caption-column."

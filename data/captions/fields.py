@@ -196,7 +196,7 @@ def _refuse_other_text(
     elif sample.mostly(lambda cell: is_request(str(cell)) and "?" in str(cell), [path]):
         kind = "questions"
     elif median(len(tokenize(str(value))) for value in values) < _FEWEST_WORDS and (
-        LABEL.fullmatch(heading) or (sample.repeats(path, image) and not sample.lists_words(path))
+        LABEL.fullmatch(heading) or _are_classes(sample, path, image)
     ):
         kind = "labels"
     if kind:
@@ -205,6 +205,12 @@ def _refuse_other_text(
             f"such as {str(values[0])[:60]!r}. Give a file with captions, or name their column "
             f"with --caption-column, among {sample.listed}."
         )
+
+
+def _are_classes(sample: Sample, path: FieldPath, image: FieldPath) -> bool:
+    """Whether a field sorts the images into several kinds. One text for all is judged elsewhere."""
+    is_varied = len(set(map(str, sample.values(path)))) > 1
+    return is_varied and sample.repeats(path, image) and not sample.lists_words(path)
 
 
 def _is_json_number(cell: object) -> bool:

@@ -17,7 +17,8 @@ from data.errors import counted
 
 log = logging.getLogger(__name__)
 
-# A quick test that spares most captions the patterns below.
+# Quick tests that spare most captions the patterns below.
+_PLAIN = re.compile(r"(?!b')(?:[A-Za-z0-9 .,;!?'()]++|(?<=\w)-)*+")
 _HINT = re.compile(r"""[<&\[{*#\\`@]|-[LRlr][RSCrsc][Bb]-|^b['"]""")
 
 # UTF-8 that was once read as Windows-1252: "cafÃ©".
@@ -60,11 +61,8 @@ _LIST_MARK = re.compile(r"^[ \t]*(?:[-*•]|\d{1,2}[.)])[ \t]+", re.MULTILINE)
 
 def clean_captions(given: list[str], label: str) -> tuple[list[str], int]:
     """One file's captions, each on one line and without markup; and how many of them had any."""
-    captions = [
-        _without_markup(answer_in(caption.replace("\u2028", "\n"), label).strip())
-        for caption in given
-    ]
-    captions = without_echoes(without_markers(captions))
+    captions = [c if _PLAIN.fullmatch(c) else _words_of(c, label) for c in given]
+    captions = without_echoes(without_markers(captions), label)
     captions = ["" if is_missing(caption) else _on_one_line(caption) for caption in captions]
     changed = [
         (before, after)
@@ -84,7 +82,9 @@ def without_list_marks(text: str) -> str:
     return plain if count > 1 else text
 
 
-def _without_markup(caption: str) -> str:
+def _words_of(caption: str, label: str) -> str:
+    """One caption, less all that can be told for markup without looking at the others."""
+    caption = answer_in(caption.replace("\u2028", "\n"), label).strip()
     if not caption.isascii() and _MOJIBAKE.search(caption):
         with suppress(UnicodeError):  # Then it only looks like it.
             caption = caption.translate(_BYTE_OF).encode("latin-1").decode()

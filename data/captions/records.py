@@ -22,6 +22,7 @@ from data.captions.cells import (
     image_name,
     is_blank,
     is_photo,
+    is_prose,
     is_yes,
     language_name,
     question_before,
@@ -36,9 +37,12 @@ from data.captions.references import (
     without_other_answers,
     without_repeats,
 )
-from data.errors import InputError
+from data.errors import InputError, first_few
 
 log = logging.getLogger(__name__)
+
+# Past this share, captions with no photo are no strays: a sheet may name each photo only once.
+_MOST_NAMELESS = 0.25
 
 
 class RecordReader:
@@ -50,6 +54,7 @@ class RecordReader:
         self.found, self.label = CaptionSet(form), label
         self.fields = fields = choose_fields(sample, options, label)
         self._entries: Entries = {}
+        self._nameless: list[str] = []
         self._is_asked_for = bool(options.caption_column)
         self._id = fields.id
         # A field called `id` or `key` may number the rows and not the images: see `_set_id`.
@@ -81,6 +86,8 @@ class RecordReader:
         """Add a record, under `name` if one is given. `place` is its line or its number."""
         where, names = f"{self.label}, {place}", [name] if name else self.names_in(record)
         if not names:
+            if any(map(is_prose, values_at(record, self.fields.captions[0]))):
+                self._nameless.append(place)
             self.found.skip("row", f"of {self.label} in which no image is named", place)
             return None
         language = language_name(_one(record, self.fields.language)) if self.fields.language else ""
@@ -107,6 +114,12 @@ class RecordReader:
     def finish(self) -> CaptionSet:
         """The caption set, in which each photo has only what can be references of one another."""
         found, left_out = self.found, self.found.left_out
+        if len(self._nameless) > max(2, _MOST_NAMELESS * sum(map(len, self._entries.values()))):
+            raise InputError(
+                f"{self.label} has captions with no photo in {dotted(self.fields.image)}: "
+                f"{first_few(self._nameless)}. Name the photo beside each of its captions, remove "
+                "them, or check --image-column."
+            )
         if wanted := self.fields.wanted_language:
             if not self._entries:
                 raise NotCaptionsError(
@@ -121,10 +134,10 @@ class RecordReader:
 
     def _as_entries(self, record: Record, captions: list[str], language: str) -> list[Entry]:
         """An entry for the record, or one for each question if it pairs several with answers."""
-        if self.fields.question:
-            questions = list(map(as_question, values_at(record, self.fields.question)))
-        else:
-            questions = [question_before(record, self.fields.captions[0])]
+        if not self.fields.question:
+            path = self.fields.captions[0]
+            return [Entry(tuple(captions), language, question_before(record, path[:-1]))]
+        questions = list(map(as_question, values_at(record, self.fields.question)))
         if len(questions) == len(captions):
             return [Entry((c,), language, q) for c, q in zip(captions, questions, strict=True)]
         return [Entry(tuple(captions), language, next(iter(questions), ""))]

@@ -104,22 +104,32 @@ def without_repeats(entries: Entries, left_out: LeftOut) -> dict[str, list[str]]
     Two annotators may write the same sentence, and both count. So a lone caption is a repeat only
     if the whole file repeats itself, as with a row for each object in a photo. A list always is.
     """
-    uses = {
-        name: Counter(entry.key for entry in own) for name, own in entries.items() if len(own) > 1
-    }
-    times = {name: gcd(*counts.values()) for name, counts in uses.items()}
-    is_repetitive = len(times) > 2 and 1 not in times.values()
+    several = [own for own in entries.values() if len(own) > 1]
+    is_repetitive = len(several) > 2 and all(_times_repeated(own) > 1 for own in several)
     captions: dict[str, list[str]] = {}
     for name, own in entries.items():
-        captions[name], seen = [], Counter[tuple[str, ...]]()
-        for entry in own:
-            seen[key := entry.key] += 1
-            most = uses[name][key] // times[name] if is_repetitive and name in uses else len(own)
-            if seen[key] <= (1 if len(entry.captions) > 1 else most):
-                captions[name] += entry.captions
-            else:
-                left_out.add("caption", "that a record repeats", [name] * len(entry.captions))
+        if len(own) > 1 and (is_repetitive or any(len(entry.captions) > 1 for entry in own)):
+            given = sum(len(entry.captions) for entry in own)
+            own = _first_uses(own, _times_repeated(own) if is_repetitive else 1)
+            repeats = given - sum(len(entry.captions) for entry in own)
+            left_out.add("caption", "that a record repeats", [name] * repeats)
+        captions[name] = [caption for entry in own for caption in entry.captions]
     return captions
+
+
+def _times_repeated(entries: list[Entry]) -> int:
+    """How many times over the entries say the same: 2 for a, b, a, b, and 1 for a, a, b."""
+    return gcd(*Counter(entry.key for entry in entries).values())
+
+
+def _first_uses(entries: list[Entry], times: int) -> list[Entry]:
+    """The first of each list of captions, and the first 1/`times` of each lone caption's uses."""
+    uses, seen, kept = Counter(entry.key for entry in entries), Counter[tuple[str, ...]](), []
+    for entry in entries:
+        seen[entry.key] += 1
+        if seen[entry.key] <= (1 if len(entry.captions) > 1 else uses[entry.key] // times):
+            kept.append(entry)
+    return kept
 
 
 def _quoted(questions: Iterable[str]) -> str:

@@ -3,7 +3,6 @@
 import bz2
 import gzip
 import io
-import logging
 import lzma
 import os
 import re
@@ -18,8 +17,6 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from data.errors import InputError
-
-log = logging.getLogger(__name__)
 
 # zipfile raises RuntimeError for a password, and its subclass for a compression that it lacks.
 _READ_ERRORS = (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
@@ -191,8 +188,9 @@ def list_members(container: Path) -> list[Member]:
         try:
             inside = _zip_members(Path(archive.label))
         except InputError as error:
-            log.warning("Passed over a zip: %s", error)
-            continue
+            if Path(archive.label).with_suffix("").is_dir():
+                continue  # It has been unpacked, so nothing is lost with it.
+            raise InputError(f"{error} If it is not needed, move it out of {container}.") from error
         zipped += [member for member in inside if (member.path.name, member.size) not in unpacked]
     return loose + zipped
 

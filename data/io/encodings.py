@@ -127,7 +127,14 @@ def _western_or_refuse(files: Mapping[str, bytes]) -> str:
     label, western = next(iter(files)), sample.decode(_WESTERN, errors="replace")
     if list(readings) != [western] or "\ufffd" in western:
         readings |= {} if "\ufffd" in western else {western: _WESTERN}
-        offers = (f"--encoding {name} gives {_word_of(text)!r}" for text, name in readings.items())
+        agreed = set.intersection(*(set(text.split()) for text in readings))
+        words = {
+            name: [w for w in text.split() if w not in agreed] for text, name in readings.items()
+        }
+        offers = (
+            f"--encoding {name} gives {_word_of(' '.join(words[name]) or text)!r}"
+            for text, name in readings.items()
+        )
         raise InputError(
             f"{label} is not UTF-8, and its encoding cannot be told for sure. Save it as UTF-8, or "
             f"tell `prepare` or `score` which it is: {', and '.join(offers)}."

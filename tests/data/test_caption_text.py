@@ -32,6 +32,7 @@ WRAPPED = [
     "Describe this image in one sentence. {}",
     "<image>caption en\n{}",
     "Caption: {}",
+    "Here is a photo. What does it show? One line will do.\n{}",
     "<|begin_of_box|>{}<|end_of_box|>",
     '```json\n{{"caption": "{}"}}\n```',
     "b'{}'",
@@ -97,6 +98,11 @@ def test_an_opening_that_is_no_prompt_stays(tmp_path, opening):
 def test_a_chat_of_several_answers_is_refused(tmp_path):
     with pytest.raises(InputError, match="several of the assistant's turns"):
         results_in(tmp_path, {"a.jpg": "USER: a ASSISTANT: A cat USER: b ASSISTANT: A dog"})
+
+
+def test_a_prompt_with_no_end_is_refused(tmp_path):
+    with pytest.raises(InputError, match="begins with 'Describe the photo A"):
+        results_in(tmp_path, {n: f"Describe the photo {c}" for n, c in CAPTIONS.items()})
 
 
 def test_a_store_is_not_cleaned_again(tmp_path, captune):

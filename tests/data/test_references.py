@@ -56,7 +56,7 @@ def test_cocos_other_files_are_named(written, annotation, kind):
         ("when", "Mon, 1{} Mar 2020"),
         ("text", "goat 12 30 400 51{}"),
         ("label", "breed {}"),
-        ("breed", "golden retriever"),
+        ("breed", "terrier {1}"),
         ("objects", ["goat", "wall", "sky"]),
         ("tags", "goat, wall, sky, day {}"),
         ("author", "Ann Marie Smith {}"),
@@ -69,7 +69,7 @@ def test_cocos_other_files_are_named(written, annotation, kind):
     ],
 )
 def test_other_fields_do_not_pass_for_captions(written, heading, cell):
-    cells = (cell.format(n) if isinstance(cell, str) else cell for n in range(6))
+    cells = (cell.format(n, n % 2) if isinstance(cell, str) else cell for n in range(6))
     with pytest.raises(InputError, match="--caption-column"):
         read(written(each(lambda n, _: {"image": n, heading: next(cells)})))
 
@@ -124,6 +124,22 @@ def test_repeated_records_count_once_and_two_annotators_twice(written, tmp_path)
     lines = "".join(f"{n}#{k}\t{c}\n" for n, c in CAPTIONS.items() for k in (0, 1))
     (tmp_path / "token.txt").write_text(lines * 2)
     assert read(tmp_path / "token.txt") == {name: own * 2 for name, own in EXPECTED.items()}
+
+
+def test_captions_under_a_name_that_is_given_once_are_not_lost(tmp_path):
+    rows = [row for first in PLAIN for row in (first, {"image": "", "caption": "It waits."})]
+    write_csv(tmp_path / "c.csv", rows)
+    with pytest.raises(InputError, match="no photo in image: line 3, line 5"):
+        read(tmp_path / "c.csv")
+
+
+def test_a_damaged_zip_in_a_folder_is_refused_unless_it_was_unpacked(tmp_path):
+    write_csv(tmp_path / "train.csv", PLAIN)
+    (tmp_path / "test.zip").write_bytes(b"PK")
+    with pytest.raises(InputError, match=r"test\.zip cannot be opened"):
+        read(tmp_path)
+    (tmp_path / "test").mkdir()
+    assert read(tmp_path) == EXPECTED
 
 
 def test_one_language_is_chosen(written):
