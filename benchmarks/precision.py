@@ -22,7 +22,7 @@ from data.encoders import PhotoEncoder
 from data.io.archives import list_members
 from data.io.photos import open_photo
 from data.precision import PRECISIONS
-from data.prepare.build import DEFAULT_ENCODER
+from data.store.encoder import DEFAULT_ENCODER
 from data.store.reader import Store
 from models.device.hardware import default_device, use_threads
 from models.settings import Parameters

@@ -16,6 +16,7 @@ from models.device.hardware import use_threads
 from search.cli import main
 from tests.helpers import ROOT, WITHOUT_RAY, Finished
 
+os.environ["HF_HUB_OFFLINE"] = "1"  # No test may fetch the default encoder.
 gc.set_threshold(100_000)  # With torch loaded, frequent collections are slow.
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

@@ -87,15 +87,16 @@ class Captioner(Network):
         self._normalise = FeatureNorm(norm, spec.feature_size)
 
     def fill_weights(self, tokens: Sequence[str]) -> None:
-        """Apply `init` to every layer, a subclass's too. Call this first, and then set your own."""
+        """Apply `init` to every layer, a subclass's too, except where `__init__` set weights."""
         if self.spec.options.init != "xavier":
             return
-        for name, parameter in self.named_parameters():
-            if parameter.dim() > 1:
-                nn.init.xavier_uniform_(parameter)
-            elif name.rpartition(".")[2].startswith("bias"):
-                nn.init.zeros_(parameter)
-        self.recurrent.open_forget_gates()
+        with self._keeping_preset_weights():
+            for name, parameter in self.named_parameters():
+                if parameter.dim() > 1:
+                    nn.init.xavier_uniform_(parameter)
+                elif name.rpartition(".")[2].startswith("bias"):
+                    nn.init.zeros_(parameter)
+            self.recurrent.open_forget_gates()
 
     @abstractmethod
     def start(self, image: Tensor) -> State:

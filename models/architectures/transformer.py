@@ -79,9 +79,10 @@ class Transformer(Network):
 
     @torch.no_grad()
     def fill_weights(self, tokens: Sequence[str]) -> None:
-        self.softmax.from_output.weight.normal_(std=_EMBEDDING_SD)
-        self.softmax.from_output.bias.zero_()
-        self.position_scale.fill_(_EMBEDDING_SD * self.spec.options.hidden_size**0.5)
+        with self._keeping_preset_weights():
+            self.softmax.from_output.weight.normal_(std=_EMBEDDING_SD)
+            self.softmax.from_output.bias.zero_()
+            self.position_scale.fill_(_EMBEDDING_SD * self.spec.options.hidden_size**0.5)
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         """Two groups, so that biases and the norms' gains get no weight decay."""

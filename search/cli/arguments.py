@@ -8,6 +8,7 @@ from typing import Any, get_args
 from pydantic import TypeAdapter, ValidationError
 
 from data.precision import PRECISIONS
+from data.store.encoder import DEFAULT_ENCODER
 from data.store.reader import Split
 from search.api import arguments as api
 from search.record.versions import installed_versions
@@ -62,8 +63,9 @@ def _prepare_arguments(parser: argparse.ArgumentParser) -> None:
         "--out", type=_path, metavar="STORE", help="the store's folder (the cache, for a named set)"
     )
     add("--images", type=_path, metavar="DIR_OR_ZIP", help="the photos (beside the captions)")
-    add("--encoder", metavar="NAME", help="of timm, torchvision or Hugging Face (resnet50.a1_in1k)")
-    add("--weights", type=_path, metavar="FILE", help="local weights for the encoder")
+    encoders = f"of timm, torchvision or Hugging Face, or NAME@REVISION ({DEFAULT_ENCODER})"
+    add("--encoder", metavar="NAME", help=encoders)
+    add("--weights", type=_path, metavar="FILE", help="for --encoder, or else resnet50.a1_in1k")
     add("--features", type=_path, metavar="FILE", help=".npz, .npy, .h5, .mat or a folder of .npy")
     add("--precision", choices=PRECISIONS, help="of the encoder's arithmetic (float32)")
     add("--grid", type=_count, metavar="N", help="also keep N by N patches of each photo")

@@ -1,6 +1,7 @@
 """Runs that need no Ray: real trainings driven in this process, and a journal of invented ones."""
 
 import random
+from functools import partial
 
 from data.store.stores import Stores
 from search.cluster.resources import RunOptions
@@ -14,6 +15,7 @@ from search.scheduler import reuse as reusing
 from search.scheduler.coordinator import Coordinator
 from search.scheduler.executor import InProcessExecutor
 from search.space.loading import fit_space
+from search.trial.fingerprints import changed_code
 from tests.helpers import space_from
 from tests.search.events import complete, epoch, pruned, started
 from tests.search.simulated import ManualClock
@@ -31,7 +33,8 @@ def run_without_ray(out, store, *overrides, text=QUICK, reuse=(), seed=0, budget
     space = fit_space(space_from(out.parent, text, *overrides), stores := Stores(store), out)
     space = (constraints := constraints_on(space, stores, out)).space
     earlier = reusing.read_earlier_runs(reuse, out)
-    with open_run(out, space, check_fit(space, stores), seed) as folder:
+    record = check_fit(space, stores, out)
+    with open_run(out, space, record, seed, partial(changed_code, stores)) as folder:
         if earlier:
             reusing.reuse(earlier, constraints, folder)
         coordinator, clock = Coordinator(constraints, stores, folder, seed), ManualClock()

@@ -116,9 +116,10 @@ def chosen(in_space, flag=None):
     return open_stores(space_on(space, choose_data(space_on(space, flag, ())), ())).first
 
 
-def test_a_named_set_comes_from_the_cache_or_gives_way_to_the_demo(monkeypatch, tmp_path):
+def test_a_named_set_comes_from_the_cache_or_is_refused(monkeypatch, tmp_path):
     monkeypatch.setenv("CAPTUNE_CACHE", str(tmp_path))
-    assert chosen("coco2014").manifest.demo
+    with pytest.raises(CaptuneError, match=r"(?s)captune prepare coco2014.*--data demo"):
+        chosen("coco2014")
     make_store(cache_path("coco2014"), train=[["a"]], val=[["a"]], test=[["a"]])
     assert chosen("coco2014").manifest.name == "coco2014"
     assert chosen("coco2014", flag="demo").manifest.demo
