@@ -96,7 +96,11 @@ def test_photos_and_patches_get_the_captions_of_the_training(folder, captune, tm
     assert model.caption(torch.tensor(batch).permute(0, 3, 1, 2) / 255) == captions
     assert model.caption(batch[0]) == captions[0]
     vectors, grid = store.features[rows], store.grid[rows]
-    for patches in (grid, grid.patches.astype(float), list(grid.patches.reshape(4, 2, 2, -1))):
+    for patches in (
+        grid,
+        grid.patches.astype(float),
+        list(grid.patches.reshape(len(rows), 2, 2, -1)),
+    ):
         assert model.caption_features(vectors, grid=patches) == captions
     np.savez(tmp_path / "f.npz", names=names, features=vectors, grid=grid.patches)
     for flags in (["--features", tmp_path / "f.npz"], ["--data", store.path, "--split", "val"]):
