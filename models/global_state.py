@@ -68,7 +68,7 @@ _PRECISIONS = [
 ]
 _SWITCHES = ["cudnn.enabled", "cudnn.benchmark", "cudnn.deterministic", "mkldnn.enabled"]
 _SETTINGS = {
-    "folder": _Setting(_current_folder, lambda path: path and os.chdir(path)),
+    "folder": _Setting(_current_folder, lambda path: os.chdir(path or os.curdir)),
     "gradients": _Setting(torch.is_grad_enabled, torch.set_grad_enabled),
     "dtype": _Setting(torch.get_default_dtype, torch.set_default_dtype),
     "device": _Setting(

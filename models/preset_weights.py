@@ -27,6 +27,8 @@ def build_noting_presets(build: Callable[[], _Module]) -> tuple[_Module, dict[st
     with _DefaultValues() as defaults:
         network = build()
     masks = {name: defaults.preset_in(weight) for name, weight in network.named_parameters()}
+    for weight in filter(_holds_floats, network.parameters()):  # `init` may never reach it.
+        weight.detach().masked_fill_(weight.isnan(), 0)
     return network, {name: mask for name, mask in masks.items() if mask.any()}
 
 
@@ -47,7 +49,7 @@ class _DefaultValues(TorchDispatchMode):
     """
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         # By the address of a tensor's storage. Holding the tensor keeps that from being reused.
         self._copies: dict[int, tuple[Tensor, Tensor]] = {}
 
@@ -55,7 +57,7 @@ class _DefaultValues(TorchDispatchMode):
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         result, operation = func(*args, **(kwargs or {})), func.overloadpacket
-        if not (isinstance(result, Tensor) and result.is_floating_point()):
+        if not (isinstance(result, Tensor) and _holds_floats(result)):
             return result
         if operation in _EMPTY:
             result.fill_(math.nan)
@@ -67,7 +69,8 @@ class _DefaultValues(TorchDispatchMode):
 
     def preset_in(self, weight: Tensor) -> Tensor:
         """Which of a weight's elements were set. All of a frozen weight's are there to stay."""
-        values = weight.detach()
+        if not _holds_floats(values := weight.detach()):
+            return torch.zeros((), dtype=torch.bool)
         is_preset = (values != self._defaults_of(values)) | (not weight.requires_grad)
         return is_preset & ~values.isnan()
 
@@ -79,6 +82,11 @@ class _DefaultValues(TorchDispatchMode):
             self._copies[storage.data_ptr()] = tensor.detach(), unset
         _, copy = self._copies[storage.data_ptr()]
         return copy.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+
+
+def _holds_floats(tensor: Tensor) -> bool:
+    is_dense = tensor.layout == torch.strided and not tensor.is_meta
+    return is_dense and tensor.is_floating_point() and tensor.numel() > 0
 
 
 def _caller() -> str:

@@ -25,6 +25,7 @@ from models.network import Network
 from models.plugins import code_hashes, edited_files, is_custom, module_of, top_module
 from models.probe import gives_answer, take_answer
 from models.saved.encoder_files import copy_encoder_weights, record_for_a_model
+from models.saved.seen import SEEN, write_seen_photos
 from models.settings import Decoding, Value
 from models.training.trainer import Trainer, copy_weights
 
@@ -48,7 +49,7 @@ class Description(BaseModel):
     apostrophes: list[str] = []
     """The forms, such as "'s", in which its captions have an apostrophe in place of a space."""
     files: dict[str, str] = {}
-    """The SHA-256 of the weights and of the vocabulary."""
+    """The SHA-256 of the weights, the vocabulary and the record of seen photos."""
     has_hashes: bool = Field(default=True, exclude=True)
     """Whether `files` must have them. It is set on reading, and never written."""
     code: dict[str, str] = {}
@@ -67,6 +68,7 @@ def export_model(
     manifest = trainer.store.manifest
     write_json(folder / VOCABULARY, trainer.vocabulary.words)
     (folder / WEIGHTS).write_bytes(save(copy_weights(trainer.network)))
+    write_seen_photos(folder, trainer.store)
     description = Description(
         format_version=MODEL_VERSION,
         parameters=with_aliases(trainer.parameters.model_dump()),
@@ -76,7 +78,7 @@ def export_model(
         data=manifest.name,
         demo=manifest.demo,
         apostrophes=sorted(trainer.vocabulary.apostrophes),
-        files={name: digest_of(folder / name) for name in (VOCABULARY, WEIGHTS)},
+        files={name: digest_of(folder / name) for name in (VOCABULARY, WEIGHTS, SEEN)},
         code=dict(code or {}),
         probe=take_answer(trainer.network, decoding.max_length),
     )

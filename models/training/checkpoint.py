@@ -94,7 +94,8 @@ def saved_epochs(path: Path, owner: str = "") -> int:
         return 0
 
 
-def read_best_weights(path: Path, owner: str) -> tuple[dict[str, Tensor], list[Epoch]]:
+def read_best_weights(path: Path, owner: str | None) -> tuple[dict[str, Tensor], list[Epoch]]:
+    """A checkpoint's kept weights and its history. Without `owner`, it may be any training's."""
     saved = _read(path, owner)
     return saved.groups["kept"], saved.history
 
@@ -120,7 +121,7 @@ def require_loss(validation: Evaluator, recorded: float) -> None:
         raise ValueError(f"the validation loss was {recorded:.4f}, and is now {now:.4f}")
 
 
-def _read(path: Path, owner: str) -> _Saved:
+def _read(path: Path, owner: str | None) -> _Saved:
     """Read and verify a checkpoint, or raise `LostCheckpointError`."""
     if not path.is_file():
         raise LostCheckpointError(f"{path} is missing.")
@@ -135,7 +136,7 @@ def _read(path: Path, owner: str) -> _Saved:
     stated = metadata.pop("crc32", None)
     if not history or (header.has_checksum and stated != _checksum(tensors, metadata)):
         raise LostCheckpointError(f"{path} is damaged: its checksum is wrong.")
-    if header.owner not in (None, owner):
+    if owner is not None and header.owner not in (None, owner):
         raise LostCheckpointError(f"{path} belongs to another training.")
     groups: dict[str, dict[str, Tensor]] = defaultdict(dict)
     for key, tensor in tensors.items():

@@ -111,7 +111,7 @@ class Overlap:
             if record.start.parameters["architecture"] == architecture
             and label_in(record.start.parameters) in stores
         ]
-        if computes_otherwise(records, stores, about.keeps_preset_weights):
+        if computes_otherwise(self.run.folder, records, stores):
             return f"{architecture} now computes something else"
         is_same_init = about.keeps_preset_weights == self.now.keeps_preset_weights
         if not is_same_init and starts_otherwise(records, stores):

@@ -28,6 +28,9 @@ from data.store.stores import Stores, label_in
 from data.store.vocabulary import Vocabulary
 from models.answer import Answer
 from models.architectures import configure
+from models.evaluation import Evaluator
+from models.global_state import running_network
+from models.history import best_epoch
 from models.metrics.custom import find_metric, gives_score, is_random, made_up_captions, try_metric
 from models.metrics.registry import Metric
 from models.metrics.scores import Sentence
@@ -35,6 +38,7 @@ from models.network import Network
 from models.plugins import code_hashes, edited_files, is_custom, module_of, top_module
 from models.probe import gives_answer, take_answer
 from models.settings import Value
+from models.training.checkpoint import LostCheckpointError, read_best_weights, require_loss
 from models.training.trainer import initial_network
 from search.record.folder import RunFolder, read_state
 from search.record.journal import TrialStarted, unpack_captions
@@ -104,7 +108,7 @@ def changed_code(stores: Stores, folder: RunFolder) -> list[str]:
         changes.append(f"{run.objective.name} now gives other scores to the same captions")
     for architecture in dict.fromkeys(_kind_of(record)[0] for record in trainings):
         records = [record for record in trainings if _kind_of(record)[0] == architecture]
-        if computes_otherwise(records, stores, run.keeps_preset_weights):
+        if is_custom(architecture) and computes_otherwise(folder, records, stores):
             changes.append(f"{architecture} now computes something else")
     return changes
 
@@ -151,14 +155,27 @@ def scores_otherwise(folder: RunFolder, store: Store, *, is_edited: bool) -> boo
 
 
 def computes_otherwise(
-    records: Sequence[TrialRecord], stores: Mapping[str, Store], keeps_presets: bool
+    folder: RunFolder, records: Sequence[TrialRecord], stores: Mapping[str, Store]
 ) -> bool:
-    """Whether these trainings' networks, built anew, answer the probe otherwise than they did."""
+    """Whether the networks of these trainings of a run, built anew, act otherwise than they did.
+
+    One with no answer to the probe is tested by the loss of its checkpoint, if it still has that.
+    """
+    keeps_presets = folder.description().keeps_preset_weights
+
+    def is_alike(record: TrialRecord) -> bool:
+        store = stores[label_in(record.start.parameters)]
+        if answer := record.reports[0].probe:
+            return _answers_alike(record.start, answer, store, keeps_presets)
+        return _gives_its_loss(record, folder.checkpoint(record.key), store)
+
+    testable = (
+        record
+        for record in records
+        if record.reports and (record.reports[0].probe or folder.checkpoint(record.key).exists())
+    )
     with suppress(OSError, ImportError):  # What it needs may be on a cluster's nodes alone.
-        return not all(
-            _answers_alike(start, answer, stores[label_in(start.parameters)], keeps_presets)
-            for start, answer in _as_time_allows(_answers(records))
-        )
+        return not all(map(is_alike, _as_time_allows(testable)))
     return False
 
 
@@ -202,6 +219,27 @@ def _answers_alike(start: TrialStarted, answer: Answer, store: Store, keeps_pres
         raise
     except Exception:  # The user's code can raise anything, and did not before.
         return False
+
+
+def _gives_its_loss(record: TrialRecord, checkpoint: Path, store: Store) -> bool:
+    """False if a training's best weights give another validation loss than they did."""
+    try:
+        weights, history = read_best_weights(checkpoint, owner=None)
+    except LostCheckpointError:
+        return True
+    if history[0].val_loss != record.epochs[0].val_loss:  # They are another training's.
+        return True
+    chosen, seed = configure(completed(record.start.parameters)), record.start.seed
+    vocabulary = Vocabulary.from_store(store, chosen.min_token_count)
+    # An error may mean only that it needs a GPU. Its worker checks the same loss.
+    with suppress(RuntimeError, AssertionError), running_network(chosen.architecture, seed):
+        (network := initial_network(chosen, store, vocabulary, seed)).load_state_dict(weights)
+        validation = Evaluator(network, vocabulary, store, "val", seed)
+        try:
+            require_loss(validation, best_epoch(history).val_loss)
+        except ValueError:
+            return False
+    return True
 
 
 def _network_to_probe(

@@ -85,6 +85,8 @@ def test_of_a_weight_that_is_partly_set_the_rest_is_xaviers(build):
         ("Merge", "self.twin = copy.deepcopy(self.extra)"),
         ("Merge", "self.a, self.b = nn.Embedding(4, 2, padding_idx=0), nn.GRU(2, 2)"),
         ("Merge", "self.more = nn.TransformerDecoder(nn.TransformerDecoderLayer(4, 2, 4), 2)"),
+        ("Merge", "self.own = nn.Parameter(torch.arange(3), requires_grad=False)"),
+        ("Merge", "self.extra = nn.utils.skip_init(nn.Linear, 5, 3)"),
         ("Attention", "pass"),
         ("Transformer", "pass"),
     ],

@@ -2,12 +2,14 @@
 
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
 
 from data.errors import InputError, MachineError
 from data.store.reader import Store
+from models.network import Network
 from search.record.folder import OtherSearchError, RunFolder
 from search.record.priors import Priors
 from search.scheduler.coordinator import Coordinator
@@ -165,6 +167,14 @@ def test_a_run_of_format_2_is_held_to_its_metric(search, monkeypatch):
         with monkeypatch.context() as patch, pytest.raises(OtherSearchError):  # noqa: PT012
             patch.setenv(variable, "1")
             search("a", BY_METRIC)
+
+
+def test_a_run_of_format_2_is_held_to_its_checkpoints_losses(search, monkeypatch):
+    as_format_2(search("a", WITH_NET, "trials=1"))
+    monkeypatch.setenv("GAIN", "2")
+    monkeypatch.setattr(sys.modules["net"].Net, "loss", Network.loss)
+    with pytest.raises(OtherSearchError, match="computes something else"):
+        search("a", WITH_NET)
 
 
 def test_a_run_of_format_2_goes_on_overwriting_preset_weights(search, monkeypatch):

@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from dataclasses import replace
 
 import pytest
 
@@ -14,7 +15,6 @@ from search.scheduler.coordinator import Coordinator
 from search.trial.worker import Storage, open_same_store, run_trial
 from tests.helpers import make_store, space_from
 from tests.search.conftest import KNOWN, TEST
-from tests.search.made_up import run_without_ray
 
 SPACE = "finalists: none\nparameters: {hidden_size: 8, min_token_count: 1, max_epochs: 2}"
 CUSTOM = """
@@ -38,11 +38,16 @@ def store(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def events(store, tmp_path):
+def spec(store, tmp_path):
     space = space_from(tmp_path, SPACE, "parameters.architecture=custom_net:Net")
     with open_run(tmp_path / "run", space, DataRecord.of(Stores(store)), seed=0) as folder:
         coordinator = Coordinator(Constraints(space), Stores(store), folder, seed=0)
-        yield run_trial(coordinator.spec(coordinator.assign().key, threads=1), Storage())
+        yield coordinator.spec(coordinator.assign().key, threads=1)
+
+
+@pytest.fixture
+def events(spec):
+    return run_trial(spec, Storage())
 
 
 def prepare_again(store):
@@ -86,14 +91,10 @@ def test_writing_into_a_store_is_noticed_but_touching_it_is_harmless(store, even
         next(events)
 
 
-def test_a_change_that_no_hash_sees_shows_in_the_loss(store, tmp_path, monkeypatch):
-    monkeypatch.setattr("search.trial.worker.first_answer", lambda *_: None)  # As in format 2.
-    custom = "parameters.architecture=custom_net:Net"
-    run = run_without_ray(tmp_path / "run", store, custom, text=SPACE)
-    before = (run / "summary.json").read_text()
+def test_a_change_that_no_hash_sees_shows_in_the_checkpoints_loss(spec, monkeypatch):
+    next(run_trial(replace(spec, stops=[1]), Storage()))
     network = sys.modules["custom_net"].Net
     look = network.look
     monkeypatch.setattr(network, "look", lambda self, features: look(self, features.flip(0) ** 2))
     with pytest.raises(MachineError, match=r"custom_net\.py.*--out"):
-        run_without_ray(run, store, custom, text=SPACE)
-    assert (run / "summary.json").read_text() == before
+        next(run_trial(spec, Storage()))
