@@ -192,7 +192,7 @@ def test_only_the_data_flag_starts_a_download(captune, server, tiny_encoder, tmp
     monkeypatch.setattr(encoders, "PhotoEncoder", lambda *_, **__: local)
     config = write_space(tmp_path, "data: flickr8k\nparameters: {hidden_size: 8, max_epochs: 1}")
     train = ("train", config, "--out", tmp_path / "out")
-    assert captune(*train).succeeded().err.startswith("DEMO DATA")
+    captune(*train).refused("captune prepare flickr8k", "--data demo")
     assert server.requests == []
     captune(*train, "--data", "flickr8k").succeeded()
     assert "on flickr8k" in captune(*train).succeeded().err

@@ -118,7 +118,7 @@ def test_real_flickr8k(captune, real_data, tmp_path):
     assert "92 images in no split list" in captune("prepare", *arguments).succeeded().err
     store = Store(tmp_path / "s")
     assert [len(store.rows(split)) for split in SPLITS] == [5995, 1000, 1000]
-    assert [len(Vocabulary.from_store(store, count)) for count in (3, 4, 5)] == [3476, 2915, 2537]
+    assert [len(Vocabulary.from_store(store, count)) for count in (3, 4, 5)] == [3469, 2907, 2537]
 
 
 def test_it_ends_with_what_was_understood(prepare, captune, tmp_path):

@@ -62,12 +62,15 @@ def test_a_released_run_gives_its_figures_too(released, captune, name, seeds):
 def test_another_vocabulary_is_scored_against_its_own_words(released, captune, tmp_path):
     encoder = Store(released / "store").manifest.encoder
     store = evaluation_set(tmp_path / "new", encoder=encoder)
-    shutil.rmtree("store")
+    captune("evaluate", "own", "--data", store).refused("no record", "Put the store back")
+    description = read_json(released / "own" / "run.json")
+    description["data"]["path"] = str(released / "store")
+    (released / "own" / "run.json").write_text(json.dumps(description))
     (results := tmp_path / "r.json").write_text(captune("caption", "own", "--data", store).out)
     scores = json.loads(captune("score", results, "--references", store, "--json").out)
     found = figures(captune, "own", "--data", store)
     assert {metric: found[metric]["mean"] for metric in scores} == pytest.approx(scores)
-    assert "unknown whether" in captune("evaluate", "own", "--data", store).err
+    assert "loss" not in found
     captune("evaluate", "own", "--data", store, "--split", "val").refused("only a test split")
 
 
@@ -79,22 +82,32 @@ def test_ptb_cuts_captions_and_references_as_score_does(released, captune, java,
     assert {metric: found[metric]["mean"] for metric in scores} == pytest.approx(scores)
 
 
-def test_photos_that_the_winner_has_seen_are_counted(runs, captune, tmp_path):
-    trained_on = Store(runs / "store")
-    seen, other = trained_on.features[trained_on.rows("train")], np.eye(8)
-    photos = {
-        "renamed.jpg": (["a yak"], seen[0]),
-        "folder/train1.png": (["a yak"], seen[1] * 1.001),
-        "rounded.jpg": (["a dog runs"], seen[2] * 1.001),
-        "train3.jpg": (["a yak"], other[0]),
-        "stranger.jpg": (["a dog runs"], other[1]),
-    }
-    captions = {name: texts for name, (texts, _) in photos.items()}
-    store = evaluation_set(tmp_path / "s", captions, np.stack([v for _, v in photos.values()]))
-    warned = captune("evaluate", runs / "plain", "--data", store).succeeded().err
-    assert "trained on 3 of these 5 photos" in warned
-    assert "chosen on" not in warned
-    assert "flatter" not in captune("evaluate", runs / "plain", "--data", runs / "store").err
+@pytest.mark.usefixtures("no_report")
+def test_photos_that_the_winner_has_seen_are_left_out_without_its_store(runs, captune, tmp_path):
+    trained_on = Store(shutil.copytree(runs / "store", tmp_path / "store"))
+    run = run_without_ray(tmp_path / "run", trained_on, "trials=1", "finalists=none")
+    shutil.rmtree(trained_on.path)
+    train, val, test = (trained_on.features[trained_on.rows(s)] for s in ("train", "val", "test"))
+    seen = {"renamed.jpg": train[0], "saved again.jpg": train[1] * 1.06, "chosen on.jpg": val[0]}
+    new = {"train3.jpg": test[0], "stranger.jpg": test[1], "another.jpg": test[2]}
+
+    def evaluate(photos, *flags):
+        captions = {name: ["a dog runs" if "r" in name else "a cat naps"] for name in photos}
+        store = evaluation_set(tmp_path / "s", captions, np.stack(list(photos.values())))
+        return captune("evaluate", run, "--data", store, *flags)
+
+    mixed = evaluate(seen | new).succeeded()
+    assert "Left out 3 of the 6 photos" in mixed.err
+    assert "on the 3 test images" in mixed.out
+    assert evaluate(seen | new, "--json").out == evaluate(new, "--json").succeeded().out
+    evaluate(seen).refused("none is left")
+    (run / "model" / "seen_photos.safetensors").unlink()
+    evaluate(new).refused("missing or damaged")
+
+
+def test_the_training_split_of_the_runs_store_is_refused(runs, captune):
+    flags = ("--data", runs / "store", "--split", "train")
+    captune("evaluate", runs / "plain", *flags).refused("none is left")
 
 
 @pytest.mark.usefixtures("no_report")
