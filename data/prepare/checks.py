@@ -73,10 +73,6 @@ def faults_of_features(features: Features, splits: Sequence[str]) -> list[str]:
     return []
 
 
-def data_warnings(features: Features, _: Sequence[str], splits: Sequence[str]) -> list[str]:
-    return faults_of_features(features, splits)
-
-
 def _are_alike(one: Features, other: Features) -> bool:
     """Whether two vectors agree in each number. A distance would be ruled by one huge feature."""
     one, other = one.astype(np.float64), other.astype(np.float64)

@@ -33,7 +33,8 @@ _RATIO_WITHIN_NOISE = 0.3
 _CHANCE = 2e-4
 # Vectors that differ by this share of the set's radius differ only by rounding.
 _ROUNDING = 3e-4
-_SPACING_RANK = 8
+# If most photos are in crowds of more than this, those are kinds of photo, and not copies.
+_CROWD = 4
 _SAMPLE = 400
 _NUMBERS_AT_ONCE = 2**22
 # These keep squares and quotients within a float32.
@@ -45,18 +46,19 @@ class Spacing:
     """How far apart the photos of a set lie."""
 
     distance: float
-    """The usual distance from a photo to its eighth neighbour, which is past its own copies."""
+    """The usual distance from a photo to its fourth neighbour, which is past its own copies."""
     ratio: float
     """A copy is nearer than this share of the distance to the next neighbour."""
 
     @classmethod
-    def of(cls, points: Points) -> "Spacing":
+    def of(cls, points: Points, noise: float) -> "Spacing":
         """Measure it on a sample of `points`, of which no two are equal."""
         if len(points) < 3:
             return cls(float(np.abs(points).max()) or 1, _CHANCE)
         sample = np.arange(0, len(points), math.ceil(len(points) / _SAMPLE))
         _, distances = _nearest(points - np.median(points[sample], axis=0), sample)
-        distance = np.median(distances[:, min(_SPACING_RANK, 2 * len(points) // 3) - 1])
+        distance = np.median(distances[:, min(_CROWD, 2 * len(points) // 3) - 1])
+        distance = max(distance, noise / _RATIO_WITHIN_NOISE)
         # In d dimensions, a ratio under r has the chance r ** d. The steps between neighbours
         # give d (Levina and Bickel, 2004): rank * log(step) is exponential, with the mean 1 / d.
         logs = np.log(distances[:, : max(6, len(points) // 2)] + _TINY)
@@ -67,10 +69,10 @@ class Spacing:
     def ratios(self, distances: Points) -> Points:
         """[photos, neighbours]: each distance over the next one, given them in rising order.
 
-        A crowd of more than four must stand out further, since it may be just a kind of photo.
+        A crowd must stand out further, since it may be just a kind of photo.
         """
         following = np.pad(distances[:, 1:], ((0, 0), (0, 1)), "edge")
-        crowd = np.sqrt(np.maximum(1, np.arange(2, distances.shape[1] + 2) / 4))
+        crowd = np.sqrt(np.maximum(1, np.arange(2, distances.shape[1] + 2) / _CROWD))
         ratios: Points = crowd * distances / (np.minimum(following, self.distance) + _TINY)
         return ratios
 
@@ -103,13 +105,19 @@ def distinct(points: Points) -> tuple[Points, Rows]:
     return points[firsts], positions
 
 
+def telling_rows(sketches: Points) -> Rows:
+    """The rows whose features may identify a photo: they are not zeros, nor a few class labels."""
+    if np.isin(sketches, (0, 1)).all() and len(sketches) > _CROWD * len(distinct(sketches)[0]):
+        return np.arange(0)
+    return np.flatnonzero(sketches.any(axis=1))
+
+
 def find_copies(sketches: Points, noise: float = 0) -> Iterator[tuple[list[int], bool]]:
     """Yield the rows of photos that are copies of each other, and whether that is beyond doubt.
 
-    `noise` is how far saving a photo again may move it, where that is known. Features that are all
-    zero, or the same for all, say nothing of the photos, and give no copies.
+    `noise` is how far saving a photo again may move it, where that is known.
     """
-    telling = np.flatnonzero(sketches.any(axis=1))
+    telling = telling_rows(sketches)
     points, positions = distinct(sketches[telling])
     if len(points) < 2:
         return
@@ -145,7 +153,7 @@ def _pairs(
     points: Points, noise: float
 ) -> tuple[list[tuple[int, int]], list[tuple[int, int, bool]]]:
     """The pairs of points that are equal but for rounding, and those that pass the ratio test."""
-    spacing = Spacing.of(points)
+    spacing = Spacing.of(points, noise)
     points = points - np.median(points[:: math.ceil(len(points) / _SAMPLE)], axis=0)
     rounding = _ROUNDING * float(np.median(np.linalg.norm(points, axis=1)))
     reach = max(spacing.ratio * spacing.distance, noise, 10 * rounding)

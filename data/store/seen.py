@@ -24,6 +24,7 @@ from data.store.copies import (
     distinct,
     random_directions,
     sketch,
+    telling_rows,
 )
 from data.store.reader import Split, Store
 from data.store.twins import SIGNATURE_NOISE, Tie, long_captions
@@ -32,8 +33,9 @@ _BITS = 256
 # A stripe is this many times as wide as the set's spacing.
 _STRIPE = 2
 # Hashes give distances only roughly, so a copy must stand out further than in `prepare`.
-_MARGIN = 0.9
+_MARGIN = 0.95
 _BITS_OF_ROUNDING = 2
+_NOISE = {"features": 0, "signatures": SIGNATURE_NOISE}
 
 
 @dataclass(frozen=True)
@@ -44,13 +46,13 @@ class _Hashes:
     spacing: Spacing
 
     @classmethod
-    def of(cls, sketches: Points) -> "_Hashes":
+    def of(cls, sketches: Points, noise: float) -> "_Hashes":
         points, _ = distinct(sketches)
-        spacing = Spacing.of(points)
+        spacing = Spacing.of(points, noise)
         # Sorting leaves no trace of the photos' order, and so of their names.
         return cls(np.unique(_hashed(points, spacing), axis=0), spacing)
 
-    def has_copies_of(self, sketches: Points, noise: float = 0) -> NDArray[np.bool_]:
+    def has_copies_of(self, sketches: Points, noise: float) -> NDArray[np.bool_]:
         """[photos]: whether each passes the ratio test with any of these."""
         known, asked = _signs(self.bits), _signs(_hashed(sketches, self.spacing))
         count, found = min(NEIGHBOURS, len(known)), np.empty(len(asked), bool)
@@ -75,7 +77,11 @@ class SeenPhotos:
     @classmethod
     def of(cls, store: Store) -> "SeenPhotos":
         rows = np.concatenate([store.rows("train"), store.rows("val")])
-        hashes = {kind: _Hashes.of(points) for kind, points in _sketches(store, rows).items()}
+        hashes = {
+            kind: _Hashes.of(points[telling], _NOISE[kind])
+            for kind, points in _sketches(store, rows).items()
+            if len(telling := telling_rows(points))
+        }
         reports = _reports(store.captions("train") + store.captions("val"))
         return cls(hashes, np.array(sorted(set().union(*reports)), np.uint64))
 
@@ -84,7 +90,7 @@ class SeenPhotos:
         arrays = load(content)
         hashes = {
             kind: _Hashes(arrays[kind], Spacing(*arrays[f"{kind}.spacing"].tolist()))
-            for kind in ("features", "signatures")
+            for kind in _NOISE
             if kind in arrays
         }
         return cls(hashes, arrays["reports"])
@@ -102,8 +108,7 @@ class SeenPhotos:
         is_seen = np.array([not known.isdisjoint(own) for own in _reports(store.captions(split))])
         for kind, points in _sketches(store, rows).items():
             if kind in self.hashes:
-                noise = SIGNATURE_NOISE if kind == "signatures" else 0
-                is_seen |= self.hashes[kind].has_copies_of(points, noise)
+                is_seen |= self.hashes[kind].has_copies_of(points, _NOISE[kind])
         seen: Rows = rows[is_seen]
         return seen
 

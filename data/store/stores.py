@@ -6,7 +6,6 @@ from itertools import combinations
 
 from data.errors import InputError, counted, first_few
 from data.store.reader import CAPTIONS, TOKENS, Split, Store
-from data.store.twins import leaked_rows
 
 log = logging.getLogger(__name__)
 
@@ -59,10 +58,6 @@ class Stores(Mapping[str, Store]):
 def label_in(parameters: Mapping[str, object]) -> str:
     """The label of the store that a trial with these parameters reads."""
     return str(parameters.get("features", UNLABELLED))
-
-
-def shared_photos(store: Store, split: Split, *_: object) -> list[str]:
-    return [store.images()[row][0] for row in leaked_rows(store, split)]
 
 
 def _difference(label: str, store: Store, other_label: str, other: Store) -> str | None:

@@ -116,11 +116,16 @@ def leaked_rows(store: Store, split: Split) -> Rows:
 def long_captions(captions: Sequence[Sequence[str]]) -> list[dict[str, Tie]]:
     """Each photo's long captions, as their words, with the tie that sharing one makes.
 
-    One that many photos share is boilerplate, and does not count.
+    One that many photos share is boilerplate, and does not count. Where a photo has only
+    sentences, all its captions together count as a report, since chance does not repeat those.
     """
     of_photos = [_long_ones(texts) for texts in captions]
     sharers, most = Counter(text for own in of_photos for text in own), _most_sharers(len(captions))
-    return [{text: tie for text, tie in own.items() if sharers[text] <= most} for own in of_photos]
+    of_photos = [{t: tie for t, tie in own.items() if sharers[t] <= most} for own in of_photos]
+    for own, texts in zip(of_photos, captions, strict=True):
+        if own and Tie.REPORT not in own.values():
+            own["\n".join(sorted(texts))] = Tie.REPORT
+    return of_photos
 
 
 def _long_ones(captions: Sequence[str]) -> dict[str, Tie]:

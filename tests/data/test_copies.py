@@ -54,7 +54,7 @@ def test_copies_are_found_among_any_features(rng, kind, photos, width):
     assert groups(KINDS[kind](features)) == [[0, 1], [2, 3, 4]]
 
 
-@pytest.mark.parametrize(("times", "noise"), [(2, 0.1), (6, 0.1), (50, 0), (50, 1e-6)])
+@pytest.mark.parametrize(("times", "noise"), [(2, 0.1), (4, 0.1), (50, 0), (50, 1e-6)])
 def test_every_photo_may_have_copies(rng, times, noise):
     features = rng.normal(size=(20, 64)).repeat(times, axis=0)
     found = groups(features + noise * rng.normal(size=features.shape))
@@ -74,6 +74,16 @@ def test_look_alikes_make_no_chain(rng):
     assert all(len(rows) == 2 for rows in groups(np.vstack([frames, others])))
     x_rays[1] = x_rays[0] + 0.005 * rng.normal(size=64)
     assert groups(np.vstack([x_rays, others])) == [[0, 1]]
+
+
+@pytest.mark.parametrize("noise", [0, 0.05])
+def test_a_few_kinds_of_photo_are_no_copies(rng, noise):
+    assert groups(np.eye(9).repeat(7, axis=0) + noise * rng.normal(size=(63, 9))) == []
+
+
+def test_pixels_tell_many_copies_of_every_photo_from_kinds():
+    copies = [saved_again(picture(n), quality=q) for n in range(10) for q in range(70, 94, 4)]
+    assert groups_of(copies) == np.arange(60).reshape(10, 6).tolist()
 
 
 def test_blank_features_say_nothing_of_the_photos(rng):

@@ -89,7 +89,7 @@ def test_two_views_of_a_study_stay_together(captune, tmp_path):
         (
             {
                 "caption": lambda n: (
-                    f"心脏大小正常，左上肺野可见一个{n // 2}毫米的结节，未见胸腔积液"
+                    f"心脏大小正常、左上肺野可见一个{n // 2}毫米的结节、未见胸腔积液"
                 )
             },
             {},
@@ -177,8 +177,9 @@ def test_of_the_sources_splits_the_earlier_gives_up_its_twin(prepare, caplog):
     records[4]["caption"] = records[21]["caption"] = report(1)
     for n in (5, 30):  # as two photos of COCO may, by chance
         records[n]["caption"] = [report(2), *(f"{report(n)[:50]} photo {n} {k}" for k in "1234")]
+    records[6]["caption"] = records[40]["caption"] = [report(3), *(f"{n} " * 11 for n in "abcd")]
     kept = prepare(records, group_column="patient")
-    left_out = {"copy0.jpg", "copy1.jpg", "copy10.jpg", "p003.jpg", "p004.jpg"}
+    left_out = {"copy0.jpg", "copy1.jpg", "copy10.jpg", "p003.jpg", "p004.jpg", "p006.jpg"}
     assert kept == {r["image"]: r["split"] for r in records if r["image"] not in left_out}
     assert "2 train images with a copy in a held-out split: copy0.jpg like p000.jpg" in caplog.text
 
