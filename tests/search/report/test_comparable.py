@@ -36,7 +36,7 @@ def store(tmp_path_factory):
 @pytest.fixture
 def unchecked(monkeypatch):
     """Searches skip the checks of their data, as did those of the releases that lacked them."""
-    monkeypatch.setattr("tests.search.made_up.check_fit", lambda _, stores: DataRecord.of(stores))
+    monkeypatch.setattr("tests.search.made_up.check_fit", lambda *given: DataRecord.of(given[1]))
 
 
 def test_losses_are_compared_only_over_one_vocabulary(store, tmp_path, captune):
