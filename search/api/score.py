@@ -6,8 +6,8 @@ from pathlib import Path
 
 from data.captions import read_captions
 from data.captions.caption_set import CaptionedImage, ReadOptions
-from data.captions.keys import Readings, choose_key_type
-from data.captions.results import read_results
+from data.captions.keys import Reading, Readings, choose_key_type
+from data.captions.results import Results, read_named_results
 from data.errors import InputError, counted, first_few
 from data.store.reader import Store, is_store
 from data.store.tokenizer import VERSION, tokenizer_for
@@ -39,13 +39,13 @@ def score(
     file, source = Path(results), Path(references)
     if tokenizer == "ptb":
         require_ptb()
-    given = read_results(file, encoding)
+    given = read_named_results(file, encoding)
     every = read_captions(source, options).images
     images = _reference_images(given, every, file, source, keyed_by)
     # Against a store, use the tokenizer of the models that were trained on it.
     version = Store(source).manifest.tokenizer if is_store(source) else VERSION
     whole_set = [caption for image in every for caption in image.captions]
-    captions = tokenized(list(given.values()), tokenizer, version, whole_set)
+    captions = tokenized(list(given.captions.values()), tokenizer, version, whole_set)
     texts = [caption for image in images for caption in image.captions]
     sentences = iter(tokenized(texts, tokenizer, version, whole_set))
     truths = [list(filter(None, islice(sentences, len(image.captions)))) for image in images]
@@ -76,16 +76,14 @@ def tokenized(
 
 
 def _reference_images(
-    keys: Collection[str],
+    given: Results,
     images: list[CaptionedImage],
     results: Path,
     references: Path,
     keyed_by: str | None,
 ) -> list[CaptionedImage]:
     """The reference image for each result."""
-    readings = Readings.of(keys, images, keyed_by)
-    are_ids = choose_key_type(readings, keyed_by, str(results)) == "ids"
-    positions = readings.ids if are_ids else readings.names
+    keys, positions = given.captions, _positions(given, images, keyed_by, str(results))
     if unknown := [key for key in keys if key not in positions]:
         raise InputError(
             f"{references} lacks {counted(len(unknown), 'image')} of {results}: "
@@ -102,3 +100,25 @@ def _reference_images(
     if len(key_at) < len(images):
         note(f"Scoring the {len(key_at):,} of {len(images):,} reference images that have a result.")
     return [images[position] for position in key_at]
+
+
+def _positions(
+    given: Results, images: list[CaptionedImage], keyed_by: str | None, label: str
+) -> Reading:
+    """Match results to images: by a file name beside each id, or else by their keys.
+
+    Where the keys fit both as ids and as names, and then mean other images, the user must say.
+    """
+    readings = Readings.of(given.captions, images, keyed_by)
+    named = Readings.of(given.file_names.values(), images).names
+    if by_file := {key: named[name] for key, name in given.file_names.items() if name in named}:
+        is_clear = not any(_may_be_an_id(images[position]) for position in by_file.values())
+        if is_clear and len(by_file) == len(given.captions) and keyed_by != "ids":
+            return by_file
+        readings = Readings(images, by_file, readings.ids or readings.names)
+    return readings.ids if choose_key_type(readings, keyed_by, label) == "ids" else readings.names
+
+
+def _may_be_an_id(image: CaptionedImage) -> bool:
+    """Whether its source gives it only a number, which 8.tif would match just by chance."""
+    return image.name.isdecimal() and image.source_id in (None, image.name)

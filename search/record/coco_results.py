@@ -1,12 +1,13 @@
 """A model's captions in the form that pycocotools' `loadRes` takes."""
 
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from data.store.reader import Split, Store
 
 
 def under_source_ids(
-    results: Iterable[Mapping[str, str]], store: Store, split: Split
+    results: Iterable[Mapping[str, Any]], store: Store, split: Split
 ) -> list[dict[str, object]] | None:
     """Results that name their images, under the ids that those have in the store's source.
 

@@ -303,3 +303,13 @@ def test_captions_under_ids_that_could_be_names_are_scored_with_no_flag(
         Path("r.json").write_text(json.dumps([e | {"caption": given[0]} for e, given in entries]))
         for references in ("dataset.json", "S"):
             assert score("r.json", references)[0]["bleu4"] == pytest.approx(1)
+
+
+def test_a_file_name_settles_nothing_where_the_references_have_only_numbers(case, captune, score):
+    case("score-id-as-name")
+    Path("c.csv").write_text("image,caption\n1,a dog runs\n2,a cat sleeps\n")
+    entries = [(1, "2.tif", "a dog runs"), (2, "1.tif", "a cat sleeps")]
+    results = [dict(zip(("image_id", "file_name", "caption"), e, strict=True)) for e in entries]
+    Path("r.json").write_text(json.dumps(results))
+    captune("score", "r.json", "--references", "c.csv").refused("--keyed-by")
+    assert score("r.json", "c.csv", "--keyed-by", "ids")[0]["bleu1"] == pytest.approx(1)
