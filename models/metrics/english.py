@@ -6,12 +6,11 @@ from collections.abc import Set
 
 from models.metrics.scores import References
 
-# They lack 3% of Flickr8k's words, and up to 45% of captions that are full of names or tags.
-_MOST_UNKNOWN = 0.5
-# Dutch shares about as many words with English, but not its articles and prepositions.
-_SHORT_LENGTHS, _MOST_SHORT_AND_UNKNOWN = (2, 3), 0.15
-# WordNet takes nearly any two letters for an abbreviation, so it is asked only about longer words.
-_TWO_LETTER_WORDS = frozenset({"am", "do", "go", "me", "my", "ok", "tv", "us"})
+# They know 97% of Flickr8k's words, and by chance up to half of Dutch or German ones.
+_KNOWN_SHARE = 0.65
+# Names bring English as low as that, but then its grammar gives it away.
+_KNOWN_SHARE_WITH_GRAMMAR, _GRAMMAR_SHARE = 0.35, 0.05
+_GRAMMAR = ("the", "and", "with")
 _ENDINGS = ("", "s", "es", "d", "ed", "ing")
 
 
@@ -20,14 +19,12 @@ def is_english(references: References, meteor_jar: str) -> bool:
     sentences = (sentence for given in references for sentence in given)
     counts = Counter(word for sentence in sentences for word in sentence if word[:1].isalpha())
     with zipfile.ZipFile(meteor_jar) as jar:
-        common = _TWO_LETTER_WORDS.union(jar.read("function/english.words").decode().split())
+        common = set(jar.read("function/english.words").decode().split())
+        # WordNet takes nearly any two letters for an abbreviation.
         wordnet = {w for w in jar.read("synonym/english.synsets").decode().split() if len(w) > 2}
-    unknown = [word for word in counts if word not in common and not _is_in(wordnet, word)]
-    short = sum(counts[word] for word in unknown if len(word) in _SHORT_LENGTHS)
-    return (
-        sum(counts[word] for word in unknown) <= _MOST_UNKNOWN * counts.total()
-        and short <= _MOST_SHORT_AND_UNKNOWN * counts.total()
-    )
+    known = sum(n for word, n in counts.items() if word in common or _is_in(wordnet, word))
+    has_grammar = sum(counts[word] for word in _GRAMMAR) >= _GRAMMAR_SHARE * counts.total()
+    return known >= (_KNOWN_SHARE_WITH_GRAMMAR if has_grammar else _KNOWN_SHARE) * counts.total()
 
 
 def _is_in(wordnet: Set[str], word: str) -> bool:

@@ -2,7 +2,6 @@
 
 import pytest
 
-import captune as api
 from data.errors import InputError
 from data.store.stores import Stores
 from search.constraints.data_checks import check_fit
@@ -38,10 +37,11 @@ def test_auto_has_room_for_nearly_all_training_captions(long_store, tmp_path, ty
     assert constraints.profiler.decoding.max_length == 30
 
 
-def test_a_dry_run_gives_the_length_once_the_captions_are_known(long_store):
+def test_a_dry_run_gives_the_length_once_the_captions_are_known(long_store, tmp_path, captune):
+    space = write_space(tmp_path, "parameters: {}")
     for data, length in {long_store.path: 30, "demo": 20, "coco2014": "auto"}.items():
-        plain = api.run({"parameters": {}}, data=data, dry_run=True)
-        assert plain["decoding"]["max_length"] == length
+        printed = captune("run", space, "--data", data, "--dry-run").succeeded().out
+        assert f"max_length: {length}\n" in printed
 
 
 def test_a_search_and_its_model_write_whole_captions(long_store, tmp_path, search_here, captune):
