@@ -32,7 +32,7 @@ from data.io.ownership import (
     tell_of_kept,
 )
 
-_LOCK, _DRAFT = f"{PREFIX}lock", f"{PREFIX}draft"
+_LOCK, _DRAFT = WHILE_WRITING = f"{PREFIX}lock", f"{PREFIX}draft"
 _NEW, _OLD, _RENAMES = (f"{_DRAFT}/{name}" for name in ("new", "old", "renames.json"))
 # Ray unpacks each job's --working-dir under a folder of this name.
 _RAY_UPLOADS = "working_dir_files"
@@ -49,6 +49,8 @@ def check_output(folder: Path, *outputs: Output) -> None:
             pass
     for output in outputs:
         require_ours(folder, output)
+        for subfolder in {(folder / name).parent for name in output.files} - {folder}:
+            _require_open_to_renames(subfolder)
 
 
 @contextmanager
@@ -105,6 +107,16 @@ def _require_writable(folder: Path) -> None:
             f"{folder} is in this Ray job's copy of --working-dir, which Ray deletes after the "
             f"job. Give --out an absolute path, such as {Path.home() / 'captune' / place.name}."
         )
+
+
+def _require_open_to_renames(subfolder: Path) -> None:
+    if subfolder.is_mount():
+        raise InputError(
+            f"{subfolder} is a mount point, and a result can be replaced whole only on one disk. "
+            f"Mount {subfolder.parent} instead, or choose another --out."
+        )
+    if subfolder.is_dir():
+        _require_writable(subfolder)
 
 
 @contextmanager

@@ -97,7 +97,7 @@ class RunFolder:
 
     def delete_checkpoints(self, keys: Iterable[Key]) -> None:
         """Delete the checkpoints of these trainings, which the journal records as the run's."""
-        for file in set(self.checkpoints.iterdir()) & set(map(self.checkpoint, keys)):
+        for file in set(self.checkpoints.glob("*")) & set(map(self.checkpoint, keys)):
             file.unlink(missing_ok=True)
 
     def make_room_for(self, key: Key) -> None:

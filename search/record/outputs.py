@@ -17,6 +17,7 @@ _CAPTIONS_BY_ID = ("val_captions_by_id.json", "test_captions_by_id.json")
 _ANSWER = ("summary.json", "best_config.yaml", "scores.json", "gallery.json")
 _REPORT = ("report.html", "report.md", "results.tex", "searched_space.yaml")
 _COMPARISON = ("compare.json", "compare.md", "compare.tex")
+_IN_EVERY_REPORT = b"default-src 'none'; img-src data:"
 _CHARTS = (
     "parameter-importance",
     "best-score-against-compute",
@@ -64,7 +65,7 @@ def _described_tables(run: Path) -> Files:
 
 
 def _described_report(run: Path) -> Files:
-    if not all((run / name).is_file() for name in _REPORT[:2]):
+    if not ((page := run / _REPORT[0]).is_file() and _IN_EVERY_REPORT in page.read_bytes()):
         return {}
     space = json_with(run / "run.json", ["space"]).get("space", {})
     words = (re.findall(r"\w+", name.lower()) for name in space.get("parameters", ()))

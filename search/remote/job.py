@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from data.io.cache import COPIES
 from data.io.files import write_json, write_text
 from data.io.ownership import RECORD, Record
-from data.io.publishing import publishing
+from data.io.publishing import WHILE_WRITING, publishing
 from data.store.reader import MANIFEST, Store
 from search.record.folder import DESCRIPTION, LEASE, LOCK, RunFolder
 from search.record.journal import read_journal
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 # Files that are not sent to the head. Each side writes TensorBoard's from the journal.
-_NOT_COPIED = [f"--exclude=/{name}" for name in (LOCK, LEASE, FILE, "tensorboard")]
+_NOT_COPIED = [f"--exclude=/{name}" for name in (LOCK, LEASE, FILE, "tensorboard", *WHILE_WRITING)]
 _NOT_COPIED.append("--exclude=.*.draft-*")
 # Ray allows 3 seconds between SIGTERM and SIGKILL, too few to write the trials' table.
 _JOB_ENVIRONMENT = {"env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": "30"}}

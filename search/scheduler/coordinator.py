@@ -87,8 +87,7 @@ class Coordinator(Dispatcher):
     @property
     def has_scores_but_no_weights(self) -> bool:
         """Whether `asha.disk_gb` and failures have left no trial that could be exported."""
-        ranking = self.run_state.ranking()
-        return bool(ranking) and all(map(self.lacks_weights, ranking))
+        return bool(self._leader_to_train_again()) and not self._best_with_weights()
 
     def lacks_weights(self, record: TrialRecord) -> bool:
         """Whether a trial that has not ended has no checkpoint, as after `asha.disk_gb` took it."""
@@ -211,7 +210,8 @@ class Coordinator(Dispatcher):
                 excess -= sizes[key]
 
     def _best_with_weights(self) -> TrialRecord | None:
-        return next((r for r in self.run_state.ranking() if not self.lacks_weights(r)), None)
+        ranking = self.run_state.ranking()
+        return next((r for r in ranking if self.folder.checkpoint(r.key).exists()), None)
 
     def _leader_to_train_again(self) -> TrialRecord | None:
         """The leader, if it lacks its weights. Once time is short, only if all the others do."""

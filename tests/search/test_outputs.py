@@ -9,6 +9,7 @@ import captune as api
 from data.io.ownership import RECORD
 from search.api import train as training
 from search.results import write as results
+from tests.conftest import SAMPLES
 from tests.helpers import make_store, read_json, write_space
 from tests.search.conftest import KNOWN, TEST
 
@@ -138,7 +139,7 @@ def test_a_file_in_a_runs_way_is_refused_first_but_never_loses_the_search(
 def test_folders_from_before_the_record_are_replaced_by_their_descriptions(
     captune, search_here, sample
 ):
-    old = shutil.copytree(Path(__file__).parents[1] / "formats" / sample, Path("old").absolute())
+    old = shutil.copytree(SAMPLES / sample, Path("old").absolute())
     plant(old / "finished", IN_A_RUN[:-1], "mine")
     plant(old / "store", ["mine.arrow"], "mine")
     search_here(*RUN, "finished", cwd=old).succeeded()
