@@ -1,11 +1,9 @@
 """The files that captune writes: versioned JSON, atomic writes, and checks of output folders."""
 
-import glob
 import hashlib
 import json
 import os
 import secrets
-import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,9 +12,6 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from data.errors import InputError, first_problem
-from data.io.locks import locking
-
-_TAG = "[0-9a-f]" * 8  # A glob for the random ending of a draft's name.
 
 _Model = TypeVar("_Model", bound=BaseModel)
 
@@ -70,36 +65,13 @@ def write_json(path: Path, content: object) -> None:
 @contextmanager
 def new_file(path: Path) -> Iterator[Path]:
     """Yield a draft path that replaces `path` only if the block succeeds."""
-    draft = _hidden_beside(path, "draft")
+    draft = path.with_name(f".{path.name}.draft-{secrets.token_hex(4)}")
     try:
         yield draft
         sync(draft)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
-
-
-@contextmanager
-def new_folder(path: Path) -> Iterator[Path]:
-    """Yield an empty draft folder that replaces `path` only if the block succeeds."""
-    path = path.resolve()
-    draft, old = _hidden_beside(path, "draft"), _hidden_beside(path, "old")
-    _clear_abandoned_drafts(path.parent)
-    draft.mkdir(parents=True)
-    with locking(draft):
-        try:
-            yield draft
-            for written in draft.iterdir():
-                sync(written)
-            if path.exists():
-                path.rename(old)
-            draft.rename(path)
-        finally:
-            if old.exists() and not path.exists():
-                old.rename(path)
-            shutil.rmtree(draft, ignore_errors=True)
-    for replaced in path.parent.glob(f".{glob.escape(path.name)}.old-{_TAG}"):
-        shutil.rmtree(replaced, ignore_errors=True)
 
 
 def require_plain(paths: Iterable[Path]) -> None:
@@ -110,15 +82,6 @@ def require_plain(paths: Iterable[Path]) -> None:
                 f"{path} is a link or a special file, and writing there could harm what lies "
                 "outside the folder. Put a real file or folder in its place."
             )
-
-
-def contents(folder: Path) -> set[str]:
-    """The names in an output folder, without the drafts that a killed process left there."""
-    if not folder.exists():
-        return set()
-    if not folder.is_dir():
-        raise InputError(f"{folder} is a file, where a folder is needed. Choose another --out.")
-    return {entry.name for entry in folder.iterdir() if not entry.match(".*.draft-*")}
 
 
 def holder_of(path: Path) -> Path | None:
@@ -145,20 +108,6 @@ def _is_output(folder: Path) -> bool:
     with suppress(OSError, ValueError, TypeError, RecursionError):  # It may be another tool's.
         return {"format_version", "space"} <= set(json.loads(description.read_bytes()))
     return has("journal.jsonl")
-
-
-def _clear_abandoned_drafts(folder: Path) -> None:
-    """Delete the draft folders that no live process has locked."""
-    for draft in folder.glob(f".*.draft-{_TAG}"):
-        with suppress(OSError):
-            if any(draft.iterdir()):  # An empty one may be new, and not locked yet.
-                with locking(draft) as is_abandoned:
-                    if is_abandoned:
-                        shutil.rmtree(draft)
-
-
-def _hidden_beside(path: Path, role: str) -> Path:
-    return path.with_name(f".{path.name}.{role}-{secrets.token_hex(4)}")
 
 
 def sync(path: Path) -> None:

@@ -132,7 +132,7 @@ def _search(
     from search.trial.fingerprints import changed_code
 
     space = fit_space(space, stores, out)
-    record = check_fit(space, stores)
+    record = check_fit(space, stores, out)
     constraints = constraints_on(space, stores, out, is_on_driver=not isinstance(target, Head))
     space = constraints.space
     if isinstance(target, Private):

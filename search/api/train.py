@@ -24,6 +24,7 @@ from search.record.outputs import METRICS, TRAINING
 from search.space import Space
 from search.space.loading import fit_space
 from search.trial.export import export
+from search.trial.fingerprints import Fingerprints
 
 # Even beside a GPU, the host holds the best weights and the file that is made of them.
 _COPIES_AT_LEAST = 2
@@ -42,7 +43,7 @@ def train(
     resolved, out = space_on(space, data, set), Path(out)
     check_training(resolved, out)  # before any download
     stores = open_stores(resolved)
-    check_fit(resolved := fit_space(resolved, stores), stores)
+    record = check_fit(resolved := fit_space(resolved, stores), stores)
     constraints = constraints_on(resolved, stores)
     parameters, objective = resolved.only_configuration(), resolved.objective
     store, max_length = stores[parameters.features], resolved.max_length
@@ -53,10 +54,12 @@ def train(
     trainer = Trainer(store, parameters, seed=seed, objective=objective, max_length=max_length)
     warn_of_slow_precision(resolved, trainer.network.device.type)
     with publishing(out, TRAINING, check=True) as draft:
-        return _train_into(draft, trainer, resolved, threads)
+        return _train_into(draft, trainer, resolved, threads, Fingerprints(record.metric_score))
 
 
-def _train_into(folder: Path, trainer: Trainer, space: Space, threads: int) -> dict[str, Any]:
+def _train_into(
+    folder: Path, trainer: Trainer, space: Space, threads: int, at_start: Fingerprints
+) -> dict[str, Any]:
     """Train to the end, choose the decoding, and write the model, its captions and its scores."""
     store, parameters = trainer.store, trainer.parameters
     options, objective = space.decodings, space.objective
@@ -72,6 +75,7 @@ def _train_into(folder: Path, trainer: Trainer, space: Space, threads: int) -> d
     if len(options) > 1:
         decoding = trainer.validation.rank_decodings(options, objective)[0].decoding
     store.require_unchanged()
+    at_start.require_same_metric(objective, store)
     with Meteor() as meteor:
         exported = export(trainer, decoding, meteor, folder, space.code)
     metrics = {
