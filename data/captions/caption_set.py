@@ -17,6 +17,9 @@ log = logging.getLogger(__name__)
 _MOST_CAPTION_CHARACTERS = 10_000
 _MOST_NAME_CHARACTERS = 2_000
 
+REPEATED = "that a record repeats"
+"""One of the reasons why a caption is left out."""
+
 SPLIT_WORDS: dict[str, Split] = {
     **dict.fromkeys(("train", "training", "restval"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "validate", "dev"), "val"),
@@ -143,7 +146,7 @@ class CaptionSet:
         known = self.add(name, [], where, image.split)
         known.assign_group(image.group, where)
         if len(image.captions) > 1 and sorted(image.captions) == sorted(known.captions):
-            self.left_out.add("caption", "that a record repeats", [name] * len(image.captions))
+            self.left_out.add("caption", REPEATED, [name] * len(image.captions))
         else:
             known.captions += image.captions
         if known.source_id is None:

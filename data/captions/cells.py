@@ -8,6 +8,7 @@ It also goes into a list or an object that a cell spells out as text. A labelled
 import ast
 import json
 import re
+import unicodedata
 import warnings
 from collections.abc import Iterator, Mapping
 from itertools import takewhile
@@ -49,13 +50,14 @@ def image_name(cell: Any) -> str:
 
 def group_name(cell: Any) -> str | None:
     """A cell as the name of a group, or None if it is empty or says that its value is missing."""
-    name = (image_name(cell) if isinstance(cell, float) else "") or str(cell).strip()
+    name = re.sub(r"^(\d+)\.0$", r"\1", str(cell).strip())  # A data frame turns 7 into 7.0.
     return None if is_missing(name) else name
 
 
 def language_name(cell: Any) -> str:
     """A cell as a language, however it is spelled: `en` for "EN" and "en-GB"."""
-    code = cell.strip().casefold().replace("_", "-") if isinstance(cell, str) else ""
+    text = unicodedata.normalize("NFKC", cell) if isinstance(cell, str) else ""
+    code = text.strip(" .").casefold().replace("_", "-")
     return code if code.startswith("zh") else code.partition("-")[0]  # Chinese has two scripts.
 
 

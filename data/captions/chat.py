@@ -9,7 +9,7 @@ from data.errors import InputError
 # The ways in which chat templates open the user's turn, and the model's.
 _ASKS = re.compile(
     r"<\|im_start\|>\s*user|<\|start_header_id\|>user|<start_of_turn>\s*user|<\|user\|>|\[INST\]"
-    r"|### ?(?:Instruction|Human|User):|\b(?:USER|HUMAN):|(?:^|>)\s*(?:User|Human|user):"
+    r"|### ?(?:Instruction|Human|User):|\b(?:USER|HUMAN):|(?:^|>)[ \t]*+(?:User|Human|user):"
     r"|^[ \t]*user[ \t]*\r?$",
     re.MULTILINE,
 )

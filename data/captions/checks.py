@@ -11,11 +11,14 @@ from data.captions.caption_set import CaptionSet
 from data.captions.chat import is_request
 from data.captions.names import has_photo_extension
 from data.errors import InputError
+from data.store.tokenizer import tokenize
 
 _Item = TypeVar("_Item")
 
 _MOST_TO_LOOK_AT = 1_000
 _FEW_IMAGES = 50
+FEWEST_WORDS = 3
+"""Texts that usually have fewer words may be labels."""
 
 # What stands where no caption was written: a stock word, or DreamBooth's one prompt for a subject.
 _PLACEHOLDER = re.compile(
@@ -55,7 +58,7 @@ def check_captions(found: CaptionSet, label: str, is_asked_for: bool) -> None:
         _refuse_one_text(texts, len(images), taken)
     if is_asked_for:
         return
-    if kind := other_kind_of(texts):
+    if kind := other_kind_of(texts) or _as_labels(texts, len(images)):
         raise InputError(
             f"{taken} has {kind}, and no captions. Give a source with captions, or name their "
             "column with --caption-column, which takes any text."
@@ -96,6 +99,16 @@ def other_kind_of(texts: Sequence[str], among: Sequence[str] = (PHOTOS, *_KINDS)
         return None
     kind, example = others[0]
     return f"{kind}, such as {example[:60]!r}"
+
+
+def _as_labels(texts: list[str], images: int) -> str | None:
+    """As `other_kind_of`, for a few short texts that sort the images into classes."""
+    classes = set(texts)
+    if not 1 < len(classes) <= images / 2:
+        return None
+    words = [tokenize(text) for text in classes]
+    short = sum(len(own) < FEWEST_WORDS and own[:1] not in (["a"], ["an"]) for own in words)
+    return f"labels, such as {texts[0][:60]!r}" if 2 * short > len(classes) else None
 
 
 def _kind_of(text: str) -> str | None:

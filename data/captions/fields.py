@@ -24,6 +24,7 @@ from data.captions.cells import (
     looks_like_name,
 )
 from data.captions.chat import is_request
+from data.captions.checks import FEWEST_WORDS
 from data.captions.headings import (
     ANSWER,
     CAPTION,
@@ -45,8 +46,6 @@ from data.captions.sample import Sample
 from data.errors import InputError, first_few
 from data.store.reader import Split
 from data.store.tokenizer import tokenize
-
-_FEWEST_WORDS = 3
 
 
 @dataclass(frozen=True)
@@ -186,18 +185,19 @@ def _refuse_other_text(
     """Refuse a field that is the best there is, but holds labels, questions or the like."""
     values, heading = sample.values(path), letters(path[-1])
     cells = (cell for record in sample.records for cell in cells_at(record, path))
+    lengths = [len(cell) for cell in cells if isinstance(cell, list)]
     kind = None
-    if any(isinstance(c, list) for c in cells) and sample.mostly(_is_json_number, [path]):
+    if lengths and sample.mostly(_is_json_number, [path]):
         kind = "lists of numbers"
+    elif not is_asked_for and sample.lists_words(path) and median(lengths) <= FEWEST_WORDS:
+        kind = "lists of labels"
     elif is_asked_for or not values or any(CAPTION.fullmatch(letters(key)) for key in path[:1]):
         return
     elif METADATA.fullmatch(heading):
         kind = "other facts"
     elif sample.mostly(lambda cell: is_request(str(cell)) and "?" in str(cell), [path]):
         kind = "questions"
-    elif median(len(tokenize(str(value))) for value in values) < _FEWEST_WORDS and (
-        LABEL.fullmatch(heading) or _are_classes(sample, path, image)
-    ):
+    elif LABEL.fullmatch(heading) and median(len(tokenize(str(v))) for v in values) < FEWEST_WORDS:
         kind = "labels"
     if kind:
         raise NotCaptionsError(
@@ -205,12 +205,6 @@ def _refuse_other_text(
             f"such as {str(values[0])[:60]!r}. Give a file with captions, or name their column "
             f"with --caption-column, among {sample.listed}."
         )
-
-
-def _are_classes(sample: Sample, path: FieldPath, image: FieldPath) -> bool:
-    """Whether a field sorts the images into several kinds. One text for all is judged elsewhere."""
-    is_varied = len(set(map(str, sample.values(path)))) > 1
-    return is_varied and sample.repeats(path, image) and not sample.lists_words(path)
 
 
 def _is_json_number(cell: object) -> bool:
@@ -225,7 +219,8 @@ def _question_field(sample: Sample, captions: list[FieldPath]) -> FieldPath | No
             return path
     if any("caption" in _family(path) or CAPTION.fullmatch(_family(path)) for path in captions):
         return None  # A question beside a caption is about the photo, and not what was answered.
-    return next(iter(_first_known(sample.mostly(is_prose, others), QUESTIONS)), None)
+    worded = sample.mostly(lambda cell: is_prose(cell) or is_request(str(cell)), others)
+    return next(iter(_first_known(worded, QUESTIONS)), None)
 
 
 def _named(

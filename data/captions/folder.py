@@ -33,6 +33,7 @@ from data.errors import InputError, first_few
 from data.io.archives import WORKBOOKS, Member, list_members, named_as_decompressed, refuse_tar
 from data.io.other_forms import form_by_suffix
 from data.io.text import read_text, split_lines
+from data.store.reader import SPLITS
 
 log = logging.getLogger(__name__)
 
@@ -78,6 +79,8 @@ def read_folder(folder: Path, options: ReadOptions) -> CaptionSet:
         elif parts:
             found = merge_one_set(parts, label, options)
             _report_files(found, [file.name for file in files], parts)
+        elif len(records := [file for file in files if file.suffix == ".json"]) > len(SPLITS):
+            found = read_sidecars([], records, label, options)  # Their photos are elsewhere.
         else:
             raise _no_captions(folder, members, refusals)
     found.join_spellings(label)

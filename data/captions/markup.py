@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 # Quick tests that spare most captions the patterns below.
 _PLAIN = re.compile(r"(?!b')(?:[A-Za-z0-9 .,;!?'()]++|(?<=\w)-)*+")
-_HINT = re.compile(r"""[<&\[{*#\\`@]|-[LRlr][RSCrsc][Bb]-|^b['"]""")
+_HINT = re.compile(r"""[<&\[{*#\\`@\x1b]|-[LRlr][RSCrsc][Bb]-|^b['"]""")
 
 # UTF-8 that was once read as Windows-1252: "cafÃ©".
 _MOJIBAKE = re.compile(r"[ÃÂÄÅÐÑ][^\x00-\x7f]|â€")
@@ -43,6 +43,7 @@ _REPLACEMENTS = tuple(
     for pattern, replacement in (
         (r"""^b(['"])(.*)\1$""", r"\2"),  # Python's bytes, printed
         (r"(?<=[.!?])(?:\\r|\\n)+|(?:\\r|\\n){2,}|\\n$", "\n"),  # a line break, escaped
+        (r"\x1b\[[\d;]*m", ""),  # a terminal's colours
         (r"(?s)<!--.{0,2000}?-->|<(script|style)\b.{0,2000}?</\1>", " "),
         (r"\[/EN#\d+(?:/\w+)* ([^\[\]]*)\]", r"\1"),  # a phrase of Flickr30k Entities
         # Where a phrase is in the photo, as grounded captioners write it

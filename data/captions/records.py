@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from data.captions.caption_set import (
+    REPEATED,
     CaptionedImage,
     CaptionSet,
     NotCaptionsError,
@@ -151,11 +152,13 @@ class RecordReader:
         if len(paths) > 1:  # With a column for each caption, an image with fewer leaves blanks.
             cells = [cell for cell in cells if not is_blank(cell)] or [""]
         captions: list[str] = []
-        for cell in cells:
+        for place, cell in enumerate(cells):
             if isinstance(cell, str):
                 captions.append(cell)
             elif isinstance(cell, list) and self.fields.lists_words:
                 captions.append(" ".join(_texts(cell, where)))
+            elif isinstance(cell, list) and len(cell) > 1 and cell in cells[:place]:
+                self.found.left_out.add("caption", REPEATED, [name] * len(cell))
             else:
                 captions += _texts(cell, where)
         return captions

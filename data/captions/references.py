@@ -6,13 +6,14 @@ from collections.abc import Iterable
 from math import gcd
 from typing import NamedTuple
 
-from data.captions.caption_set import LeftOut
+from data.captions.caption_set import REPEATED, LeftOut
 from data.errors import InputError, first_few
 
-_PHOTO = r"(?:th(?:e|is) )?(?:image|photo|picture|scene|\S*\d\S*)"
+_PHOTO = r"(?:th(?:e|is) )?(?:image|photo|picture|scene|snapshot|\S*\d\S*)"
 _ASKS_FOR_A_CAPTION = re.compile(
     r"caption|d[eé]scri|décri|beschreib|opisz|опиши|描述|説明|summar|alt.?text|narrat"
-    r"|interpretation|overview|(?:account|explanation) of|visual content"
+    r"|interpretation|overview|(?:account|explanation) of|visual content|elaborate|key elements"
+    rf"|analy[sz]e {_PHOTO} in|(?:going on|happening) in {_PHOTO}\W*$|is {_PHOTO} about"
     r"|(?:one|single|a) (?:short )?(?:sentence|line)"
     rf"|(?:about|explain|analy[sz]e) {_PHOTO}\W*$|what (?:do|can) you see|what (?:does )?{_PHOTO} "
     rf"(?:show|depict)|what(?: is|'s) (?:in (?:it|{_PHOTO})|(?:shown|depicted|happening|going on"
@@ -112,7 +113,7 @@ def without_repeats(entries: Entries, left_out: LeftOut) -> dict[str, list[str]]
             given = sum(len(entry.captions) for entry in own)
             own = _first_uses(own, _times_repeated(own) if is_repetitive else 1)
             repeats = given - sum(len(entry.captions) for entry in own)
-            left_out.add("caption", "that a record repeats", [name] * repeats)
+            left_out.add("caption", REPEATED, [name] * repeats)
         captions[name] = [caption for entry in own for caption in entry.captions]
     return captions
 

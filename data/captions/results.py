@@ -48,6 +48,7 @@ _PREDICTIONS = (
 _ANSWERS = ("answer", "output", "response", "completion", "result")
 _TEXTS = ("text", "captions", "description", "sentence")
 _PROMPTS = ("prompt", "question", "instruction")
+_REFERENCE = re.compile(r"^(ref|gt|gold|target)|truth", re.IGNORECASE)
 _ZIP = re.compile(r"^.*\.zip:", re.IGNORECASE)  # `captune caption` puts it before a member's name.
 
 
@@ -181,7 +182,7 @@ def _table_entries(text: str, label: str) -> list[dict[str, Any]]:
     if layout := find_header(text, _is_header):
         return records_in_table(text, layout, _caption_fields(layout.headings), label)
     layout = None if "\t" in text else find_layout(text, ReadOptions())
-    if layout and len(layout.headings) == 2:
+    if layout and len(layout.headings) == 2 and not _REFERENCE.search(layout.headings[1]):
         rows = records_in_table(text, layout, layout.headings[1:], label)
         return [_entry(*row.values()) for row in rows]
     return _tab_separated(text, label)

@@ -9,6 +9,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 from data.captions.caption_set import SPLIT_WORDS, CaptionSet, ReadOptions
+from data.captions.cells import parse_cell
 from data.captions.chat import answer_in
 from data.captions.markup import without_list_marks
 from data.captions.names import has_photo_extension, without_extension
@@ -27,13 +28,15 @@ _FILE_NAME, _TEXT_FILE = "the file's name", "the text file"
 _UNITS = ("line", "file")
 
 _BULLET = r"[ \t]*(?:[-*•]|\d{1,2}[.)])[ \t]"
-# A heading, bold type, or a list after other text.
-_MARKDOWN = re.compile(
-    rf"^#{{1,6}} |\*\*\S|^(?!{_BULLET}).*\S.*\n(?:[ \t]*\n)*+{_BULLET}|^<(?:p|ul|div|h\d)>$",
+# A heading, bold type, a list after other text, HTML's paragraphs, or a JSON object.
+_STRUCTURE = re.compile(
+    rf"^#{{1,6}} |\*\*\S|^(?!{_BULLET})[ \t]*+\S.*+\n(?:[ \t]*\n)*+{_BULLET}"
+    r"|^<(?:p|ul|div|h\d)>$|</(?:p|h\d)>\s*+<|\A(?:\{\s*+\"|```)",
     re.MULTILINE,
 )
 _FULL_STOPS = tuple(".!?。")
 _UNFINISHED = re.compile(r"(?:,|\b(?:a|an|the|of|and|with|its|their|is|are))$")
+_HEADED_LINE = re.compile(r"^([^\W\d]+(?: [^\W\d]+)?): ", re.MULTILINE)
 _TWO_SENTENCES = re.compile(r"[a-z]{3}[.!?] +[A-Z]|。.")
 
 
@@ -46,7 +49,8 @@ def find_sidecars(files: list[Member], members: list[Member]) -> tuple[list[Memb
     pairs = shared if len(shared) > len(SPLITS) else set()
 
     def is_for_a_photo(file: Member) -> bool:
-        return without_extension(without_suffix(file)) in photos or without_suffix(file) in pairs
+        name = without_suffix(file)
+        return without_extension(name) in photos or name in pairs or file.suffix == ".caption"
 
     return list(filter(is_for_a_photo, texts)), list(filter(is_for_a_photo, records))
 
@@ -83,8 +87,10 @@ def _read_texts(files: list[Member], label: str, options: ReadOptions) -> Captio
     is_whole = unit == "file" if unit else _hold_one_caption_each(texts)
     found = CaptionSet("a text file for each photo")
     for file, text in texts.items():
-        if is_whole or (not unit and _MARKDOWN.search(text)):
+        if is_whole or (not unit and _STRUCTURE.search(text)):
             captions = [text]
+        elif isinstance(listed := parse_cell(text), list):
+            captions = list(map(str, listed))
         else:
             captions = [line for _, line in filled_lines(without_list_marks(text))]
         found.add(without_suffix(file), captions, file.label, _split_of(file))
@@ -96,10 +102,10 @@ def _read_texts(files: list[Member], label: str, options: ReadOptions) -> Captio
 def _hold_one_caption_each(texts: dict[Member, str]) -> bool:
     """Whether a file's lines make one caption, going by all such files. Refuses if unsure."""
     several = {file: text for file, text in texts.items() if "\n" in text}
-    whole = [file for file, text in several.items() if _MARKDOWN.search(text) or _is_wrapped(text)]
+    whole = [file for file, text in several.items() if _STRUCTURE.search(text) or _is_wrapped(text)]
     if 2 * len(whole) > len(several):
         return True
-    unclear = list({*whole, *(file for file, text in several.items() if _has_paragraphs(text))})
+    unclear = list({*whole, *(file for file, text in several.items() if _has_parts(text))})
     if 4 * len(unclear) > len(several):
         raise InputError(
             f"{min(file.label for file in unclear)} may hold one caption in paragraphs or wrapped "
@@ -121,8 +127,11 @@ def _is_wrapped(text: str) -> bool:
     return is_punctuated and are_full and any(b[0].islower() for _, b in breaks)
 
 
-def _has_paragraphs(text: str) -> bool:
-    """Whether blank lines part the text into something other than sentences about one thing."""
+def _has_parts(text: str) -> bool:
+    """Whether the lines or paragraphs look like parts of a whole, and not like rival captions."""
+    lengths = [len(tokenize(line)) for _, line in filled_lines(without_list_marks(text))]
+    if min(lengths) == 1 < max(lengths) / 4 or len(set(_HEADED_LINE.findall(text))) > 1:
+        return True
     first, *others = re.split(r"\n\s*\n", text)
     if not others:
         return False

@@ -50,6 +50,7 @@ MARKED = {
     "A cafÃ© that isnâ€™t open": "A café that isn\u2019t open",
     "A caf\\u00e9.\\nIt is shut.": "A café. It is shut.",
     "<think>It could be a": "",
+    "\x1b[32mA dog\x1b[0m": "A dog",
     "nan": "",
 }
 ORDINARY = [
@@ -128,6 +129,8 @@ GOAT = CAPTIONS["img0.jpg"]
         (lambda c: textwrap.fill(f"{c} Moss grows on it.", 18), [f"{GOAT} Moss grows on it."]),
         (lambda c: f"## Scene\n{c}\n\n- calm\n- damp", [f"Scene {GOAT} calm damp"]),
         (lambda c: f"<think>\nHm.\n\nYes.\n</think>\n{c}", [GOAT]),
+        (lambda c: json.dumps({"caption": c}, indent=1), [GOAT]),
+        (lambda c: json.dumps([c, "A wall."], indent=1), [GOAT, "A wall."]),
         (lambda c: f"1. {c}\n2. A wall.", [GOAT, "A wall."]),
         (lambda c: f"{c}\r\n\r\nIt is by a wall.\r\n", [GOAT, "It is by a wall."]),
         (lambda c: f"{c[:-1].lower()}\nit is grey", [GOAT[:-1].lower(), "it is grey"]),
@@ -137,8 +140,11 @@ def test_a_text_file_holds_one_caption_or_one_on_each_line(tmp_path, text, expec
     assert sidecars(tmp_path, text) == expected
 
 
-def test_plain_paragraphs_are_asked_about(tmp_path):
-    text = "{} Moss grows.\n\nThe light is flat.".format
+@pytest.mark.parametrize(
+    "form", ["{} Moss grows.\n\nIt is dull.", "{}\ncalm", "A: {}\nMood: not bad"]
+)
+def test_plain_paragraphs_are_asked_about(tmp_path, form):
+    text = form.format
     with pytest.raises(InputError, match=r"paragraphs.*--caption-column file"):
         sidecars(tmp_path, text)
     assert len(sidecars(tmp_path, text, caption_column="file")) == 1
@@ -151,6 +157,12 @@ def test_two_kinds_of_text_file_are_asked_about(tmp_path):
     with pytest.raises(InputError, match=r"--match '\*\.caption'"):
         sidecars(tmp_path, lambda c: "outdoors, wall")
     assert read(tmp_path, match="*.caption")["img0"] == [GOAT]
+
+
+def test_a_json_file_for_each_photo_is_read_apart_from_the_photos(tmp_path):
+    for name, caption in CAPTIONS.items():
+        (tmp_path / name).with_suffix(".json").write_text(json.dumps({"caption": caption}))
+    assert read(tmp_path)["img0"] == [GOAT]
 
 
 def test_a_wrapped_row_of_a_table_is_one_caption(tmp_path):

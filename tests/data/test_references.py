@@ -57,6 +57,8 @@ def test_cocos_other_files_are_named(written, annotation, kind):
         ("text", "goat 12 30 400 51{}"),
         ("label", "breed {}"),
         ("breed", "terrier {1}"),
+        ("caption", ["goat", "wall", "sky"]),
+        ("text", "tabby {1}"),
         ("objects", ["goat", "wall", "sky"]),
         ("tags", "goat, wall, sky, day {}"),
         ("author", "Ann Marie Smith {}"),
@@ -118,6 +120,8 @@ def test_repeated_records_count_once_and_two_annotators_twice(written, tmp_path)
         read(written(several(listed, listed)))["img0.jpg"]
         == listed(0, PLAIN[0]["caption"])["captions"]
     )
+    nested = each(lambda n, c: {"image": n, "notes": [{"captions": [c, "It waits."]}] * 2})
+    assert len(read(written(nested))["img0.jpg"]) == 2
     assert read(written(PLAIN * 2 + PLAIN[:2])) == EXPECTED
     second = each(lambda n, c: {"image": n, "caption": c if n < "img4" else "It waits."})
     assert [len(own) for own in read(written(PLAIN + second)).values()] == [2] * 6
