@@ -35,7 +35,7 @@ class Answer(BaseModel, frozen=True):
 
 
 def root_mean_square(numbers: NDArray[np.float32]) -> float:
-    return float(np.sqrt(np.mean(np.square(numbers))))
+    return float(np.sqrt(np.mean(np.square(numbers, dtype=np.float64))))
 
 
 def _numbers_in(values: str) -> NDArray[np.float32]:

@@ -35,6 +35,19 @@ def _backend_setting(path: str) -> _Setting:
     return _Setting(partial(getattr, owner, name), partial(setattr, owner, name))
 
 
+def _summary_setting(
+    get: Callable[[], Any], put: Callable[[Any], object], default: Any
+) -> _Setting:
+    """One that torch keeps beside the `_PRECISIONS`, and cannot read where those contradict it."""
+
+    def told() -> Any:
+        with suppress(RuntimeError):
+            return get()
+        return default
+
+    return _Setting(told, put)
+
+
 def _current_folder() -> str | None:
     with suppress(FileNotFoundError):  # It was deleted, and cannot be gone back to.
         return os.getcwd()  # noqa: PTH109
@@ -83,6 +96,11 @@ _SETTINGS = {
     "autocast depth": _Setting(_autocast_depth, _set_autocast_depth),
     "numpy errors": _Setting(np.geterr, lambda handling: np.seterr(**handling)),
     "fatal warnings": _Setting(_fatal_warnings, _limit_fatal_warnings),
+    # Setting these two changes the `_PRECISIONS` as well, so they come first.
+    "matmul": _summary_setting(
+        torch.get_float32_matmul_precision, torch.set_float32_matmul_precision, "highest"
+    ),
+    "cudnn tf32": _summary_setting(*_backend_setting("cudnn.allow_tf32"), default=True),
     **{path: _backend_setting(path) for path in (*_PRECISIONS, *_SWITCHES)},
     **{
         f"{name} on {device}": _Setting(partial(read, device), partial(write, device))
@@ -94,7 +112,7 @@ _SETTINGS = {
     },
 }
 
-FULL_PRECISION = dict.fromkeys(_PRECISIONS, "ieee")
+FULL_PRECISION = {"matmul": "highest", "cudnn tf32": False, **dict.fromkeys(_PRECISIONS, "ieee")}
 """The settings under which float32 is never computed in TF32 or bfloat16."""
 _TORCHS_DEFAULTS = {
     "gradients": True,

@@ -37,6 +37,8 @@ class Source(BaseModel, frozen=True):
     id: str
     name: str
     """Its folder's."""
+    place: str
+    """Its path from this run's folder."""
     journal_events: int
 
 
@@ -54,9 +56,9 @@ class Priors(BaseModel):
         return read_versioned(file, cls, remedy, RUN_VERSION) if file.exists() else cls()
 
     def has_taken_in(self, source: Source) -> bool:
-        """Whether it has that run. A copy that has gone on under another name is not the same."""
+        """Whether it has that run. A copy that has gone on elsewhere is not the same."""
         return any(
-            source.name == known.name or source.journal_events == known.journal_events
+            source.place == known.place or source.journal_events == known.journal_events
             for known in self.sources
             if known.id == source.id
         )

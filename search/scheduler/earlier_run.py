@@ -1,5 +1,6 @@
 """A run that `--reuse` names, and which of its scores the present run would measure too."""
 
+import os
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -31,10 +32,13 @@ class EarlierRun:
         about, folder = RunFolder(path).description(), RunFolder(path.resolve())
         return cls(path, folder, about, RunState(about.objective, read_journal(folder.journal)))
 
-    @property
-    def source(self) -> Source:
-        events = len(self.run_state.events)
-        return Source(id=self.about.id, name=self.folder.path.name, journal_events=events)
+    def as_source_of(self, out: Path) -> Source:
+        return Source(
+            id=self.about.id,
+            name=self.folder.path.name,
+            place=os.path.relpath(self.folder.path, out.resolve()),
+            journal_events=len(self.run_state.events),
+        )
 
 
 @dataclass

@@ -42,7 +42,8 @@ log = logging.getLogger(__name__)
 
 def read_earlier_runs(paths: Sequence[Path], out: Path) -> list[EarlierRun]:
     """Read each of the runs once, except those that the run in `out` has already taken in."""
-    known, runs = Priors.read(out), []
+    known = Priors.read(out)
+    runs: dict[tuple[str, int], EarlierRun] = {}
     for path in paths:
         if path.resolve() == out.resolve():
             raise InputError(
@@ -51,10 +52,10 @@ def read_earlier_runs(paths: Sequence[Path], out: Path) -> list[EarlierRun]:
             )
         if not RunFolder(path).is_run and known.has_run_called(path.resolve().name):
             continue  # An earlier start has taken it in, so it may be deleted.
-        if not known.has_taken_in((run := EarlierRun.read(path)).source):
-            known.sources.append(run.source)
-            runs.append(run)
-    return runs
+        source = (run := EarlierRun.read(path)).as_source_of(out)
+        if not known.has_taken_in(source):
+            runs.setdefault((source.id, source.journal_events), run)
+    return list(runs.values())
 
 
 def reuse(runs: Sequence[EarlierRun], constraints: Constraints, folder: RunFolder) -> None:
@@ -80,7 +81,7 @@ def reuse(runs: Sequence[EarlierRun], constraints: Constraints, folder: RunFolde
         measured.add((match.run.folder, match.record.key))
     for run, overlap in zip(runs, overlaps, strict=True):
         others = [r for r in run.run_state.trainings if (run.folder, r.key) not in measured]
-        steering = priors.add(run.source, _curves(overlap, others))
+        steering = priors.add(run.as_source_of(folder.path), _curves(overlap, others))
         log.info(
             "From %s: %s taken over, and %s only steering the search%s.",
             run.given_as,

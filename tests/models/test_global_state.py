@@ -34,6 +34,7 @@ def length(captions, references, images):
 """
 EVERYTHING = (
     "torch.set_grad_enabled(False); torch.set_default_dtype(torch.float64); "
+    "torch.set_float32_matmul_precision('medium'); torch.backends.cudnn.allow_tf32 = False; "
     "torch.set_default_device('meta'); torch.set_num_threads(2); os.chdir('/'); "
     "torch.autocast('cpu').__enter__(); numpy.seterr(all='raise'); warnings.simplefilter('error')"
 )
@@ -50,6 +51,8 @@ def process_state():
     return (
         (torch.is_grad_enabled(), torch.is_inference_mode_enabled(), torch.get_default_dtype()),
         (torch.get_default_device(), torch.get_num_threads(), torch.is_autocast_enabled("cpu")),
+        (torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32),
+        (torch.backends.mkldnn.matmul.fp32_precision,),
         (Path.cwd(), np.geterr(), random.getstate()),
     )
 

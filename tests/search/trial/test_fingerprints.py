@@ -201,6 +201,15 @@ def test_a_project_can_be_moved_or_copied(search, tmp_path, move):
     assert steering(search("b", reuse=["a"], project="moved")) == 3
 
 
+def test_of_a_copy_that_went_on_only_the_rest_is_added(search, tmp_path):
+    search("a", seed=1)
+    search("b", "trials=1", reuse=["a"])
+    shutil.copytree(tmp_path / "project", tmp_path / "copy")
+    search("a", "trials=3", seed=1, project="copy")
+    priors = Priors.read(search("b", "trials=1", reuse=["a", "../copy/a"]))
+    assert [len(curves) for curves in priors.runs.values()] == [3]
+
+
 def test_priors_that_name_a_run_by_its_old_path_do_not_take_it_twice(search):
     search("a", seed=1)
     [curves] = read_json((run := search("b", "trials=1", reuse=["a"])) / "priors.json")[
