@@ -32,6 +32,7 @@ _SPEAKS_OF_THE_TASK = re.compile(r"\b(?:this|the) (?:image|photo|picture)|captio
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY = r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*"
 PHOTOS, ADDRESSES = "photos' names", "web addresses or paths"
+_QUESTIONS = "questions or instructions"
 _KINDS = {
     kind: re.compile(pattern, re.IGNORECASE)
     for kind, pattern in {
@@ -91,8 +92,10 @@ def _refuse_one_text(texts: list[str], images: int, taken: str) -> None:
         )
 
 
-def other_kind_of(texts: Sequence[str], among: Sequence[str] = (PHOTOS, *_KINDS)) -> str | None:
-    """What most of the texts are, with an example, if that is not words: "numbers, such as '7'"."""
+def other_kind_of(
+    texts: Sequence[str], among: Sequence[str] = (PHOTOS, _QUESTIONS, *_KINDS)
+) -> str | None:
+    """What most of the texts are, with an example, if not captions: "numbers, such as '7'"."""
     texts = _spread([text for text in texts if text])
     others = [(kind, text) for text in texts if (kind := _kind_of(text)) in among]
     if 2 * len(others) <= len(texts):
@@ -114,6 +117,8 @@ def _as_labels(texts: list[str], images: int) -> str | None:
 def _kind_of(text: str) -> str | None:
     if " " not in text and has_photo_extension(text):
         return PHOTOS
+    if is_request(text):
+        return _QUESTIONS
     return next((kind for kind, pattern in _KINDS.items() if pattern.fullmatch(text)), None)
 
 

@@ -89,7 +89,7 @@ def choose_fields(records: Sequence[Record], options: ReadOptions, label: str) -
                 f"{label}: the {what}s could be in any of the columns "
                 f"{first_few(map(dotted, several), 10)}. Choose with --{what}-column."
             )
-    _refuse_other_text(sample, captions[0], images[0], is_asked_for=bool(typed))
+    _refuse_other_text(sample, captions[0], is_asked_for=bool(typed))
     split, flags = (
         (None, {}) if options.ignores_splits else _split_fields(sample, options.split_column)
     )
@@ -179,10 +179,8 @@ def _field_and_language(
     return typed, None
 
 
-def _refuse_other_text(
-    sample: Sample, path: FieldPath, image: FieldPath, *, is_asked_for: bool
-) -> None:
-    """Refuse a field that is the best there is, but holds labels, questions or the like."""
+def _refuse_other_text(sample: Sample, path: FieldPath, *, is_asked_for: bool) -> None:
+    """Refuse a field that is the best there is, but holds labels, boxes or the like."""
     values, heading = sample.values(path), letters(path[-1])
     cells = (cell for record in sample.records for cell in cells_at(record, path))
     lengths = [len(cell) for cell in cells if isinstance(cell, list)]
@@ -195,8 +193,6 @@ def _refuse_other_text(
         return
     elif METADATA.fullmatch(heading):
         kind = "other facts"
-    elif sample.mostly(lambda cell: is_request(str(cell)) and "?" in str(cell), [path]):
-        kind = "questions"
     elif LABEL.fullmatch(heading) and median(len(tokenize(str(v))) for v in values) < FEWEST_WORDS:
         kind = "labels"
     if kind:

@@ -61,10 +61,6 @@ class Results:
     """By the same keys, the photo's name for each entry that gives one beside its id."""
 
 
-def read_results(path: Path, encoding: str | None = None) -> dict[str, str]:
-    return read_named_results(path, encoding).captions
-
-
 def read_named_results(path: Path, encoding: str | None = None) -> Results:
     """Read a results file. `encoding` is used only if it is not Unicode."""
     try:

@@ -64,6 +64,7 @@ def test_cocos_other_files_are_named(written, annotation, kind):
         ("author", "Ann Marie Smith {}"),
         ("question", "Name animal number {}."),
         ("q", "Where is animal {}?"),
+        ("text", "Is animal {} awake? Answer in one word."),
         ("text", "Describe the photo."),
         ("caption", "No caption yet"),
         ("caption", "a photo of sks dog"),
