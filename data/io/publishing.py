@@ -147,13 +147,16 @@ def _swap(folder: Path, output: Output) -> None:
         earlier |= {name: files[name] for name in _in_order(files, each)}
         record.outputs[each.name] = new if each is output else {}
     record.write(folder / _NEW)
-    ours = [name for name, digest in earlier.items() if is_unchanged(folder / name, digest)]
     arriving = dict.fromkeys(entry_for(folder, name) for name in reversed(_in_order(new, output)))
     leaving = [*earlier, *(n for n in arriving if n not in earlier and os.path.lexists(folder / n))]
-    kept = {name: spare_name(folder, name) for name in leaving if name not in ours}
-    for name in new.keys() & ours:  # A file that the user has made private stays so.
-        shutil.copymode(folder / name, folder / _NEW / name)
-
+    kept: dict[str, str] = {}
+    for name in leaving:
+        # Nothing is lost with a file that is as we wrote it, or as we write it now.
+        digests = (files[name] for files in (earlier, new) if name in files)
+        if not any(is_unchanged(folder / name, digest) for digest in digests):
+            kept[name] = spare_name(folder, name)
+        elif name in new:  # A file that the user has made private stays so.
+            shutil.copymode(folder / name, folder / _NEW / name)
     (folder / _OLD).mkdir()
     leaving += [RECORD] if (folder / RECORD).exists() else []
     renames = [(name, kept.get(name, f"{_OLD}/{place}")) for place, name in enumerate(leaving)]

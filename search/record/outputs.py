@@ -33,8 +33,8 @@ def _described_model(folder: Path) -> Files:
     about = json_with(folder / _MODEL[0], ("format_version", "parameters", "decoding", "encoder"))
     if not about:
         return {}
-    hashes = about.get("files", {})
-    files: Files = {name: hashes.get(Path(name).name) for name in _MODEL}
+    files: Files = dict.fromkeys(_MODEL)
+    files |= {f"model/{name}": digest for name, digest in about.get("files", {}).items()}
     if weights := about["encoder"].get("weights"):
         copies = (file for file in folder.glob("model/encoder*") if file.is_file())
         digest = weights["sha256"]

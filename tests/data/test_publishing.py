@@ -3,9 +3,9 @@
 import errno
 import json
 import os
-import signal
 import stat
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
@@ -41,16 +41,12 @@ def visible(folder):
     return {name: text for name, text in snapshot(folder).items() if name[:9] != ".captune."}
 
 
-def failing_at(step, monkeypatch, fail):
-    """Have `fail` called before the `step`th call that changes a folder or flushes a file."""
-    calls = count()
-
-    monkeypatch.setattr(os, "fsync", lambda descriptor: None)  # It would be most of the time.
+def before_each_step(monkeypatch, act):
+    """Have `act` called before each call that changes a folder or flushes a file."""
 
     def patch(name, real):
         def call(*arguments, **keywords):
-            if next(calls) == step:
-                fail()
+            act()
             return real(*arguments, **keywords)
 
         monkeypatch.setattr(os, name, call)
@@ -59,13 +55,18 @@ def failing_at(step, monkeypatch, fail):
         patch(name, getattr(os, name))
 
 
+@pytest.fixture(autouse=True)
+def _no_flushing(monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)  # It would be most of the time.
+
+
 @pytest.fixture
 def out(tmp_path):
     publish(tmp_path / "out", "old", [*NAMES, "stale.json"])
     return tmp_path / "out"
 
 
-def test_the_users_files_stay_and_an_edited_one_is_kept_aside(out, caplog):
+def test_the_users_files_stay_and_an_edited_one_is_kept_aside(out):
     theirs = {"README": "a", "model/.git/HEAD": "b", "model/encoder.py": "c", "late.json": "d"}
     for name, text in (theirs | {"model/model.json": "edited"}).items():
         put(out / name, text)
@@ -121,51 +122,45 @@ def test_a_failure_leaves_no_new_folder(tmp_path):
 @pytest.mark.parametrize("error", [OSError(errno.ENOSPC, "Full"), KeyboardInterrupt()])
 def test_an_error_at_any_step_leaves_the_old_result_or_the_new(tmp_path, error):
     def fail():
-        failed.append(step)
-        raise error
+        if next(calls) == step:
+            raise error
 
-    failed, outcomes = [], set()
+    new, outcomes = dict.fromkeys(NAMES, "new") | {"captions.kept.json": "edited"}, set()
     for step in count():
         publish(out := tmp_path / str(step), "old")
         put(out / NAMES[-1], "edited")
-        before = visible(out)
-        with pytest.MonkeyPatch.context() as patch:
-            failing_at(step, patch, fail)
-            try:
-                publish(out, "new")
-            except type(error):
-                outcomes.add(visible(out) == before)
-        if step not in failed:
+        old, calls = visible(out), count()
+        with pytest.MonkeyPatch.context() as patch, suppress(type(error)):
+            before_each_step(patch, fail)
+            publish(out, "new")
+        assert visible(out) in (old, new)
+        outcomes.add(visible(out) == new)
+        if next(calls) <= step:
             break
-        new = dict.fromkeys(NAMES, "new") | {"captions.kept.json": "edited"}
-        assert visible(out) in (before, new)
-    assert True in outcomes
+    assert outcomes == {False, True}
 
 
 def test_after_a_kill_at_any_step_nothing_is_mixed_and_the_next_writer_mends_it(tmp_path):
-    seen = set()
-    for step in count():
-        publish(out := tmp_path / str(step), "old")
-        before = snapshot(out)
-        if not (child := os.fork()):
-            try:
-                failing_at(step, pytest.MonkeyPatch(), lambda: os.kill(os.getpid(), signal.SIGKILL))
-                publish(out, "new")
-            finally:
-                os._exit(0)
-        if not os.waitpid(child, 0)[1]:
-            break
-        left = visible(out)
+    """A kill leaves the files as they are at that moment. test_locks.py has a real one."""
+    publish(out := tmp_path / "out", "old")
+    old, moments, sizes = snapshot(out), [], set()
+    with pytest.MonkeyPatch.context() as patch:
+        before_each_step(patch, lambda: moments.append(snapshot(out)))
+        publish(out, "new")
+    for number, files in enumerate(moments):
+        for name, text in files.items():
+            put(tmp_path / str(number) / name, text)
+        left = visible(killed := tmp_path / str(number))
         assert len(set(left.values())) <= 1
         assert NAMES[0] not in left or set(left) == set(NAMES)
         assert NAMES[1] not in left or NAMES[2] in left
-        seen.add(len(left))
-        check_output(out, RESULT)
-        if (mended := snapshot(out)) != before:
-            assert mended == dict.fromkeys(NAMES, "new") | {RECORD: mended[RECORD]}
-        publish(out, "newer")
-        assert visible(out) == dict.fromkeys(NAMES, "newer")
-    assert seen == set(range(len(NAMES) + 1))
+        sizes.add(len(left))
+        if ".captune.draft/renames.json" in files:  # The snapshot has no empty folders.
+            for name in (killed / "model", killed / ".captune.draft/new/model"):
+                name.mkdir(parents=True, exist_ok=True)
+        check_output(killed, RESULT)
+        assert snapshot(killed) in (old, snapshot(out))
+    assert sizes == set(range(len(NAMES) + 1))
 
 
 def test_a_second_writer_is_refused_before_its_work_or_waits_after_it(out):
