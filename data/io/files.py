@@ -1,4 +1,4 @@
-"""The files that captune writes: versioned JSON, atomic writes, and checks of output folders."""
+"""The files that captune writes: versioned JSON, atomic writes, and checks of their paths."""
 
 import hashlib
 import json

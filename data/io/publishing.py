@@ -32,7 +32,9 @@ from data.io.ownership import (
     tell_of_kept,
 )
 
-_LOCK, _DRAFT = WHILE_WRITING = f"{PREFIX}lock", f"{PREFIX}draft"
+_LOCK, _DRAFT = f"{PREFIX}lock", f"{PREFIX}draft"
+WHILE_WRITING = (_LOCK, _DRAFT)
+"""The names that a folder holds only while an output is being written to it."""
 _NEW, _OLD, _RENAMES = (f"{_DRAFT}/{name}" for name in ("new", "old", "renames.json"))
 # Ray unpacks each job's --working-dir under a folder of this name.
 _RAY_UPLOADS = "working_dir_files"

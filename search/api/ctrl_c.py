@@ -62,13 +62,13 @@ def heeding_ctrl_c() -> Iterator[Callable[[], None]]:
     if threading.current_thread() is threading.main_thread():
         yield lambda: None
         return
-
-    def check() -> None:
-        nonlocal heeded
-        if _hook.presses() > heeded:
-            heeded += 1
-            raise KeyboardInterrupt
-
     with _hook:
         heeded = _hook.presses()
+
+        def check() -> None:
+            nonlocal heeded
+            if _hook.presses() > heeded:
+                heeded += 1
+                raise KeyboardInterrupt
+
         yield check

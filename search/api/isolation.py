@@ -77,8 +77,8 @@ def in_subprocess(function: Function) -> Function:
 def _run_child(descriptor: int) -> int:
     """Run the child process, and return its exit status.
 
-    The first interruption asks it to stop in good order, and a second one kills it. Ctrl-C is one
-    in whichever thread this runs.
+    The first interruption asks it to stop in good order, and a second one kills it. Ctrl-C
+    interrupts this function in any thread.
     """
     with tempfile.TemporaryFile() as printed, heeding_ctrl_c() as check_ctrl_c:
         # The child writes straight to a terminal, for the live table. Any other stream, such as a
