@@ -54,7 +54,7 @@ class GivenGrid:
         if self._is_ragged or self._file.counts is not None or not _is_ambiguous(shape):
             return
         sample = [given.squeeze() for _, given in islice(self._file.read(self._rows), _SAMPLE)]
-        axis = _axis_of_features(np.mean(sample, axis=0, dtype=np.float64))
+        axis = _axis_of_features(np.array(sample, np.float64).mean(axis=0))
         if axis == len(shape) - 1 or (axis is None and _looks_like_tokens(shape)):
             return
         raise InputError(

@@ -21,7 +21,6 @@ from data.prepare.encoded import Encoded, keep_rows
 from data.prepare.selection import match_features, match_names, select, usable
 from data.prepare.splits import Division, divide
 from data.prepare.writer import require_room, write_store
-from data.store.encoder import DEFAULT_ENCODER as DEFAULT_ENCODER
 from data.store.encoder import Encoder, encoder_to_use
 from data.store.output import STORE
 from data.store.reader import Store, is_store
@@ -96,7 +95,7 @@ def _from_features(
     file = open_features(path, found.images, request.feature_order, request.options.encoding)
     rows, how = match_features(images, found, file, str(path), request.options.keyed_by)
     if request.images:
-        _attach_photos_for_thumbnails(images, request.images, found.left_out)
+        _attach_photos_at_hand(images, request.images, found.left_out)
     keys = {name: file.names[row] for name, row in rows.items()}
     chosen = select(images, keys, request.max_images, found.left_out)
     ordered = sorted(chosen, key=lambda name: chosen[name].name)
@@ -154,10 +153,8 @@ def _from_photos(
     from data.encoders import PhotoEncoder
     from data.encoders.extraction import Extraction
 
-    name, precision = (
-        encoder_to_use(request.encoder, request.weights),
-        request.precision or "float32",
-    )
+    name = encoder_to_use(request.encoder, request.weights)
+    precision = request.precision or "float32"
     encoder = PhotoEncoder(name, request.weights, precision=precision, grid=request.grid)
     job = hashlib.sha256(bytes(request.out.resolve())).hexdigest()[:16]
     extraction = Extraction(encoder, folder := cache_folder() / "extractions" / job)
@@ -209,10 +206,8 @@ def _attach_photos(
     return {name: photos[position].name for name, position in positions.items()}
 
 
-def _attach_photos_for_thumbnails(
-    images: list[CaptionedImage], place: Path, left_out: LeftOut
-) -> None:
-    """Set each image's photo where `place` has one. A missing photo costs only a thumbnail."""
+def _attach_photos_at_hand(images: list[CaptionedImage], place: Path, left_out: LeftOut) -> None:
+    """Set each image's photo where `place` has one. An image needs none beside its features."""
     photos = photos_in(place, [image.name for image in images])
     index = NameIndex(photo.name for photo in photos)
     for image in images:

@@ -25,7 +25,7 @@ NEIGHBOURS = 32
 """How many neighbours of a photo are looked at. Only exact copies can be more in number."""
 
 _SKETCH_WIDTH = 128
-# On Flickr8k this joins about 0.3% of the photos, nearly all of them shots of one moment.
+# On Flickr8k this joins 0.2% to 0.4% of the photos, mostly shots from one series.
 _LARGEST_RATIO = 0.64
 _SURE_RATIO = 0.45
 _RATIO_WITHIN_NOISE = 0.3
@@ -52,19 +52,19 @@ class Spacing:
 
     @classmethod
     def of(cls, points: Points, noise: float) -> "Spacing":
-        """Measure it on a sample of `points`, of which no two are equal."""
+        """Measure it on a sample of `points`, no two of them equal. It is well beyond `noise`."""
         if len(points) < 3:
             return cls(float(np.abs(points).max()) or 1, _CHANCE)
         sample = np.arange(0, len(points), math.ceil(len(points) / _SAMPLE))
-        _, distances = _nearest(points - np.median(points[sample], axis=0), sample)
-        distance = np.median(distances[:, min(_CROWD, 2 * len(points) // 3) - 1])
-        distance = max(distance, noise / _RATIO_WITHIN_NOISE)
+        _, distances = _nearest(_centred(points), sample)
+        usual = np.median(distances[:, min(_CROWD, 2 * len(points) // 3) - 1])
+        distance = max(float(usual), noise / _RATIO_WITHIN_NOISE)
         # In d dimensions, a ratio under r has the chance r ** d. The steps between neighbours
         # give d (Levina and Bickel, 2004): rank * log(step) is exponential, with the mean 1 / d.
         logs = np.log(distances[:, : max(6, len(points) // 2)] + _TINY)
         steps = np.diff(logs) * np.arange(1, logs.shape[1])
         inverse_dimension = np.quantile(steps, 0.75) / math.log(4)
-        return cls(float(distance), min(_LARGEST_RATIO, float(_CHANCE**inverse_dimension)))
+        return cls(distance, min(_LARGEST_RATIO, float(_CHANCE**inverse_dimension)))
 
     def ratios(self, distances: Points) -> Points:
         """[photos, neighbours]: each distance over the next one, given them in rising order.
@@ -73,8 +73,8 @@ class Spacing:
         """
         following = np.pad(distances[:, 1:], ((0, 0), (0, 1)), "edge")
         crowd = np.sqrt(np.maximum(1, np.arange(2, distances.shape[1] + 2) / _CROWD))
-        ratios: Points = crowd * distances / (np.minimum(following, self.distance) + _TINY)
-        return ratios
+        ratios = crowd * distances / (np.minimum(following, self.distance) + _TINY)
+        return ratios.astype(np.float32)
 
     def passes(self, ratios: Points, distances: Points, noise: float) -> NDArray[np.bool_]:
         """Whether the neighbours up to each one are copies. Within `noise`, chance matters less."""
@@ -154,7 +154,7 @@ def _pairs(
 ) -> tuple[list[tuple[int, int]], list[tuple[int, int, bool]]]:
     """The pairs of points that are equal but for rounding, and those that pass the ratio test."""
     spacing = Spacing.of(points, noise)
-    points = points - np.median(points[:: math.ceil(len(points) / _SAMPLE)], axis=0)
+    points = _centred(points)
     rounding = _ROUNDING * float(np.median(np.linalg.norm(points, axis=1)))
     reach = max(spacing.ratio * spacing.distance, noise, 10 * rounding)
     rows = _with_a_neighbour_within(points, reach)
@@ -173,6 +173,12 @@ def _pairs(
         ):
             near += [(row, other, bool(ratios[index, rank] < _SURE_RATIO)) for other in others]
     return equal, near
+
+
+def _centred(points: Points) -> Points:
+    """The points about their median, so that a large common part does not drown their distances."""
+    centre = np.median(points[:: math.ceil(len(points) / _SAMPLE)], axis=0)
+    return np.subtract(points, centre, dtype=np.float32)
 
 
 def _with_a_neighbour_within(points: Points, reach: float) -> Rows:

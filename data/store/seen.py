@@ -139,7 +139,7 @@ def _signs(bits: NDArray[np.uint8]) -> Points:
     return np.array([-1, 1], np.float32)[np.unpackbits(bits, axis=1)]
 
 
-def _distances(differing_bits: Points) -> Points:
+def _distances(differing_bits: NDArray[np.floating[Any]]) -> Points:
     """The distances, in units of the spacing, at which so many bits differ on average."""
     distances, odd = np.linspace(0, _STRIPE, 200), np.arange(1, 200, 2)[:, None]
     waves = np.exp(-((math.pi * odd * distances / _STRIPE) ** 2) / 2) / odd**2

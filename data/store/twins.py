@@ -20,7 +20,7 @@ SIGNATURE_NOISE = 2.5
 """How far saving a photo again, or at another size, usually moves its signature at most."""
 
 _SIGNATURE_SIDE = 16
-# Five of Flickr8k's 40,460 captions recur by chance with 11 words, and none with more.
+# In Flickr8k, different photos share captions of up to 11 words by chance.
 _LONG_WORDS = 12
 _REPORT_WORDS = 20
 _MOST_SHARERS = 20

@@ -62,16 +62,14 @@ def test_a_released_run_gives_its_figures_too(released, captune, name, seeds):
 def test_another_vocabulary_is_scored_against_its_own_words(released, captune, tmp_path):
     encoder = Store(released / "store").manifest.encoder
     store = evaluation_set(tmp_path / "new", encoder=encoder)
-    captune("evaluate", "own", "--data", store).refused("no record", "Put the store back")
-    description = read_json(released / "own" / "run.json")
-    description["data"]["path"] = str(released / "store")
-    (released / "own" / "run.json").write_text(json.dumps(description))
     (results := tmp_path / "r.json").write_text(captune("caption", "own", "--data", store).out)
     scores = json.loads(captune("score", results, "--references", store, "--json").out)
     found = figures(captune, "own", "--data", store)
     assert {metric: found[metric]["mean"] for metric in scores} == pytest.approx(scores)
     assert "loss" not in found
     captune("evaluate", "own", "--data", store, "--split", "val").refused("only a test split")
+    shutil.rmtree("store")
+    captune("evaluate", "own", "--data", store).refused("no record", "Put the store back")
 
 
 def test_ptb_cuts_captions_and_references_as_score_does(released, captune, java, monkeypatch):
