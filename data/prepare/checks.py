@@ -63,7 +63,7 @@ def faults_of_features(features: Features, splits: Sequence[str]) -> list[str]:
     groups = {"": np.arange(len(labels))}
     groups |= {f" of the {split} split": np.flatnonzero(labels == split) for split in SPLITS}
     for where, rows in groups.items():
-        if len(rows) and not squares[rows].any():
+        if len(rows) > (1 if where else 0) and not squares[rows].any():
             return [f"The features{where} are all zero. {_REMEDY}"]
         # A small split may hold nothing but one photo and its copies.
         if len(rows) > (4 if where else 1) and all(

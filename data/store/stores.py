@@ -63,19 +63,18 @@ def label_in(parameters: Mapping[str, object]) -> str:
 def _difference(label: str, store: Store, other_label: str, other: Store) -> str | None:
     """Describe the first way, features aside, in which two stores differ, if there is one."""
     ours, theirs = store.manifest, other.manifest
+    # Only equal bytes settle it: two versions of Arrow may write one content in two ways.
+    are_copies = all(ours.files[name] == theirs.files[name] for name in (CAPTIONS, TOKENS))
+    photos, others = ({}, {}) if are_copies else (_photos(store), _photos(other))
+    compared = _without_twins_of(other, photos), _without_twins_of(store, others)
+    if photos and (found := _difference_in_photos(label, compared[0], other_label, compared[1])):
+        return found
     # The first version of the tokenizer restores no apostrophes.
     if (ours.tokenizer == 1) != (theirs.tokenizer == 1):
         return (
             f"{label} has version {ours.tokenizer} of the tokenizer, and {other_label} has version "
             f"{theirs.tokenizer}"
         )
-    # Only equal bytes settle it: two versions of Arrow may write one content in two ways.
-    if all(ours.files[name] == theirs.files[name] for name in (CAPTIONS, TOKENS)):
-        return None
-    photos, others = _photos(store), _photos(other)
-    compared = _without_twins_of(other, photos), _without_twins_of(store, others)
-    if found := _difference_in_photos(label, compared[0], other_label, compared[1]):
-        return found
     other_rows = {name: row for row, name in enumerate(others)}
     for row, name in enumerate(photos):
         if name in others and (

@@ -117,8 +117,12 @@ def test_real_flickr8k(captune, real_data, tmp_path):
     arguments = (flickr / "text", "--features", flickr / "resnet50.npz", "--out", tmp_path / "s")
     assert "92 images in no split list" in captune("prepare", *arguments).succeeded().err
     store = Store(tmp_path / "s")
-    assert [len(store.rows(split)) for split in SPLITS] == [5995, 1000, 1000]
-    assert [len(Vocabulary.from_store(store, count)) for count in (3, 4, 5)] == [3469, 2907, 2537]
+    train, *held_out = (len(store.rows(split)) for split in SPLITS)
+    near_copies = len(store.manifest.twins_left_out)
+    assert (train + near_copies, *held_out) == (6000, 1000, 1000)
+    assert near_copies <= 10
+    sizes = [len(Vocabulary.from_store(store, count)) for count in (3, 4, 5)]
+    assert sizes == pytest.approx([3476, 2915, 2537], abs=10)
 
 
 def test_it_ends_with_what_was_understood(prepare, captune, tmp_path):

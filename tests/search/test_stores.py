@@ -140,7 +140,14 @@ def test_a_decoder_that_can_meet_a_store_with_no_grid_is_refused_with_a_remedy(
 ):
     grid = Grid(np.ones((len(IMAGES), 4, 2), np.float16), None)
     encoder = Encoder(name=None, feature_size=3, grid=GridShape(patches=4, width=2, columns=2))
-    write_store(tmp_path / "s", IMAGES, np.eye(len(IMAGES), 3), encoder, source="test", grid=grid)
+    write_store(
+        tmp_path / "s",
+        IMAGES,
+        np.eye(3)[np.arange(len(IMAGES)) % 3],
+        encoder,
+        source="test",
+        grid=grid,
+    )
     flags = [f"--set=data.sharp={tmp_path / 's'}", *(f"--set=parameters.{e}" for e in entries)]
     (refusal := dry_run(*flags)).refused("needs a grid", "noise has one vector", "--grid")
     dry_run(*flags, *shlex.split(refusal.err.splitlines()[-1])).succeeded()
@@ -157,7 +164,7 @@ def changed(row, **changes):
         (changed(1, split="val"), "splits differ for 1 photo: 1.jpg has 'train' in a, and 'val'"),
         (changed(32, captions=["Naps"]), "captions differ for 1 photo: 32.jpg has .*'Naps'] in b"),
         (IMAGES[::-1], "another order: number 1 is 0.jpg in a, and 32.jpg in b"),
-        (IMAGES, "a has version 2 of the tokenizer, and b has version 1"),
+        (IMAGES, "a has version 3 of the tokenizer, and b has version 1"),
     ],
 )
 def test_stores_that_differ_in_more_than_features_are_refused(
