@@ -6,7 +6,7 @@ import json
 import pytest
 
 from data.captions import read_captions
-from data.captions.results import read_results
+from data.captions.results import read_named_results
 from data.store.tokenizer import tokenize
 from models.metrics.java import Meteor
 
@@ -36,7 +36,7 @@ def test_tantis_published_meteor_is_reproduced(real_data, java):
     references = [[tokenize(caption) for caption in image.captions] for image in images]
     with Meteor() as scorer:  # One Java process, where 18 commands would each start their own.
         for row in rows:
-            results = read_results(folder / row["file"])
+            results = read_named_results(folder / row["file"]).captions
             captions = [tokenize(results[image.source_id]) for image in images]
             score = scorer.score(captions, references).corpus["meteor"]
             assert score == pytest.approx(float(row["meteor"]), abs=0.002)
