@@ -58,7 +58,8 @@ def subset(scratch: Path, encoder_name: str = "resnet50") -> Store:
 def record(store: Path, decodings: list[Decoding], parameters: dict[str, Value]) -> dict[str, Any]:
     """Train one configuration. Returns the cost and score of each epoch and each decoding."""
     use_threads(1)
-    trainer = Trainer(_open_store(store), configure(parameters))
+    longest = max(option.max_length for option in decodings)
+    trainer = Trainer(_open_store(store), configure(parameters), max_length=longest)
     epochs: list[dict[str, float | None]] = []
     options = []
     while not trainer.finished:
