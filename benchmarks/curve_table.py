@@ -3,16 +3,18 @@
 import gzip
 import json
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
+from statistics import fmean, median
 from typing import Any
 
 from models.settings import Value
 from search.record.distributions import Choice, Leaf, Range
 
 _TOP_SHARE = 0.02
+_MOST_REGRET = 2
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,14 @@ class Curve:
     @cached_property
     def score(self) -> float:
         return max((entry["score"] for entry in self.decodings or self.epochs), default=-math.inf)
+
+    def slowed(self, factor: float) -> "Curve":
+        epochs, decodings = (
+            [entry | {"seconds": factor * entry["seconds"]} for entry in entries]
+            for entries in (self.epochs, self.decodings)
+        )
+        diverging = self.seconds_to_diverge and factor * self.seconds_to_diverge
+        return Curve(self.parameters, epochs, decodings, diverging)
 
     @property
     def closing_seconds(self) -> float:
@@ -93,6 +103,17 @@ class CurveTable:
             if len(values) > 1 and not (name.endswith("embedding_size") and follows):
                 found[name] = _leaf(self.stated_space.get(name, {}), values)
         return found
+
+    def regret(self, score: float) -> float:
+        """0 for the best complete score and 1 for the median, up to 2."""
+        scores = [curve.score for curve in self.curves]
+        best, typical = max(scores), median(scores)
+        return min(_MOST_REGRET, max(0, best - score) / (best - typical or math.ulp(0)))
+
+    def lasting(self, seconds: float) -> "CurveTable":
+        """The table with all times scaled, so that a mean training takes this long."""
+        factor = seconds / fmean(curve.seconds for curve in self.curves)
+        return replace(self, curves=[curve.slowed(factor) for curve in self.curves])
 
     def length_of(self, curve: Curve) -> int:
         """The epochs that were planned. Early stopping cannot be known beforehand."""

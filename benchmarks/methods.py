@@ -1,7 +1,7 @@
 """Search methods replayed on recorded curves, by simulated workers.
 
-A method yields one trial after another. A trial yields the seconds of each piece of its work, is
-resumed when they have passed, and returns its score if it reaches its end.
+A method yields one trial after another. A trial yields each piece of its work, is resumed when
+that is done, and returns its score if it reaches its end.
 """
 
 import heapq
@@ -12,7 +12,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import count, islice
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler, TrialScheduler
@@ -22,6 +22,7 @@ from benchmarks.curve_table import Curve, CurveTable
 from benchmarks.table_space import Rows
 from models.history import DecodingScore, Epoch
 from models.settings import Decoding
+from search.clock import Clock
 from search.constraints.checker import Constraints
 from search.record.distributions import Choice, Leaf
 from search.record.journal import EpochEnded, Key, TrialEnded
@@ -30,31 +31,70 @@ from search.scheduler.asha import Rungs
 from search.scheduler.dispatcher import Dispatcher
 from search.space import Asha, Plan, Space
 
-Trial = Generator[float, None, float | None]
+
+class Work(NamedTuple):
+    """An epoch or a decoding, and the score of the model that it leaves, if it leaves one."""
+
+    seconds: float
+    score: float = -math.inf
+
+
+Trial = Generator[Work, None, float | None]
 Method = Callable[[CurveTable, Space, int], Iterator[Trial | None]]
 """It yields None while it has to wait for running trials."""
 
 _NOWHERE: dict[str, Any] = {"node": "", "device": "", "worker": 0, "threads": 1}
 _UNRECORDED: dict[str, Any] = {"train_loss": 0, "learning_rate": 0, "samples": {}}
-_UNRECORDED |= {"validation_seconds": 0}
+
+
+class Moment(NamedTuple):
+    """A piece of work is done. `result` is its trial's, if that has reached its end."""
+
+    time: float
+    work: Work
+    result: float | None
+
+
+class SimulatedClock(Clock):
+    time = 0.0
+
+    def now(self) -> float:
+        return self.time
+
+
+def simulate(
+    trials: Iterator[Trial | None],
+    workers: int,
+    deadline: Callable[[], float],
+    clock: SimulatedClock | None = None,
+) -> Iterator[Moment]:
+    """Run the trials on that many workers, until none is left or the deadline has come."""
+    busy: list[tuple[float, int, Work, Trial]] = []
+    clock, order = clock or SimulatedClock(), count()
+
+    def go_on(trial: Trial) -> None:
+        work = next(trial)
+        heapq.heappush(busy, (clock.time + work.seconds, next(order), work, trial))
+
+    while True:
+        while len(busy) < workers and (new := next(trials, None)):
+            go_on(new)
+        if not busy or busy[0][0] > deadline():
+            return
+        clock.time, _, work, trial = heapq.heappop(busy)
+        result = None
+        try:
+            go_on(trial)
+        except StopIteration as end:
+            result = end.value
+        yield Moment(clock.time, work, result)
 
 
 def time_to_target(
     trials: Iterator[Trial | None], workers: int, target: float, limit: float
 ) -> float:
-    busy: list[tuple[float, int, Trial]] = []
-    now, order = 0.0, count()
-    while True:
-        while len(busy) < workers and (new := next(trials, None)):
-            heapq.heappush(busy, (now + next(new), next(order), new))
-        if not busy or busy[0][0] > limit:
-            return math.inf
-        now, _, trial = heapq.heappop(busy)
-        try:
-            heapq.heappush(busy, (now + next(trial), next(order), trial))
-        except StopIteration as end:
-            if end.value is not None and end.value >= target:
-                return now
+    ends = (m for m in simulate(trials, workers, lambda: limit) if m.result is not None)
+    return next((end.time for end in ends if end.result >= target), math.inf)
 
 
 def captune(
@@ -91,7 +131,7 @@ def replayed(dispatcher: Dispatcher) -> Iterator[Trial | None]:
 
     def work(curve: Curve, events: Iterator[EpochEnded | TrialEnded]) -> Trial:
         for event in events:
-            yield event.seconds
+            yield Work(event.seconds)
             if not dispatcher.take(event):
                 break
         return curve.score if isinstance(event, TrialEnded) else None
@@ -110,14 +150,15 @@ def replayed(dispatcher: Dispatcher) -> Iterator[Trial | None]:
 
 def recorded_events(training: Key, curve: Curve) -> Iterator[EpochEnded | TrialEnded]:
     key, diverges = training._asdict(), curve.seconds_to_diverge is not None
-    lowest = math.inf
+    lowest, greedy = math.inf, curve.decodings[0]["seconds"] if curve.decodings else 0
     for done, epoch in enumerate(curve.epochs, start=1):
         loss, seconds = epoch.get("loss") or -epoch["score"], epoch["seconds"]
         result = Epoch(
             epoch=done,
             val_loss=loss,
             objective=epoch["score"],
-            training_seconds=seconds,
+            training_seconds=max(0, seconds - greedy),
+            validation_seconds=min(seconds, greedy),
             is_best=loss < lowest,
             **_UNRECORDED,
         )
@@ -152,13 +193,15 @@ def stock(
         if options and curve.decodings:
             closing = curve.decodings[config["decoding"] % len(curve.decodings)]
         if not curve.epochs:
-            yield closing["seconds"]
+            yield Work(closing["seconds"])
             searcher.on_trial_complete(name, error=True)
             return None
         asha.on_trial_add(None, trial := SimpleNamespace(trial_id=name))
         for done, epoch in enumerate(curve.epochs, start=1):
             last = done == len(curve.epochs)
-            yield epoch["seconds"] + (closing["seconds"] if last else 0)
+            yield Work(epoch["seconds"], epoch["score"])
+            if last:
+                yield Work(closing["seconds"], closing["score"])
             result = {"training_iteration": done, "score": (closing if last else epoch)["score"]}
             if last or asha.on_trial_result(None, trial, result) == TrialScheduler.STOP:
                 break
@@ -194,7 +237,7 @@ def one_epoch(rank: Callable[[dict[str, float]], float]) -> Method:
         seen: list[Curve] = []
 
         def glance(curve: Curve) -> Trial:
-            yield curve.epochs[0]["seconds"] if curve.epochs else curve.seconds
+            yield Work(curve.epochs[0]["seconds"] if curve.epochs else curve.seconds)
             seen.append(curve)
             return None
 
@@ -209,7 +252,8 @@ def one_epoch(rank: Callable[[dict[str, float]], float]) -> Method:
 
 
 def _rest_of(curve: Curve, done: int) -> Trial:
-    yield curve.seconds - sum(epoch["seconds"] for epoch in curve.epochs[:done])
+    yield from (Work(epoch["seconds"], epoch["score"]) for epoch in curve.epochs[done:])
+    yield Work(curve.closing_seconds, curve.score)
     return curve.score
 
 

@@ -1,6 +1,7 @@
 """How soon each search method completes a trial as good as the top 2%, on recorded curves.
 
 A run never does if it has not got there for the cost of half the table, or of 48 mean trainings.
+With --budgets, it measures the regret of what each delivers at those deadlines instead.
 """
 
 import argparse
@@ -17,6 +18,7 @@ from typing import Any
 import optuna
 
 from benchmarks.curve_table import CurveTable
+from benchmarks.deadlines import regrets
 from benchmarks.methods import METHODS, captune, priors_from, time_to_target
 from benchmarks.record_curves import TABLE
 from benchmarks.table_space import settings
@@ -26,6 +28,7 @@ from search.space import Space
 _PARTS = ("whole", "tuning_half", "held_out_half")
 _PRIORS = ("with_prior", "with_reversed_prior")
 _BASELINES = ("quota", "random", "stock", "stock_decoded", "one_epoch")
+_AT_DEADLINES = ("stock", "stock_decoded", "random")
 _MAIN_WORKERS = 4
 _LIMIT_SHARE, _LIMIT_TRAININGS = 0.5, 48
 _CANDIDATES = {
@@ -96,6 +99,23 @@ def compare(pool: Executor, setting: Setting, others: list[str], seeds: int) -> 
     return {"table": setting.part, "workers": setting.workers, **found, "speedup_over": speedups}
 
 
+def _regrets(setting: Setting, method: str, budgets: list[float], seed: int) -> list[float]:
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    return regrets(*_load(setting), method, setting.workers, budgets, seed)
+
+
+def mean_regrets(
+    pool: Executor, setting: Setting, methods: list[str], budgets: list[float], seeds: int
+) -> dict[str, dict[str, float]]:
+    """By budget, and then by method."""
+    found: dict[str, dict[str, float]] = {f"{budget:g}": {} for budget in budgets}
+    for method in methods:
+        runs = pool.map(partial(_regrets, setting, method, budgets), range(seeds), chunksize=2)
+        for row, each in zip(found.values(), zip(*runs, strict=True), strict=True):
+            row[method] = round(fmean(each), 4)
+    return found
+
+
 def tune(pool: Executor, table: Path, seeds: int) -> None:
     """Try the candidates for captune's defaults, on the tuning half alone."""
     for values in product(*_CANDIDATES.values()):
@@ -110,26 +130,49 @@ def _flags() -> argparse.Namespace:
     add("--table", type=Path, metavar="FILE", help=".jsonl or .json, either perhaps gzipped")
     add("--part", choices=_PARTS)
     add("--workers", type=int, metavar="N")
-    add("--against", nargs="*", choices=(*_BASELINES, *_PRIORS), default=list(_BASELINES))
+    add("--against", nargs="*", choices=(*_BASELINES, *_PRIORS))
+    add("--budgets", nargs="+", type=float, metavar="N", help="in mean trainings, over all workers")
     add("--seeds", type=int, default=100)
     add("--set", action="append", default=[], metavar="KEY=VALUE")
     add("--tune", action="store_true", help=tune.__doc__)
     add("--json", action="store_true")
     flags = parser.parse_args()
+    if flags.against is None:
+        flags.against = list(_AT_DEADLINES if flags.budgets else _BASELINES)
+    if flags.budgets and set(flags.against) - set(_AT_DEADLINES):
+        parser.error(f"--budgets compares with {', '.join(_AT_DEADLINES)}")
     if set(flags.against) & set(_PRIORS) and flags.part not in _PARTS[1:]:
         parser.error("a prior comes from the table's other half, so name a half with --part")
     return flags
 
 
+def at_deadlines(flags: argparse.Namespace) -> None:
+    part, workers = flags.part or "whole", flags.workers or _MAIN_WORKERS
+    setting = Setting(flags.table or TABLE, part, workers, tuple(flags.set))
+    methods, budgets = ["captune", *flags.against], sorted(set(flags.budgets))
+    with ProcessPoolExecutor(usable_cores()) as pool:
+        regret = mean_regrets(pool, setting, methods, budgets, flags.seeds)
+    mean = {method: round(fmean(row[method] for row in regret.values()), 4) for method in methods}
+    if flags.json:
+        about = {"seeds": flags.seeds, "table": part, "workers": workers}
+        print(json.dumps(about | {"regret": regret, "mean_regret": mean}, indent=2))
+        return
+    print(f"{'budget':<8}", *(f"{method:>14}" for method in methods))
+    for budget, row in (regret | {"mean": mean}).items():
+        print(f"{budget:<8}", *(f"{value:>14.3f}" for value in row.values()))
+
+
 def main() -> None:
-    flags = _flags()
+    if (flags := _flags()).budgets:
+        return at_deadlines(flags)
+    flags.set.insert(0, "finalists=none")  # A run is over once a good trial is complete.
     chosen = [(flags.part or "whole", flags.workers or _MAIN_WORKERS)]
     if not (flags.table or flags.part or flags.workers):
         chosen = [("whole", 1), *chosen, ("whole", 16), *product(_PARTS[1:], [_MAIN_WORKERS])]
     with ProcessPoolExecutor(usable_cores()) as pool:
         if flags.tune:
             tune(pool, flags.table or TABLE, flags.seeds)
-            return
+            return None
         asked = (Setting(flags.table or TABLE, *each, tuple(flags.set)) for each in chosen)
         results = [compare(pool, setting, flags.against, flags.seeds) for setting in asked]
     if flags.json:
@@ -140,7 +183,7 @@ def main() -> None:
             "share_never": main_result["captune"]["share_never"],
         }
         print(json.dumps(headline | {"results": results}, indent=2))
-        return
+        return None
     for result in results:
         print(f"{result['table']}, {result['workers']} workers")
         for name, speedup in {"captune": 1, **result["speedup_over"]}.items():

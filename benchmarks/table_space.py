@@ -84,7 +84,7 @@ class Rows(ParameterSpace):
 def settings(table: CurveTable, overrides: Sequence[str] = ()) -> Space:
     """The product's defaults, for a search that may try every row. `Rows` are its parameters."""
     with tempfile.TemporaryDirectory() as scratch:
-        text = f"trials: {len(table.curves)}\nfinalists: none\nparameters: {{}}"
+        text = f"trials: {len(table.curves)}\nparameters: {{}}"
         (path := Path(scratch, "space.yaml")).write_text(text)
         return replace(load_space(path, overrides), parameters=Rows(table))
 

@@ -69,7 +69,7 @@ def test_a_slow_starter_is_still_reached():
 def test_the_stock_stack_prunes_and_pays_for_its_decodings(method, closing):
     table = CurveTable([replace(c, decodings=c.decodings * 2) for c in TABLE.curves])
     trials = METHODS[method](table, settings(table), 0)
-    assert {sum(trial) for trial in islice(trials, 30)} == {1, 4 + closing}
+    assert {sum(work.seconds for work in trial) for trial in islice(trials, 30)} == {1, 4 + closing}
 
 
 def test_a_prior_helps_and_a_reversed_one_does_not():
