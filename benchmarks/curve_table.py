@@ -49,6 +49,15 @@ class Curve:
     def score(self) -> float:
         return max((entry["score"] for entry in self.decodings or self.epochs), default=-math.inf)
 
+    def cut_to(self, epochs: int) -> "Curve":
+        """What a shortened schedule is known to reach: no gain from its decay or its decodings."""
+        if epochs >= len(self.epochs):
+            return self
+        best = {"score": max(epoch["score"] for epoch in self.epochs[:epochs])}
+        return Curve(
+            self.parameters, self.epochs[:epochs], [each | best for each in self.decodings]
+        )
+
     def slowed(self, factor: float) -> "Curve":
         epochs, decodings = (
             [entry | {"seconds": factor * entry["seconds"]} for entry in entries]

@@ -47,5 +47,4 @@ def delivered(table: CurveTable, space: Space, workers: int, seconds: float, see
     dispatcher.budget_plan = lambda: budget.plan(workers)
     for _ in simulate(replayed(dispatcher), workers, lambda: budget.end_of_training, clock):
         pass
-    winner = dispatcher.run_state.leader()
-    return -math.inf if winner is None else winner.score
+    return max((r.score for r in dispatcher.run_state if r.score is not None), default=-math.inf)

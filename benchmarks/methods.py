@@ -10,7 +10,7 @@ import random
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import count, islice
+from itertools import chain, count, islice
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -25,7 +25,7 @@ from models.settings import Decoding
 from search.clock import Clock
 from search.constraints.checker import Constraints
 from search.record.distributions import Choice, Leaf
-from search.record.journal import EpochEnded, Key, TrialEnded
+from search.record.journal import EpochEnded, Key, Report, TrialEnded, TrialTimed
 from search.record.priors import Priors
 from search.scheduler.asha import Rungs
 from search.scheduler.dispatcher import Dispatcher
@@ -43,6 +43,7 @@ Trial = Generator[Work, None, float | None]
 Method = Callable[[CurveTable, Space, int], Iterator[Trial | None]]
 """It yields None while it has to wait for running trials."""
 
+_SECONDS_TO_TIME = 3
 _NOWHERE: dict[str, Any] = {"node": "", "device": "", "worker": 0, "threads": 1}
 _UNRECORDED: dict[str, Any] = {"train_loss": 0, "learning_rate": 0, "samples": {}}
 
@@ -129,7 +130,7 @@ def replayed(dispatcher: Dispatcher) -> Iterator[Trial | None]:
     rows = dispatcher.space.parameters
     assert isinstance(rows, Rows)
 
-    def work(curve: Curve, events: Iterator[EpochEnded | TrialEnded]) -> Trial:
+    def work(curve: Curve, events: Iterator[Report]) -> Trial:
         for event in events:
             yield Work(event.seconds)
             if not dispatcher.take(event):
@@ -142,8 +143,11 @@ def replayed(dispatcher: Dispatcher) -> Iterator[Trial | None]:
                 rows.take(assignment.start.parameters),
                 dispatcher.run_state[assignment.key],
             )
-            events = recorded_events(assignment.key, curve)
-            yield work(curve, islice(events, int(record.progress), None))
+            curve = curve.cut_to(int(record.max_epochs))
+            events = islice(recorded_events(assignment.key, curve), int(record.progress), None)
+            if dispatcher.budget_plan() and curve.epochs and not (record.timed or record.reports):
+                events = chain([_timed(assignment.key, curve)], events)
+            yield work(curve, events)
         else:
             yield None
 
@@ -170,6 +174,14 @@ def recorded_events(training: Key, curve: Curve) -> Iterator[EpochEnded | TrialE
     else:
         best = [DecodingScore(decoding=Decoding(), score=curve.score)]
         yield TrialEnded(**key, state="complete", seconds=curve.closing_seconds, decodings=best)
+
+
+def _timed(training: Key, curve: Curve) -> TrialTimed:
+    """What the first steps tell: the first epoch's times."""
+    first = next(recorded_events(training, curve))
+    assert isinstance(first, EpochEnded)
+    times = first.result.model_dump(include={"training_seconds", "validation_seconds"})
+    return TrialTimed(**training._asdict(), **times, seconds=_SECONDS_TO_TIME)
 
 
 def stock(

@@ -89,6 +89,17 @@ class TrialStarted(_Event):
         return self.drawn | self.parameters
 
 
+class TrialTimed(_Event):
+    """Under a time budget, a training's first steps have shown how long it will take."""
+
+    event: Literal["trial_timed"] = "trial_timed"
+    training_seconds: float
+    """For the steps of one epoch."""
+    validation_seconds: float
+    seconds: float
+    """Spent on finding that out, beside the steps themselves."""
+
+
 class EpochEnded(_Event):
     """A training was validated after an epoch, on the worker that this names."""
 
@@ -150,7 +161,9 @@ def unpack_captions(packed: str) -> list[Sentence]:
     return captions
 
 
-Event = TrialStarted | EpochEnded | TrialPaused | TrialPromoted | TrialEnded
+Report = TrialTimed | EpochEnded | TrialEnded
+"""The events that come from a worker."""
+Event = TrialStarted | TrialTimed | EpochEnded | TrialPaused | TrialPromoted | TrialEnded
 _EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="event")])
 _JSON: TypeAdapter[Any] = TypeAdapter(Any)
 _CHECKED = re.compile(rb'(.*),"check":"[0-9a-f]{8}"}')

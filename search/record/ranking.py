@@ -31,12 +31,17 @@ class Candidate:
         return sorted(means, key=lambda mean: (-mean.score, mean.decoding.sort_key))
 
     @property
-    def signed_score(self) -> float:
-        """The mean objective over the seeds, under the best decoding. More is better."""
+    def signed_scores(self) -> list[float]:
+        """Each seed's objective, under the decoding that is best on their mean. More is better."""
         objective = self.records[0].objective
         if objective.judges_captions and (decodings := self.decodings):
-            return decodings[0].score
-        return objective.signed_score(fmean(record.score or 0 for record in self.records))
+            entries = (e for record in self.records if record.end for e in record.end.decodings)
+            return [entry.score for entry in entries if entry.decoding == decodings[0].decoding]
+        return [objective.signed_score(record.score or 0) for record in self.records]
+
+    @property
+    def signed_score(self) -> float:
+        return fmean(self.signed_scores)
 
 
 def best_trials(run_state: RunState, top: int) -> list[TrialRecord]:
@@ -56,6 +61,18 @@ def retrained(run_state: RunState, seeds: int) -> list[Candidate]:
     """
     complete = _complete_retrainings(run_state, seeds)
     return _ranked([Candidate(records) for records in complete if len(records) == seeds])
+
+
+def with_all_seeds(run_state: RunState, top: int) -> list[Candidate]:
+    """The `top` complete trials and any that were retrained, best first.
+
+    Each has the search's own training as its first seed, and then its complete retrainings.
+    """
+    seeds = {record.number: [record] for record in best_trials(run_state, top)}
+    for key, record in sorted(run_state.retrainings.items()):
+        if record.state == "complete" and run_state[key.trial].state == "complete":
+            seeds.setdefault(key.trial, [run_state[key.trial]]).append(record)
+    return _ranked(list(map(Candidate, seeds.values())))
 
 
 def rank_finalists(run_state: RunState, seeds: int, finals_are_over: bool) -> list[Candidate]:

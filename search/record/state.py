@@ -14,10 +14,12 @@ from search.record.journal import (
     Event,
     Key,
     ModelProfile,
+    Report,
     TrialEnded,
     TrialPaused,
     TrialPromoted,
     TrialStarted,
+    TrialTimed,
 )
 
 TrialState = Literal["complete", "pruned", "failed", "unfinished"]
@@ -38,6 +40,7 @@ class TrialRecord:
     objective: Metric
     reports: list[EpochEnded] = field(default_factory=list)
     end: TrialEnded | None = None
+    timed: TrialTimed | None = None
     paused: bool = False
     promotions: list[TrialPromoted] = field(default_factory=list)
     progress: float = 0
@@ -47,7 +50,7 @@ class TrialRecord:
     def __post_init__(self) -> None:
         self.footprint = self.start.footprint or ModelProfile()
 
-    def add(self, event: EpochEnded | TrialPaused | TrialPromoted | TrialEnded) -> None:
+    def add(self, event: Report | TrialPaused | TrialPromoted) -> None:
         self.paused = isinstance(event, TrialPaused)
         match event:
             case EpochEnded():  # After a lost checkpoint, epochs are reported again.
@@ -56,6 +59,8 @@ class TrialRecord:
                     self.reports.pop()
                 self.reports.append(event)
                 self.footprint = event.footprint or self.footprint
+            case TrialTimed():
+                self.timed = event
             case TrialPromoted():
                 self.promotions.append(event)
             case TrialEnded():
@@ -94,7 +99,7 @@ class TrialRecord:
         return self.promotions[-1].until_epoch if self.promotions else 0
 
     @property
-    def max_epochs(self) -> int:
+    def max_epochs(self) -> float:
         return max_epochs_of(self.start.parameters)
 
     @property
@@ -182,10 +187,11 @@ class RunState:
         return next(iter(self.ranking()), None)
 
 
-def max_epochs_of(parameters: Mapping[str, Value]) -> int:
+def max_epochs_of(parameters: Mapping[str, Value]) -> float:
     """A configuration's most epochs, self-critical ones included."""
     likelihood = parameters.get("max_epochs") or Parameters().max_epochs
-    return int(likelihood) + int(parameters.get("self_critical_epochs", 0))
+    total = float(likelihood) + float(parameters.get("self_critical_epochs", 0))
+    return int(total) if total.is_integer() else total
 
 
 def describe_counts(counts: Mapping[TrialState, int], paused: int = 0) -> str:

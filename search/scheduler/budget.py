@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from statistics import median
 
 from search.clock import Clock
 from search.record.journal import Key
@@ -13,13 +14,14 @@ from search.scheduler.cost import (
     CostModel,
     side_by_side,
 )
+from search.space.parameters import Config
 
 # Finalists get at most this share of a run's time, or too few trials would be searched.
 MOST_FOR_FINALISTS = 0.6
 # Machines slow down, and with another seed early stopping may come a few epochs later.
 _MARGIN = 1.25
-# Where no trial can complete, the best one gets this last share of the budget to itself.
-_SHARE_FOR_ONE_LEADER = 0.6
+# A shortened schedule is planned for this share of the time, since it is timed on few steps.
+_SHARE_TO_PLAN = 0.95
 _SHARE_FOR_EXTRAS = 0.05
 
 
@@ -98,13 +100,24 @@ class BudgetPlan:
         self, costs: CostModel, seconds: float, left: float, slots: int, searched: float
     ) -> None:
         self._costs, self._seconds, self._left, self._slots = costs, seconds, left, slots
-        finalists = costs.constraints.space.finalists
+        space = costs.constraints.space
+        finalists = None if space.has_auto_finalists else space.finalists
         top, self._seeds = (finalists.top, finalists.seeds) if finalists else (0, 0)
         ranked = [record for record in costs.run_state.ranking() if record.can_complete]
-        self._any_can_complete = any(costs.to_finish(record) <= left for record in ranked)
         self._best = ranked[: 0 if top == "all" else top]
         run_seconds = seconds + searched / slots
         self._expected = self._fitting(self._best, MOST_FOR_FINALISTS * run_seconds)
+        self.share_left = max(0, left) / run_seconds
+        self._worker_seconds = run_seconds * slots
+
+    @property
+    def keeps_time_for_finalists(self) -> bool:
+        return bool(self._expected)
+
+    @property
+    def trainings(self) -> float:
+        """The run's whole time, in usual trainings."""
+        return self._worker_seconds / self._costs.usual_training
 
     @property
     def finalists(self) -> int:
@@ -118,11 +131,34 @@ class BudgetPlan:
         return are_complete and self._left < _MARGIN * self._retraining(self._expected)
 
     def is_worth_going_on(self, record: TrialRecord) -> bool:
-        """Whether a trial can complete in time to be a finalist. If none can, any may go on."""
-        if not self._any_can_complete or any(record is other for other in self._expected):
+        """Whether a training can complete, and in time to be a finalist if any are expected."""
+        if any(record is other for other in self._expected):
             return True
         retraining = self._retraining_with([record])
         return self._costs.to_finish(record) + _MARGIN * retraining <= self._left
+
+    def is_last_chance(self, record: TrialRecord) -> bool:
+        """Whether there is time to train it once more from the start, but not twice."""
+        return 1 <= self._left / (self._costs.of(record).seconds() or math.inf) < 2
+
+    def share_that_fits(self, record: TrialRecord) -> float:
+        """The share of its schedule that a training could go through, if it began now."""
+        cost = self._costs.of(record)
+        seconds = _SHARE_TO_PLAN * (self._left - cost.decoding - cost.validation)
+        return max(0, seconds) / (cost.epoch * record.max_epochs or math.inf)
+
+    def relative_costs(self, options: Sequence[TrialRecord | Config]) -> list[float]:
+        """The logarithm of each option's whole training time, less that of their median."""
+        configs = [option for option in options if isinstance(option, Config)]
+        untried = iter(self._costs.of_untried(configs))
+        seconds = [
+            next(untried) if isinstance(each, Config) else self._costs.of(each).seconds()
+            for each in options
+        ]
+        if not (seconds and all(seconds)):
+            return [0] * len(seconds)
+        typical = median(seconds)
+        return [math.log(each / typical) for each in seconds]
 
     def to_finish(self, leaders: list[TrialRecord]) -> list[TrialRecord]:
         """Those of the most promising trials that must be complete before the search ends."""
@@ -131,8 +167,6 @@ class BudgetPlan:
 
     def can_put_off(self, leaders: list[TrialRecord], other: TrialRecord, until: float) -> bool:
         """Whether the leaders still finish in time if `other` first trains up to `until`."""
-        if not self._any_can_complete:
-            return self._left > _SHARE_FOR_ONE_LEADER * self._seconds
         delay = (until - other.progress) * self._costs.of(other).epoch
         needed = self._finishing(leaders) + self._retraining_with(leaders)
         return delay + _MARGIN * needed <= self._left

@@ -11,8 +11,11 @@ from typing import NamedTuple
 
 from search.constraints.checker import Constraints
 from search.record.journal import EpochEnded, Event
-from search.record.state import RunState, TrialRecord
+from search.record.state import RunState, TrialRecord, max_epochs_of
 from search.scheduler.asha import Rungs
+from search.scheduler.epoch_times import TimeRegression, measured_times
+from search.scheduler.gaussian_process import Kernel
+from search.space.parameters import Config
 
 # In seconds, and about the same for any model and data.
 WORKER_START_SECONDS = 10.0
@@ -35,6 +38,7 @@ class Cost:
         length: In epochs, of which the last `self_critical_epochs` cost `self_critical_extra` more.
         epoch: With its validation.
         decoding: Trying all decoding options, after the last epoch.
+        validation: That part of `epoch`. A training that ends within an epoch pays all of it.
         setup: Building the network, each time that a worker takes the training up.
         scoring: Measuring every metric on one split, for the results.
     """
@@ -42,6 +46,7 @@ class Cost:
     length: float
     epoch: float
     decoding: float
+    validation: float = 0
     setup: float = 0
     scoring: float = 0
     self_critical_epochs: int = 0
@@ -52,14 +57,16 @@ class Cost:
         end = self.length if end is None else end
         self_critical = max(0, end - max(start, self.length - self.self_critical_epochs))
         training = (end - start) * self.epoch + self_critical * self.self_critical_extra
+        training += (math.ceil(end) - end) * self.validation * (end > start)
         return self.setup + training + (self.decoding if end >= self.length else 0)
 
 
 class _Usual(NamedTuple):
     """What the journal says of trainings in general."""
 
-    epoch: float
     decoding: float
+    validations_per_decoding: float
+    """How many of its validations a model's decoding options cost, all together."""
     most_epochs: float
     reused_factor: float
     """Turns an earlier run's times into this run's."""
@@ -81,17 +88,28 @@ class CostModel:
         self._widths = [option.beam_width for option in space.decodings]
         self._slowest_validation, self._events_seen = 0.0, 0
         self._usual_at: tuple[int, _Usual] | None = None
+        self._kernel = Kernel(space.parameters)
+        self._regression_at: tuple[int, TimeRegression] | None = None
 
     def of(self, record: TrialRecord) -> Cost:
-        """A training's cost, by its own epochs so far or else by the others'."""
-        usual, factor = self._usual, self._usual.reused_factor
-        epochs = [_scaled(report, report.result.seconds, factor) for report in record.reports]
+        """A training's cost: by its own epochs or steps so far, or else by those most like it."""
+        usual, choices = self._usual, record.start.choices
+        times = (
+            measured_times(record, usual.reused_factor) or self._regression.predict([choices])[0]
+        )
         if record.end:
-            length, decoding = record.progress, _scaled(record.end, record.end.seconds, factor)
+            length = record.progress
+            decoding = _scaled(record.end, record.end.seconds, usual.reused_factor)
         else:
             length = min(record.max_epochs, max(usual.most_epochs, record.progress + 1))
-            decoding = usual.decoding
-        return Cost(length, median(epochs or [usual.epoch]), decoding)
+            decoding = times.validation * usual.validations_per_decoding or usual.decoding
+        return Cost(length, times.total, decoding, times.validation)
+
+    def of_untried(self, configs: Sequence[Config]) -> list[float]:
+        """The seconds of each one's epochs. They are 0 until some training has been timed."""
+        lengths = (min(max_epochs_of(c.parameters), self._usual.most_epochs) for c in configs)
+        times = self._regression.predict([config.choices for config in configs])
+        return [length * each.total for length, each in zip(lengths, times, strict=True)]
 
     def to_finish(self, record: TrialRecord) -> float:
         return 0 if record.end else self.of(record).seconds(record.progress)
@@ -170,21 +188,28 @@ class CostModel:
             self._usual_at = len(self.run_state.events), self._learn()
         return self._usual_at[1]
 
+    @property
+    def _regression(self) -> TimeRegression:
+        if self._regression_at is None or self._regression_at[0] != len(self.run_state.events):
+            fitted = TimeRegression(
+                self._kernel, self.run_state.trainings, self._usual.reused_factor
+            )
+            self._regression_at = len(self.run_state.events), fitted
+        return self._regression_at[1]
+
     def _learn(self) -> _Usual:
         latest = self._latest
         epoch = median([r.result.seconds for r in latest if not r.reused_from] or [0])
         # An earlier run may have had other machines, so only its times' proportions count.
         factor = epoch / (median([r.result.seconds for r in latest if r.reused_from] or [0]) or 1)
-        complete = [record for record in self.run_state if record.state == "complete"]
-        if complete:
-            decoding = median(_scaled(r.end, r.end.seconds, factor) for r in complete if r.end)
-        else:
-            validations = [_scaled(r, r.result.validation_seconds, factor) for r in latest]
-            decoding = self.decoding(median(validations or [0]))
+        complete = [(r, r.end) for r in self.run_state if r.end and r.state == "complete"]
+        decoding = median([_scaled(end, end.seconds, factor) for _, end in complete] or [0])
+        pairs = ((end.seconds, r.reports[-1].result.validation_seconds) for r, end in complete)
+        ratio = median([whole / one for whole, one in pairs if one] or [self.decoding(1)])
         # Where early stopping ends the trainings, `max_epochs` says little of their length.
-        stop_early = complete and all(r.progress < r.max_epochs for r in complete)
-        most_epochs = max(r.progress for r in complete) if stop_early else math.inf
-        return _Usual(epoch, decoding, most_epochs, factor)
+        stop_early = complete and all(r.progress < r.max_epochs for r, _ in complete)
+        most_epochs = max(r.progress for r, _ in complete) if stop_early else math.inf
+        return _Usual(decoding, ratio, most_epochs, factor)
 
 
 def side_by_side(durations: Sequence[float], slots: int) -> float:

@@ -7,7 +7,16 @@ import logging
 from collections.abc import Callable, Iterable
 
 from search.constraints.checker import Constraints
-from search.record.journal import EpochEnded, Event, Key, TrialEnded, TrialPaused, TrialPromoted
+from search.record.journal import (
+    EpochEnded,
+    Event,
+    Key,
+    Report,
+    TrialEnded,
+    TrialPaused,
+    TrialPromoted,
+    TrialTimed,
+)
 from search.record.priors import Priors
 from search.record.state import RunState
 from search.scheduler.budget import BudgetPlan
@@ -69,9 +78,12 @@ class Dispatcher:
         self._idle_at = None if assignment else (len(self.run_state.events), len(self.running))
         return assignment
 
-    def take(self, event: EpochEnded | TrialEnded) -> bool:
+    def take(self, event: Report) -> bool:
         """Record what a worker reports, and say whether it goes on with that training."""
         self.record(event)
+        if isinstance(event, TrialTimed) and not event.repeat and (plan := self.budget_plan()):
+            if not plan.is_worth_going_on(self.run_state[event.key]):
+                self.put_back(event.key)
         if isinstance(event, EpochEnded) and not (event.last or event.repeat):
             if self.policy.waits(self.run_state[event.key]):
                 self.put_back(event.key)
@@ -138,5 +150,9 @@ class Dispatcher:
         self.running[key] = assignment
         if key not in self.run_state:
             self.record(assignment.start)
+        elif (before := self.run_state[key]).start.parameters != assignment.start.parameters:
+            self.record(assignment.start)  # It is shortened, and its steps take as long as before.
+            if before.timed:
+                self.record(before.timed.model_copy(update={"seconds": 0}))
         elif self.policy.waits(self.run_state[key]):
             self.record(TrialPromoted(trial=key.trial, until_epoch=assignment.until))

@@ -32,6 +32,8 @@ _TRIAL_VARIANCE = 0.05
 # The mean and the sd of the factor by which earlier runs' predictions carry over to this run.
 _TRANSFER_MEAN, _TRANSFER_SD = 0.7, 0.5
 _DRAWS_TO_SCALE = 200
+from search.scheduler.knobs import K
+
 # A run that hardly tells these configurations apart must not be magnified until it does.
 _LEAST_PRIOR_SD = 0.3
 # The trials have the cores. Threads that wait on each other there slow a forecast many times.
@@ -58,11 +60,16 @@ class Forecaster:
     """Forecasts from the trials in `run_state`, which the caller updates, and from `priors`."""
 
     def __init__(
-        self, parameters: ParameterSpace, rungs: Rungs, run_state: RunState, priors: Priors
+        self,
+        parameters: ParameterSpace,
+        rungs: Rungs,
+        run_state: RunState,
+        priors: Priors,
+        portfolio: Sequence[Config] = (),
     ) -> None:
         self._rungs, self._run_state, self._kernel = rungs, run_state, Kernel(parameters)
         phases = {"max_epochs", "self_critical_epochs"}.intersection(parameters.names)
-        self._longest = sum(max(map(int, parameters.choices_and_bounds(name))) for name in phases)
+        self._longest = sum(max(map(float, parameters.choices_and_bounds(name))) for name in phases)
         self._encoded: dict[Key, Coordinates] = {}
         self._latest: tuple[object, Forecast] | None = None
         # A kernel must know all of the space's choices, also those that no trial has made yet.
@@ -71,6 +78,7 @@ class Forecaster:
         typical = list(map(self._kernel.encode, draws))
         with _on_one_thread():
             self._priors = [_PriorMean(self._kernel, c, typical) for c in priors.runs.values() if c]
+            self._portfolio = _PortfolioMean(self._kernel, portfolio, typical)
 
     def forecast(self, busy: Mapping[Key, int], untried: Sequence[Config] = ()) -> Forecast:
         """The forecast as of now. `busy` has the epoch that each running trial will reach."""
@@ -90,6 +98,8 @@ class Forecaster:
         transferred = np.zeros(len(configs))  # [configs]: the trials, and then the untried ones
         for prior in self._priors:
             transferred += prior.predict(configs) / len(self._priors)
+        fading = K["PW"] / (1 + len(scored) / K["PH"])
+        transferred += fading * self._portfolio.predict(configs)
         transfer_sd = _TRANSFER_SD * transferred
         kernel = self._kernel(configs, configs[: len(rows)])  # [configs, trials]
         from_transfer = np.outer(transfer_sd, transfer_sd[: len(rows)])
@@ -130,3 +140,21 @@ class _PriorMean:
 
     def _unscaled(self, configs: list[Coordinates]) -> Array:
         return self._kernel(configs, self._configs) @ self._weights
+
+
+class _PortfolioMean:
+    """How like the portfolio's configurations one is, on the same scale as a `_PriorMean`."""
+
+    def __init__(
+        self, kernel: Kernel, portfolio: Sequence[Config], typical: list[Coordinates]
+    ) -> None:
+        self._kernel, self._configs = kernel, [kernel.encode(c.choices) for c in portfolio]
+        usual = self._unscaled(typical)
+        self._mean, self._sd = usual.mean(), float(usual.std()) or 1
+
+    def predict(self, configs: list[Coordinates]) -> Array:
+        return (self._unscaled(configs) - float(self._mean)) / self._sd
+
+    def _unscaled(self, configs: list[Coordinates]) -> Array:
+        weights = 1 / np.arange(1, len(self._configs) + 1)  # The first count the most.
+        return self._kernel(configs, self._configs) @ weights

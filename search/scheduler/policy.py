@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import tee
 
 from search.constraints.checker import Constraints
 from search.record.journal import Key, TrialStarted
@@ -13,10 +14,12 @@ from search.scheduler.asha import Rungs
 from search.scheduler.budget import BudgetPlan
 from search.scheduler.promotion import ByModel, ByQuota, Situation
 from search.scheduler.sampler import Sampler
+from search.scheduler.shortening import shortened
 from search.space import Asha
 from search.space.parameters import Config
 
 _TIMINGS_FOR_CANDIDATES = 3
+from search.scheduler.knobs import K
 
 
 @dataclass(frozen=True)
@@ -79,9 +82,11 @@ class Policy:
         for record in self._under_way():
             if record.key not in busy and (not plan or plan.is_worth_going_on(record)):
                 return self._assign(record)
+            if record.key not in busy and plan and (cut := shortened(record, plan, K["LEAST"])):
+                return self._assign(cut)
         waiting = frozenset(r.key for r in self._run_state if self.waits(r) and r.key not in busy)
-        now = Situation(busy, waiting, held, may_start=len(self._run_state) < self._planned)
-        if not (waiting or now.may_start):
+        now = Situation(busy, waiting, held, len(self._run_state) < self._planned, plan)
+        if not (waiting or now.may_start or plan):
             return None
         options = self._allowed(self._promotion.options(now))
         if plan:
@@ -122,13 +127,16 @@ class Policy:
             yield from options
             yield from self._allowed(self._sampler.candidates() if now.may_start else [])
 
-        records = map(self._as_record, then_other_candidates())
+        records, again = tee(map(self._as_record, then_other_candidates()))
         choice = next(filter(plan.is_worth_going_on, records), None)
         leaders = plan.to_finish(self.leaders()) if now.waiting else []
-        if not (due := [record for record in leaders if record.key in now.waiting]):
+        if due := [record for record in leaders if record.key in now.waiting]:
+            can_wait = choice and plan.can_put_off(due, choice, self._next_stop(choice))
+            return choice if can_wait else due[0]
+        if choice or plan.keeps_time_for_finalists:
             return choice
-        can_wait = choice and plan.can_put_off(due, choice, self._next_stop(choice))
-        return choice if can_wait else due[0]
+        left_behind = (record for record in self._under_way() if record.key not in now.busy)
+        return _last_resort([*left_behind, *again], plan)
 
     def _allowed(self, options: Iterable[TrialRecord | Config]) -> Iterator[TrialRecord | Config]:
         """Those that meet the constraints. It is lazy, since measuring a latency takes time."""
@@ -180,3 +188,10 @@ class Policy:
                 begun = self._run_state.retrainings.get(key := Key(trial, repeat))
                 if not (begun and begun.end):
                     yield key, config
+
+
+def _last_resort(options: list[TrialRecord], plan: BudgetPlan) -> TrialRecord | None:
+    """Work for a worker when no whole training fits: a shortened one, or else an unfinished one."""
+    begun = next((record for record in options if record.progress), None)
+    cut = next(filter(None, (shortened(record, plan) for record in options)), None)
+    return cut if cut and not (begun and begun.progress > cut.max_epochs) else begun

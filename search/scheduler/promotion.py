@@ -10,6 +10,7 @@ from search.record.journal import Key
 from search.record.priors import Priors
 from search.record.state import RunState, TrialRecord
 from search.scheduler.asha import Quota, Rungs
+from search.scheduler.budget import BudgetPlan
 from search.scheduler.forecast import Forecaster, Posterior
 from search.scheduler.sampler import Sampler
 from search.space import Space
@@ -22,6 +23,7 @@ Option = TypeVar("Option")
 _SDS_ABOVE_MEAN = 2.0
 # Staying on its worker spares a trial the saving and loading.
 _BONUS_FOR_STAYING = 0.1
+from search.scheduler.knobs import K
 
 
 @dataclass(frozen=True)
@@ -33,12 +35,14 @@ class Situation:
         waiting: The trials that need a promotion to go on.
         held: The one of those that is still on the worker which asks.
         may_start: Whether another new trial is planned.
+        plan: What the time budget still allows, if there is one.
     """
 
     busy: Mapping[Key, int]
     waiting: frozenset[Key]
     held: Key | None
     may_start: bool
+    plan: BudgetPlan | None = None
 
 
 class Promotion(ABC):
@@ -62,7 +66,13 @@ class Promotion(ABC):
 
     @cached_property
     def _forecaster(self) -> Forecaster:
-        return Forecaster(self._space.parameters, self._rungs, self._run_state, self._priors)
+        return Forecaster(
+            self._space.parameters,
+            self._rungs,
+            self._run_state,
+            self._priors,
+            self._sampler.portfolio,
+        )
 
     @property
     def _chooses_freely(self) -> bool:
@@ -101,7 +111,7 @@ class ByModel(Promotion):
     """
 
     def options(self, now: Situation) -> Iterator[TrialRecord | Config]:
-        is_due = now.may_start and (self._sampler.has_listed_start() or self._is_starting_up())
+        is_due = now.may_start and (self._sampler.has_listed_start() or self._is_starting_up(now))
         if is_due and (config := self._sampler.propose()):
             yield config
         configs = self._sampler.candidates() if now.may_start else []
@@ -110,23 +120,26 @@ class ByModel(Promotion):
             # The candidates say what a new trial is worth, but the sampler's next one starts.
             configs = configs[:1] * len(configs)
         threshold = self._threshold(forecast.trials)
-        options: list[tuple[float, TrialRecord | Config]] = [
-            (_upper_bound(posterior) + _BONUS_FOR_STAYING * (key == now.held), self._run_state[key])
+        options: list[tuple[Posterior, TrialRecord | Config]] = [
+            (posterior, self._run_state[key])
             for key, posterior in forecast.trials.items()
             if key in now.waiting and _upper_bound(posterior) >= threshold
         ]
-        options += zip(map(_upper_bound, forecast.untried), configs, strict=True)
-        yield from _best_first(options)
+        options += zip(forecast.untried, configs, strict=True)
+        yield from _best_first(_acquisition(options, now))
 
     def leaders(self) -> list[TrialRecord]:
         posteriors = self._able_to_complete(self._forecaster.forecast({}).trials)
         return _best_first([(o.mean, self._run_state[key]) for key, o in posteriors.items()])
 
-    def _is_starting_up(self) -> bool:
+    def _is_starting_up(self, now: Situation) -> bool:
         """Whether there are still too few results for a forecast to choose the next trial."""
         known = sum(map(len, self._priors.runs.values()))
         has_results = known or any(self._rungs.curve(record).merits for record in self._run_state)
-        return len(self._run_state) + known < self._space.plan.startup_trials or not has_results
+        wanted = self._space.plan.startup_trials
+        if now.plan:
+            wanted = min(wanted, K["STARTUP"])
+        return len(self._run_state) + known < wanted or not has_results
 
     def _threshold(self, posteriors: dict[Key, Posterior]) -> float:
         """The forecast mean of the last expected finalist. A trial that cannot reach it waits.
@@ -138,6 +151,22 @@ class ByModel(Promotion):
 
     def _able_to_complete(self, posteriors: dict[Key, Posterior]) -> dict[Key, Posterior]:
         return {key: each for key, each in posteriors.items() if self._run_state[key].can_complete}
+
+
+def _acquisition(
+    options: list[tuple[Posterior, TrialRecord | Config]], now: Situation
+) -> list[tuple[float, TrialRecord | Config]]:
+    sds, penalties = _SDS_ABOVE_MEAN, [0.0] * len(options)
+    if plan := now.plan:
+        sds = K["SDS_END"] + (K["SDS_START"] - K["SDS_END"]) * plan.share_left
+        costs = plan.relative_costs([option for _, option in options])
+        penalties = [K["COST"] * plan.share_left * cost for cost in costs]
+    scored = []
+    for (posterior, option), penalty in zip(options, penalties, strict=True):
+        stays = isinstance(option, TrialRecord) and option.key == now.held
+        bound = posterior.mean + sds * posterior.sd
+        scored.append((bound + _BONUS_FOR_STAYING * stays - penalty, option))
+    return scored
 
 
 def _upper_bound(posterior: Posterior) -> float:

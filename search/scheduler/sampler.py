@@ -20,6 +20,7 @@ from models.settings import Value
 from search.constraints.checker import Constraints
 from search.record.distributions import Choice, Leaf
 from search.record.state import RunState, TrialRecord
+from search.scheduler import portfolio
 from search.space.parameters import Config, ParameterSpace
 
 log = logging.getLogger(__name__)
@@ -28,6 +29,8 @@ _DRAWS = 50
 _NEIGHBOURS = 10
 _CANDIDATES_FOR_A_START = 30
 _PARTS_OF_A_RANGE = 3
+from search.scheduler.knobs import K
+
 # How hard an allowed configuration is looked for. The workers may be waiting meanwhile.
 _TIMINGS, _SWEEPS = 12, 10
 _TIMINGS_BEFORE_GIVING_UP, _MOST_REJECTED_IN_A_ROW = 200, 20_000
@@ -51,6 +54,14 @@ class Sampler:
             self._start(wanted, random.Random(f"{seed}/start {index}"))
             for index, wanted in enumerate([] if space.trains_whole_grid else space.start_with)
         ]
+        has_portfolio = space.plan.portfolio and space.plan.sampler == "tpe"
+        self.portfolio = [
+            portfolio.nearest(
+                settings, space.parameters, random.Random(f"{seed}/portfolio {index}")
+            )
+            for index, settings in enumerate(portfolio.shipped() if has_portfolio else [])
+        ]
+        """The configurations of this space that are nearest to the portfolio's."""
         # A separate stream, so that asking for candidates does not change the proposals.
         self._candidates_rng = random.Random(f"{seed}/{len(run_state)} candidates")
         self._grid = space.parameters.grid()
@@ -88,7 +99,7 @@ class Sampler:
         if (proposal := self.propose()) and not self._candidates:
             rng = self._candidates_rng
             near = islice(self._neighbours(proposal, rng), _NEIGHBOURS)
-            configs = self._untried(chain([proposal], near, self._draws(rng)))
+            configs = self._untried(chain([proposal], self.portfolio, near, self._draws(rng)))
             distinct = {config.identity: config for config in configs}.values()
             self._candidates = list(filter(self._constraints.may_allow, distinct))
         return self._candidates
@@ -151,6 +162,9 @@ class Sampler:
         if self._plan.sampler != "tpe":
             return
         if sum(bool(record.reports) for record in self._run_state) < self._plan.startup_trials:
+            # Some stay blind, so that a space where the portfolio is wrong is still covered.
+            if (len(self._run_state) + 1) % K["BLIND"]:
+                yield from self.portfolio
             yield from self._far_from_the_rest()
             return
         yield (favourite := self._tpe.suggest())

@@ -16,17 +16,17 @@ from models.architectures import BUILT_IN, configure
 from models.metrics.comparable import ScoredUnder, why_not_comparable
 from models.metrics.registry import LOSS, OBJECTIVES, Metric
 from models.plugins import code_hashes, custom_code_files, homes_of
-from models.settings import Decoding, Parameters, Value
+from models.settings import Decoding, Parameters, Settings, Value
 from search.record.distributions import Bounds, Choice
 from search.space.data import Data, named_data
 from search.space.decoding import AUTO, SHORTEST_AUTO, auto_length
 from search.space.document import Document
 from search.space.identity import Context
 from search.space.parameters import ParameterSpace
-from search.space.sections import Asha, Finalists, ModelLimits, Plan
+from search.space.sections import Asha, AutoFinalists, Finalists, ModelLimits, Plan
 from search.space.values import bounds_of
 
-__all__ = ["Asha", "Finalists", "ModelLimits", "Plan", "Space", "import_folders_of"]
+__all__ = ["Asha", "AutoFinalists", "Finalists", "ModelLimits", "Plan", "Space", "import_folders_of"]
 
 
 @dataclass(frozen=True)
@@ -83,6 +83,10 @@ class Space:
         """With `top: all` there is no search: every configuration is a finalist."""
         return self.finalists is not None and self.finalists.top == "all"
 
+    @property
+    def has_auto_finalists(self) -> bool:
+        return isinstance(self.finalists, AutoFinalists)
+
     @cached_property
     def count(self) -> float:
         """The number of its distinct trainings, allowed or not."""
@@ -138,8 +142,8 @@ class Space:
         return {
             **({"data": dict(self.stores) or self.data} if self.stores or self.data else {}),
             **self.plan.model_dump(),
-            "asha": self.asha.model_dump() if self.asha else "none",
-            "finalists": self.finalists.model_dump() if self.finalists else "none",
+            "asha": _plain(self.asha),
+            "finalists": "auto" if self.has_auto_finalists else _plain(self.finalists),
             **({"limits": self.limits.model_dump(exclude_none=True)} if self.limits.any else {}),
             "start_with": [dict(start) for start in self.start_with],
             "parameters": self.parameters.to_plain(),
@@ -183,3 +187,7 @@ class Space:
 def import_folders_of(space: Path) -> list[Path]:
     """Where custom architectures and metrics are looked for."""
     return [Path.cwd(), space.resolve().parent]
+
+
+def _plain(section: Settings | None) -> dict[str, Any] | str:
+    return section.model_dump() if section else "none"

@@ -20,7 +20,7 @@ from models.plugins import is_custom
 from models.settings import Decoding, Parameters, Value
 from search.record.description import flattened
 from search.record.folder import RunFolder
-from search.space import Asha, Finalists, ModelLimits, Plan, Space, import_folders_of
+from search.space import Asha, AutoFinalists, Finalists, ModelLimits, Plan, Space, import_folders_of
 from search.space.aliases import content_with_paths
 from search.space.data import Data, labelled_stores, read_data, standing_in
 from search.space.decoding import AUTO, DECODING_DEFAULTS, cut_short, read_decoding
@@ -88,7 +88,7 @@ def resolve(
         parameters = ParameterSpace.read(content["parameters"], fields, defaults["parameters"])
         if stores and isinstance(data, str):
             stores = standing_in(data, stores, parameters.choices_and_bounds("features"))
-        finalists = _read_optional(Finalists, content, "finalists", defaults)
+        finalists = _read_optional(Finalists, content, "finalists", defaults) if content.get("finalists", "auto") != "auto" else AutoFinalists()
         whole_grid = finalists is not None and finalists.top == "all"
         if whole_grid and ("trials",) not in document.overridden:
             # The file's `trials` is for a search; only a flag shortens the grid.

@@ -25,6 +25,10 @@ class Finalists(Settings):
     seeds: Annotated[int, Field(ge=1, le=1000)] = 3
 
 
+class AutoFinalists(Finalists):
+    """`finalists: auto`. Under a time budget, `top` and `seeds` are only upper limits."""
+
+
 class ModelLimits(Settings):
     """`limits`: the largest and the slowest model that may be trained."""
 
@@ -43,3 +47,4 @@ class Plan(Settings):
     trials: Count = 40
     sampler: Literal["tpe", "random", "grid"] = "tpe"
     startup_trials: Count = 8
+    portfolio: bool = True

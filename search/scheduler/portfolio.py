@@ -1,0 +1,65 @@
+"""The portfolio: a short, ordered list of settings that did well on other captioning tasks.
+
+Within a few trainings' time such a list beats searching from nothing (Feurer and others,
+"Auto-Sklearn 2.0", 2022). `benchmarks.portfolio` makes portfolio.json from recorded trainings.
+"""
+
+import json
+import math
+import random
+from collections.abc import Mapping
+from functools import cache, partial
+from pathlib import Path
+
+from models.settings import Value
+from search.record.distributions import Choice, Leaf, parameter_of
+from search.space.parameters import Config, ParameterSpace
+
+Settings = Mapping[str, Value]
+
+FILE = Path(__file__).with_suffix(".json")
+# What to take, in order, where a space lacks the value itself.
+_NEXT_BEST: dict[Value, tuple[Value, ...]] = {
+    "adamw": ("adam",),
+    "cosine": ("step",),
+    "standardised": ("centred_l2",),
+    "centred_l2": ("standardised",),
+    "init_inject": ("attention", "merge"),
+}
+
+
+@cache
+def shipped() -> list[Settings]:
+    entries: list[Settings] = json.loads(FILE.read_bytes())
+    return entries
+
+
+def nearest(settings: Settings, space: ParameterSpace, rng: random.Random) -> Config:
+    """The configuration of `space` that is most like `settings`. What they leave open is drawn."""
+    wanted = dict(settings)
+    config = space.config(partial(_choose, wanted, rng))
+    optimizer = (config.choices | config.parameters).get("optimizer", "adamw")
+    if optimizer == "adamw":
+        return config
+    # Only AdamW decouples the decay from the gradient, and SGD's rates have another scale.
+    wanted |= {"optimizer": optimizer, "weight_decay": 0}
+    if optimizer == "sgd":
+        del wanted["learning_rate"]
+    return space.config(partial(_choose, wanted, rng))
+
+
+def _choose(wanted: Settings, rng: random.Random, label: str, leaf: Leaf) -> Value:
+    value = wanted.get(parameter_of(label))
+    if value is None:
+        return leaf.draw(rng)
+    if isinstance(value, str):
+        listed = (each for each in (value, *_NEXT_BEST.get(value, ())) if each in leaf)
+        return next(listed, leaf.draw(rng))
+    if not isinstance(leaf, Choice):
+        return leaf.snap(min(max(value, leaf.low), leaf.last))
+    numbers = [each for each in leaf.values if not isinstance(each, str)]
+    if not numbers:
+        return leaf.draw(rng)
+    # Sizes and rates compare by ratio. A list with 0 in it has no such scale.
+    scale = math.log if min(value, *numbers) > 0 else float
+    return min(numbers, key=lambda number: abs(scale(number) - scale(value)))
