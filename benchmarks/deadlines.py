@@ -44,7 +44,7 @@ def delivered(table: CurveTable, space: Space, workers: int, seconds: float, see
     dispatcher = Dispatcher(Constraints(replace(space, parameters=Rows(table))), seed)
     costs, clock = CostModel(dispatcher.constraints, dispatcher.run_state), SimulatedClock()
     budget = Budget(0, seconds, costs, clock)
-    dispatcher.budget_plan = lambda: budget.plan(workers)
+    dispatcher.has_deadline, dispatcher.budget_plan = True, lambda: budget.plan(workers)
     for _ in simulate(replayed(dispatcher), workers, lambda: budget.end_of_training, clock):
         pass
-    return max((r.score for r in dispatcher.run_state if r.score is not None), default=-math.inf)
+    return max((each.signed_score for each in dispatcher.candidates[:1]), default=-math.inf)

@@ -163,8 +163,11 @@ def at_deadlines(flags: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    if (flags := _flags()).budgets:
-        return at_deadlines(flags)
+    flags = _flags()
+    (at_deadlines if flags.budgets else to_the_target)(flags)
+
+
+def to_the_target(flags: argparse.Namespace) -> None:
     flags.set.insert(0, "finalists=none")  # A run is over once a good trial is complete.
     chosen = [(flags.part or "whole", flags.workers or _MAIN_WORKERS)]
     if not (flags.table or flags.part or flags.workers):
@@ -172,7 +175,7 @@ def main() -> None:
     with ProcessPoolExecutor(usable_cores()) as pool:
         if flags.tune:
             tune(pool, flags.table or TABLE, flags.seeds)
-            return None
+            return
         asked = (Setting(flags.table or TABLE, *each, tuple(flags.set)) for each in chosen)
         results = [compare(pool, setting, flags.against, flags.seeds) for setting in asked]
     if flags.json:
@@ -183,7 +186,7 @@ def main() -> None:
             "share_never": main_result["captune"]["share_never"],
         }
         print(json.dumps(headline | {"results": results}, indent=2))
-        return None
+        return
     for result in results:
         print(f"{result['table']}, {result['workers']} workers")
         for name, speedup in {"captune": 1, **result["speedup_over"]}.items():

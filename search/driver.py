@@ -56,6 +56,7 @@ def drive_on(executor: Executor, options: RunOptions, *, show_progress: bool = T
     folder, started = coordinator.folder, options.started
     costs, clock = CostModel(constraints, run_state), options.clock
     budget = Budget(started, options.seconds, costs, clock, scores_on_worker=on_worker)
+    coordinator.has_deadline = options.seconds is not None
     board = TensorBoardLog(folder.tensorboard, coordinator.space, *coordinator.stores.values())
     board.replay(run_state.events)
     progress = Progress(constraints, run_state, coordinator.running, started, budget.end, clock)

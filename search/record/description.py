@@ -48,7 +48,7 @@ class _SpaceAsRead(BaseModel):
     objective: ObjectiveName
     sampler: str
     asha: Literal["none"] | dict[str, Value]
-    finalists: Literal["none"] | _Finalists
+    finalists: Literal["none", "auto"] | _Finalists
     limits: dict[Literal["parameter_count", "latency_ms"], StrictInt | StrictFloat] = {}
     parameters: dict[str, Annotated[Any, PlainValidator(from_plain)]]
     decoding: dict[str, float | Annotated[list[float], Field(min_length=1)]]
@@ -261,7 +261,7 @@ class RunDescription(_Strict):
     @property
     def _fixed_settings(self) -> dict[str, Any]:
         finalists = self.space["finalists"]
-        whole_grid = finalists != "none" and finalists["top"] == "all"
+        whole_grid = isinstance(finalists, dict) and finalists["top"] == "all"
         whole = {"`finalists.top: all`": "on" if whole_grid else "off"}
         fixed = {
             key: value

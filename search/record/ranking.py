@@ -66,13 +66,28 @@ def retrained(run_state: RunState, seeds: int) -> list[Candidate]:
 def with_all_seeds(run_state: RunState, top: int) -> list[Candidate]:
     """The `top` complete trials and any that were retrained, best first.
 
-    Each has the search's own training as its first seed, and then its complete retrainings.
+    Each has the search's own training as its first seed, and then its complete retrainings. One
+    with a retraining that failed is out, as it is among other finalists.
     """
     seeds = {record.number: [record] for record in best_trials(run_state, top)}
+    failed = {key.trial for key, r in run_state.retrainings.items() if r.state == "failed"}
     for key, record in sorted(run_state.retrainings.items()):
         if record.state == "complete" and run_state[key.trial].state == "complete":
             seeds.setdefault(key.trial, [run_state[key.trial]]).append(record)
-    return _ranked(list(map(Candidate, seeds.values())))
+    return _ranked([Candidate(records) for trial, records in seeds.items() if trial not in failed])
+
+
+def rank_at_deadline(run_state: RunState, top: int) -> list[Candidate]:
+    """The winner under a time budget that promised no finalists, and then its retrained rivals.
+
+    A trial that was cut off wins if it already scores better than every complete one.
+    """
+    cut_off = [Candidate([r]) for r in run_state.ranking() if r.state != "complete"][:1]
+    complete = with_all_seeds(run_state, top) or [Candidate([r]) for r in best_trials(run_state, 1)]
+    winner, *rivals = _ranked(complete + cut_off) or [None]
+    if winner is None or winner.records[0].state != "complete":
+        return [winner] if winner else []
+    return [winner, *(rival for rival in rivals if len(rival.records) > 1)]
 
 
 def rank_finalists(run_state: RunState, seeds: int, finals_are_over: bool) -> list[Candidate]:

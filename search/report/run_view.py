@@ -110,7 +110,9 @@ class RunView:
         if best and best.state != "complete" and Key(best.trial) in self.run_state:
             return Candidate([self.run_state[best.trial]])
         finalists = self.about.space["finalists"]
-        seeds = 0 if finalists == "none" else finalists["seeds"]
+        seeds = (
+            {"none": 0, "auto": 3}[finalists] if isinstance(finalists, str) else finalists["seeds"]
+        )
         confirmed = bool(best and best.confirmed)
         return next(iter(rank_finalists(self.run_state, seeds, confirmed)), None)
 

@@ -30,7 +30,7 @@ def worth_retraining(run_state: RunState, top: int, searched: float) -> list[Can
     `searched` is the run's time in trainings. It is infinite once the search has nothing left.
     """
     candidates = with_all_seeds(run_state, top)
-    if not candidates:
+    if not (candidates and searched):
         return []
     leader, *rivals = candidates
     usual = _USUAL_SD * abs(leader.signed_score) or math.ulp(1)

@@ -22,7 +22,7 @@ from search.record.journal import (
     read_journal,
 )
 from search.record.priors import Priors
-from search.record.ranking import Candidate, best_on_each_store, rank_finalists, retrained
+from search.record.ranking import Candidate, best_on_each_store, retrained, with_all_seeds
 from search.record.state import RunState, TrialRecord
 from search.scheduler.dispatcher import Dispatcher
 from search.scheduler.policy import Assignment
@@ -78,7 +78,7 @@ class Coordinator(Dispatcher):
 
         In place of a leader that `lacks_weights`, the winner is the best trial that has them.
         """
-        candidates = rank_finalists(self.run_state, self.seeds, self.finals_are_over)
+        candidates = list(map(self._with_weights_at_hand, super().candidates))
         if candidates and self.lacks_weights(candidates[0].records[0]):
             best = self._best_with_weights()
             return [Candidate([best])] if best else candidates
@@ -193,7 +193,10 @@ class Coordinator(Dispatcher):
     def _measurable(self) -> list[TrialRecord]:
         """The exportable trainings, and each store's best trial, for comparing the encoders."""
         at_rest = [record for record in self.run_state.ranking() if record.state != "unfinished"]
-        return [*self._exportable(), *best_on_each_store(at_rest).values()]
+        rivals = []
+        if self.confirms_if_it_pays and (finalists := self.space.finalists):
+            rivals = [c.records[0] for c in with_all_seeds(self.run_state, int(finalists.top))]
+        return [*self._exportable(), *rivals, *best_on_each_store(at_rest).values()]
 
     def _keep_to_disk_limit(self) -> None:
         """Delete the least promising paused checkpoints. A promotion then trains them again."""
@@ -208,6 +211,11 @@ class Coordinator(Dispatcher):
             if excess > 0:
                 self.folder.checkpoint(key).unlink()
                 excess -= sizes[key]
+
+    def _with_weights_at_hand(self, candidate: Candidate) -> Candidate:
+        """The candidate without its search's own training, if only its retrainings were kept."""
+        kept = [r for r in candidate.records if self.folder.checkpoint(r.key).exists()]
+        return Candidate(kept) if kept and not candidate.records[0].key.repeat else candidate
 
     def _best_with_weights(self) -> TrialRecord | None:
         ranking = self.run_state.ranking()

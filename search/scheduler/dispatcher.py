@@ -18,6 +18,7 @@ from search.record.journal import (
     TrialTimed,
 )
 from search.record.priors import Priors
+from search.record.ranking import Candidate, rank_at_deadline, rank_finalists
 from search.record.state import RunState
 from search.scheduler.budget import BudgetPlan
 from search.scheduler.policy import Assignment, Policy
@@ -32,6 +33,7 @@ class Dispatcher:
         running: The trainings that workers have.
         listeners: Called with each new event.
         budget_plan: Gives the plan for the time that is left. Replace it to keep to a budget.
+        has_deadline: Whether there is a time budget, even before its plan can be asked for.
         search_is_closed: Once set, trials are left as they are, and the retrainings begin.
     """
 
@@ -48,19 +50,41 @@ class Dispatcher:
         self.running: dict[Key, Assignment] = {}
         self.listeners: list[Callable[[Event], None]] = []
         self.budget_plan: Callable[[], BudgetPlan | None] = lambda: None
-        self.search_is_closed = False
+        self.has_deadline = self.search_is_closed = False
         self._most_finalists: int | None = None
         self._idle_at: tuple[int, int] | None = None
 
     @property
     def finals_are_over(self) -> bool:
         """Whether the search has ended, and so has every retraining that there is time for."""
-        return self._finals_can_begin and self.policy.retrainings_are_over(self._most_finalists)
+        if not self._finals_can_begin:
+            return False
+        if self.confirms_if_it_pays:
+            return not (self.running or self._next_confirmation(has_other_work=False))
+        return self.policy.retrainings_are_over(self._most_finalists)
 
     @property
     def is_cut_short(self) -> bool:
         """Whether the run would train more if it had more time."""
-        return not (self.policy.search_is_over and self.policy.retrainings_are_over())
+        if not self.policy.search_is_over:
+            return True
+        if self.confirms_if_it_pays:
+            return self.policy.next_confirmation((), None, has_other_work=False) is not None
+        return not self.policy.retrainings_are_over()
+
+    @property
+    def confirms_if_it_pays(self) -> bool:
+        """Whether retrainings compete with the search for time, in place of following it."""
+        return self.has_deadline and self.space.has_auto_finalists
+
+    @property
+    def candidates(self) -> list[Candidate]:
+        """The winner as things stand, and then its rivals."""
+        finalists = self.space.finalists
+        if self.confirms_if_it_pays or (self.has_deadline and not finalists):
+            return rank_at_deadline(self.run_state, int(finalists.top) if finalists else 1)
+        seeds = finalists.seeds if finalists else 0
+        return rank_finalists(self.run_state, seeds, self.finals_are_over)
 
     def assign(self) -> Assignment | None:
         """Work for a free worker, or None while there is none."""
@@ -71,7 +95,11 @@ class Dispatcher:
             if not record.paused and record.key not in self.running and self.policy.waits(record):
                 self.record(TrialPaused(trial=record.number))
         assignment = self._next_in_search()
-        if assignment is None and self._finals_can_begin:
+        if self.confirms_if_it_pays:
+            # A trial that is under way may be a leader that cannot wait.
+            if not (assignment and assignment.key in self.run_state):
+                assignment = self._next_confirmation(assignment is not None) or assignment
+        elif assignment is None and self._finals_can_begin:
             assignment = self.policy.next_retraining(self.running, self._most_finalists)
         if assignment:
             self._hand_out(assignment)
@@ -81,9 +109,10 @@ class Dispatcher:
     def take(self, event: Report) -> bool:
         """Record what a worker reports, and say whether it goes on with that training."""
         self.record(event)
-        if isinstance(event, TrialTimed) and not event.repeat and (plan := self.budget_plan()):
-            if not plan.is_worth_going_on(self.run_state[event.key]):
-                self.put_back(event.key)
+        if isinstance(event, TrialTimed) and not event.repeat:
+            plan = self.budget_plan()
+            if plan and not plan.is_worth_going_on(self.run_state[event.key]):
+                self.put_back(event.key)  # It may come back shortened.
         if isinstance(event, EpochEnded) and not (event.last or event.repeat):
             if self.policy.waits(self.run_state[event.key]):
                 self.put_back(event.key)
@@ -133,6 +162,9 @@ class Dispatcher:
         if plan and not (assignment or busy):
             self._close_search(plan)
         return assignment
+
+    def _next_confirmation(self, has_other_work: bool) -> Assignment | None:
+        return self.policy.next_confirmation(self.running, self.budget_plan(), has_other_work)
 
     def _close_search_if_due(self, plan: BudgetPlan | None) -> None:
         if plan and plan.finalists_are_due and not self.search_is_closed:

@@ -1,5 +1,6 @@
 """The policy: given the run's state, which training goes next, and how far?"""
 
+import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +13,7 @@ from search.record.ranking import best_trials
 from search.record.state import RunState, TrialRecord
 from search.scheduler.asha import Rungs
 from search.scheduler.budget import BudgetPlan
+from search.scheduler.confirmation import worth_retraining
 from search.scheduler.promotion import ByModel, ByQuota, Situation
 from search.scheduler.sampler import Sampler
 from search.scheduler.shortening import shortened
@@ -104,6 +106,35 @@ class Policy:
         for key, config in self._retrainings_to_do(most):
             if key not in busy:
                 return self._assign(self._run_state.retrainings.get(key) or self._new(key, config))
+        return None
+
+    def next_confirmation(
+        self, busy: Collection[Key], plan: BudgetPlan | None, has_other_work: bool
+    ) -> Assignment | None:
+        """Under `finalists: auto` and a time budget: a seed that is worth its time, or None.
+
+        While there is other work a seed waits for its last chance, since the leaders may change.
+        """
+        run_state, finalists = self._run_state, self._space.finalists
+        assert finalists and finalists.top != "all"
+
+        def fits(record: TrialRecord) -> bool:
+            return record.key not in busy and (not plan or plan.is_worth_going_on(record))
+
+        for record in run_state.retrainings.values():
+            if not record.end and fits(record):
+                return self._assign(record)
+        searched = plan.trainings if plan and has_other_work else math.inf
+        for candidate in worth_retraining(run_state, finalists.top, searched):
+            first, repeats = candidate.records[0], range(1, finalists.seeds + 1)
+            begun = [n for n in repeats if Key(candidate.trial, n) in run_state]
+            is_running = any(key.trial == candidate.trial for key in busy)
+            if len(begun) == finalists.seeds or (is_running and has_other_work):
+                continue
+            config = Config(first.start.parameters, first.start.choices)
+            record = self._new(Key(candidate.trial, min(set(repeats) - set(begun))), config)
+            if fits(record) and not (plan and has_other_work and not plan.is_last_chance(first)):
+                return self._assign(record)
         return None
 
     def waits(self, record: TrialRecord) -> bool:

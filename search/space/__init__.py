@@ -26,7 +26,15 @@ from search.space.parameters import ParameterSpace
 from search.space.sections import Asha, AutoFinalists, Finalists, ModelLimits, Plan
 from search.space.values import bounds_of
 
-__all__ = ["Asha", "AutoFinalists", "Finalists", "ModelLimits", "Plan", "Space", "import_folders_of"]
+__all__ = [
+    "Asha",
+    "AutoFinalists",
+    "Finalists",
+    "ModelLimits",
+    "Plan",
+    "Space",
+    "import_folders_of",
+]
 
 
 @dataclass(frozen=True)

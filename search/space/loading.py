@@ -88,7 +88,11 @@ def resolve(
         parameters = ParameterSpace.read(content["parameters"], fields, defaults["parameters"])
         if stores and isinstance(data, str):
             stores = standing_in(data, stores, parameters.choices_and_bounds("features"))
-        finalists = _read_optional(Finalists, content, "finalists", defaults) if content.get("finalists", "auto") != "auto" else AutoFinalists()
+        finalists = (
+            _read_optional(Finalists, content, "finalists", defaults)
+            if content.get("finalists", "auto") != "auto"
+            else AutoFinalists()
+        )
         whole_grid = finalists is not None and finalists.top == "all"
         if whole_grid and ("trials",) not in document.overridden:
             # The file's `trials` is for a search; only a flag shortens the grid.
