@@ -4,7 +4,6 @@ Each task is a part of Flickr8k, and gets a table in curves/tasks/. Run again, i
 stopped.
 """
 
-import argparse
 import json
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
@@ -13,7 +12,7 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
-from scipy.stats import qmc
+from ruamel.yaml import YAML
 
 from benchmarks.common import flickr8k
 from benchmarks.record_curves import record
@@ -21,8 +20,6 @@ from data.captions.caption_set import CaptionedImage
 from data.prepare.writer import write_store
 from data.store.reader import Split, Store
 from models.device.hardware import usable_cores
-from models.settings import Value
-from search.record.distributions import Choice, Leaf
 from search.space import Space
 from search.space.loading import load_space
 
@@ -58,21 +55,14 @@ TASKS = (
 )
 
 
-def candidates(space: Space, count: int) -> list[dict[str, Value]]:
-    """The first configurations of a Sobol sequence, which covers each parameter evenly."""
-    names = space.parameters.varying()
-
-    def at(point: dict[str, float]) -> dict[str, Value]:
-        return space.parameters.config(lambda name, leaf: _quantile(leaf, point[name])).parameters
-
-    points = qmc.Sobol(len(names), seed=0).random(64)[:count]
-    return [at(dict(zip(names, point, strict=True))) for point in points.tolist()]
-
-
-def _quantile(leaf: Leaf, share: float) -> Value:
-    if isinstance(leaf, Choice):
-        return leaf.values[int(share * len(leaf.values))]
-    return float(f"{leaf.low * (leaf.high / leaf.low) ** share:.2g}")
+def candidates() -> list[Space]:
+    """A space of one configuration for each row of candidates.yaml."""
+    listed = YAML(typ="safe").load(CANDIDATES)
+    rows = (dict(zip(listed["columns"], row, strict=False)) for row in listed["rows"])
+    spaces = (
+        {"parameters": listed["shared"] | row, "decoding": listed["decoding"]} for row in rows
+    )
+    return list(map(load_space, spaces))
 
 
 def store_of(task: Task, whole: Store, path: Path) -> Store:
@@ -97,9 +87,6 @@ def store_of(task: Task, whole: Store, path: Path) -> Store:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--candidates", type=int, default=32, metavar="N")
-    space = load_space(CANDIDATES)
     TABLES.mkdir(exist_ok=True)
     with (
         tempfile.TemporaryDirectory() as scratch,
@@ -109,7 +96,8 @@ def main() -> None:
         stores = {t: store_of(t, whole[t.encoder], Path(scratch, t.table.stem)) for t in TASKS}
         done = {t: len(t.table.read_text().splitlines()) if t.table.exists() else 0 for t in TASKS}
         jobs = []
-        for number, parameters in enumerate(candidates(space, parser.parse_args().candidates)):
+        for number, space in enumerate(candidates()):
+            parameters = next(space.parameters.grid()).parameters
             for task in (task for task in TASKS if number >= done[task]):
                 length = {"max_length": _WORDS_PER_SENTENCE * task.sentences}
                 decodings = [option.model_copy(update=length) for option in space.decodings]

@@ -1,29 +1,26 @@
-# The space from which the portfolio's candidates are drawn, to be trained on each task in tasks/.
-objective: cider
-finalists: none
-parameters:
-  architecture: [init_inject, merge, par_inject]
-  cell: [gru, lstm]
-  hidden_size: [128, 192, 256]
-  embeddings: [separate, tied]
-  feature_norm: [centred_l2, standardised]
+# The settings from which the portfolio is chosen. Each is trained on every task in tasks/.
+shared:
   optimizer: adamw
-  learning_rate: {low: 1.5e-3, high: 1.2e-2, log: true}
-  weight_decay: [0.03, 0.1, 0.3]
   gradient_clip: 1
   lr_scheduler: cosine
   warmup_epochs: 0.5
-  label_smoothing: [0, 0.1]
-  image_dropout: [0.1, 0.3, 0.5]
-  embedding_dropout: [0, 0.15, 0.3]
-  output_dropout: [0.1, 0.3, 0.5]
-  batch_size: [32, 64]
-  min_token_count: [2, 4]
-  max_epochs: [6, 9, 12]
   patience: none
   keep: objective
-  self_critical_epochs: [0, 3]
-  self_critical_learning_rate: {low: 1.5e-4, high: 8e-4, log: true}
-decoding:
-  beam_width: [1, 3]
-  length_penalty: 1
+decoding: {beam_width: [1, 3], length_penalty: 1}
+columns: [architecture, cell, hidden_size, embeddings, feature_norm, learning_rate, weight_decay, label_smoothing,
+  image_dropout, embedding_dropout, output_dropout, batch_size, min_token_count, max_epochs, self_critical_epochs,
+  self_critical_learning_rate]
+rows:
+  # Drawn at random
+  - [par_inject, lstm, 192, separate, standardised, 0.002, 0.1, 0, 0.3, 0, 0.5, 64, 4, 12, 3, 0.00063]
+  - [merge, gru, 256, tied, centred_l2, 0.0068, 0.03, 0.1, 0.5, 0.3, 0.1, 32, 2, 6]
+  - [init_inject, lstm, 128, separate, centred_l2, 0.008, 0.03, 0, 0.5, 0.3, 0.1, 32, 4, 12]
+  - [merge, gru, 192, tied, standardised, 0.003, 0.3, 0.1, 0.1, 0.15, 0.3, 64, 2, 9, 3, 0.00032]
+  - [merge, lstm, 256, tied, centred_l2, 0.004, 0.3, 0, 0.3, 0.15, 0.3, 64, 4, 6, 3, 0.00023]
+  # Near the winner of spaces/wide.yaml, and near the best of those above
+  - [init_inject, gru, 256, separate, centred_l2, 0.0037, 0.1, 0, 0.125, 0.125, 0.375, 50, 3, 9]
+  - [init_inject, gru, 256, tied, centred_l2, 0.006, 0.1, 0.1, 0.3, 0.15, 0.3, 32, 2, 8]
+  - [init_inject, gru, 256, separate, standardised, 0.002, 0.1, 0.1, 0.5, 0.15, 0.3, 32, 3, 7, 3, 0.0002]
+  - [merge, gru, 256, separate, standardised, 0.003, 0.1, 0.1, 0.5, 0.15, 0.3, 32, 2, 8]
+  - [merge, gru, 128, tied, centred_l2, 0.01, 0.1, 0.1, 0.3, 0.15, 0.1, 32, 2, 12]
+  - [init_inject, gru, 256, tied, standardised, 0.004, 0.1, 0.1, 0.3, 0.15, 0.3, 32, 2, 8]
