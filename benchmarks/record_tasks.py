@@ -62,7 +62,7 @@ def candidates() -> list[Space]:
     spaces = (
         {"parameters": listed["shared"] | row, "decoding": listed["decoding"]} for row in rows
     )
-    return list(map(load_space, spaces))
+    return [load_space({"parameters": shared | row, "decoding": decoding}) for row in rows]
 
 
 def store_of(task: Task, whole: Store, path: Path) -> Store:
