@@ -28,7 +28,10 @@ _SHAPE = ("architecture", "cell", "layers", "hidden_size", "embedding_size")
 
 
 def dry_run(
-    space: Space, out: Path | None = None, options: RunOptions | None = None
+    space: Space,
+    out: Path | None = None,
+    seconds: float | None = None,
+    options: RunOptions | None = None,
 ) -> dict[str, Any]:
     """Print and return the resolved space. With a search's `options`, estimate its time too."""
     check_absent_sets(space)
@@ -37,7 +40,7 @@ def dry_run(
     public = PUBLIC_SETS.get(absent, PUBLIC_SETS["coco2014"])
     assumed = FEATURE_SIZE, public.vocabulary_size
     stores = None if absent else Stores({label: open_data(s) for label, s in sources.items()})
-    space = fit_space(space, stores, out)
+    space = fit_space(space, stores, out, seconds)
     if stores:
         check_fit(space, stores, out)
     constraints = constraints_on(space, stores or assumed)

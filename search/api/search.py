@@ -104,7 +104,7 @@ def run(  # type: ignore[misc]
     seconds = None if time_budget is None else seconds_of(time_budget)
     options = RunOptions(started, seconds, cpus_per_trial, gpus_per_trial)
     if dry_run:
-        return preview(resolved, optional_path(out), options if estimate else None)
+        return preview(resolved, optional_path(out), seconds, options if estimate else None)
     name, is_demo = name_of_data(resolved)
     folder = optional_path(out) or lasting(Path("runs") / f"{resolved.path.stem}-{name}")
     check_run_folder(folder)  # before any download
@@ -131,7 +131,7 @@ def _search(
     from search.scheduler.reuse import read_earlier_runs, reuse
     from search.trial.fingerprints import changed_code
 
-    space = fit_space(space, stores, out)
+    space = fit_space(space, stores, out, options.seconds)
     record = check_fit(space, stores, out)
     constraints = constraints_on(space, stores, out, is_on_driver=not isinstance(target, Head))
     space = constraints.space

@@ -53,7 +53,7 @@ def _drive(ticket: dict[str, Any], out: Path, started: float) -> None:
         if store.content_hash != data.by_label[label].hash:
             raise MachineError(f"{store.path} now holds other data than the run's. Put it back.")
     head, stores = Joined(os.environ["RAY_ADDRESS"]), Stores(opened)
-    constraints = constraints_on(fit_space(space, stores, out), stores, out)
+    constraints = constraints_on(fit_space(space, stores, out, ticket["seconds"]), stores, out)
     options = RunOptions(started, ticket["seconds"], ticket["cpus"], ticket["gpus"])
     with open_run(out, constraints.space, data, ticket["seed"]) as folder:
         drive(head, constraints, stores, folder, options, show_progress=False)

@@ -44,8 +44,13 @@ class Constraints:
 
     @property
     def planned(self) -> int:
-        """How many configurations are to be tried. It falls if too many are rejected."""
+        """How many configurations are tried with no time budget. It falls if many are rejected."""
         return int(min(self.space.plan.trials, self.remaining))
+
+    @property
+    def most_trials(self) -> float:
+        """How many may be tried: those `planned`, or all if only the deadline ends the search."""
+        return self.remaining if self.space.runs_to_deadline else self.planned
 
     @property
     def retrainings(self) -> int:

@@ -28,7 +28,7 @@ from models.settings import Decoding, Value
 from search.record.distributions import Bounds, Distribution, from_plain
 
 # These may change when a run continues, since they alter no trial that is already recorded.
-_MAY_CHANGE = ("data", "trials", "startup_trials", "finalists", "asha.disk_gb")
+_MAY_CHANGE = ("data", "trials", "startup_trials", "portfolio", "finalists", "asha.disk_gb")
 
 
 class _Strict(BaseModel):

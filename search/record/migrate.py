@@ -54,7 +54,9 @@ def migrate_description(content: dict[str, Any]) -> dict[str, Any]:
         digest = hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
         content = content | {"id": digest[:16], "keeps_preset_weights": False}
     if content["format_version"] == 1 and isinstance(space := content.get("space"), dict):
-        return content | {"defaults": _version_1_defaults(space)}
+        content = content | {"defaults": _version_1_defaults(space)}
+    with suppress(TypeError, AttributeError):  # The reader names what is damaged.
+        return content | {"defaults": _with_later_keys(content.get("defaults", {}))}
     return content
 
 
@@ -86,6 +88,12 @@ class JournalMigration:
                 diverged = event.get("reason", "").startswith("Training diverged")
                 return event | {"cause": "diverged" if diverged else "error"}
         return event
+
+
+def _with_later_keys(defaults: dict[str, Any]) -> dict[str, Any]:
+    """A run's defaults, with each key that they predate set to what was done without it."""
+    finalists = {"auto": False} | defaults.get("finalists", {})
+    return {"trials": 40, "portfolio": False} | defaults | {"finalists": finalists}
 
 
 def _version_1_defaults(space: dict[str, Any]) -> dict[str, Any]:

@@ -89,7 +89,7 @@ def _start_or_find(
         "stores": paths,
         "data": about.data.model_dump(),
         "seed": about.seed,
-        "trials": space.plan.trials,
+        "trials": space.to_plain()["trials"],
     }
     job.submit(ticket, plan_of(space))
     log.info("Submitted the job %s. Ctrl-C detaches, and leaves it running.", job.record.job)

@@ -19,11 +19,11 @@ from models.plugins import code_hashes, custom_code_files, homes_of
 from models.settings import Decoding, Parameters, Settings, Value
 from search.record.distributions import Bounds, Choice
 from search.space.data import Data, named_data
-from search.space.decoding import AUTO, SHORTEST_AUTO, auto_length
+from search.space.decoding import SHORTEST_AUTO, auto_length
 from search.space.document import Document
 from search.space.identity import Context
 from search.space.parameters import ParameterSpace
-from search.space.sections import Asha, AutoFinalists, Finalists, ModelLimits, Plan
+from search.space.sections import AUTO, Asha, AutoFinalists, Finalists, ModelLimits, Plan
 from search.space.values import bounds_of
 
 __all__ = [
@@ -58,6 +58,10 @@ class Space:
     decoding: Mapping[str, Choice]
     defaults: dict[str, Any]
     """What each key is where the file and the flags do not set it, in the shape of `to_plain`."""
+    has_auto_trials: bool
+    """Whether `trials` is `auto`, and so sets no limit under a time budget."""
+    has_time_budget: bool = False
+    """Whether the command that searches it has one. `fit_space` sets it."""
     auto_length: int = SHORTEST_AUTO
     """What `max_length: auto` stands for. `on` sets it from the stores."""
 
@@ -94,6 +98,11 @@ class Space:
     @property
     def has_auto_finalists(self) -> bool:
         return isinstance(self.finalists, AutoFinalists)
+
+    @property
+    def runs_to_deadline(self) -> bool:
+        """Whether new trials start for as long as the time lasts, and not just `plan.trials`."""
+        return self.has_auto_trials and self.has_time_budget
 
     @cached_property
     def count(self) -> float:
@@ -149,9 +158,9 @@ class Space:
         """The space with every default filled in. It is a valid space itself."""
         return {
             **({"data": dict(self.stores) or self.data} if self.stores or self.data else {}),
-            **self.plan.model_dump(),
+            **self.plan.model_dump() | ({"trials": AUTO} if self.runs_to_deadline else {}),
             "asha": _plain(self.asha),
-            "finalists": "auto" if self.has_auto_finalists else _plain(self.finalists),
+            "finalists": AUTO if self.has_auto_finalists else _plain(self.finalists),
             **({"limits": self.limits.model_dump(exclude_none=True)} if self.limits.any else {}),
             "start_with": [dict(start) for start in self.start_with],
             "parameters": self.parameters.to_plain(),

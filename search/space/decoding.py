@@ -12,9 +12,9 @@ from search.record.distributions import Choice
 from search.space.document import BadValueError
 from search.space.entries import read_choice
 from search.space.foreign import in_our_form
+from search.space.sections import AUTO
 from search.space.values import read_mapping, read_value
 
-AUTO = "auto"
 DECODING_DEFAULTS = Decoding().model_dump() | {"max_length": AUTO}
 SHORTEST_AUTO = Decoding().max_length
 

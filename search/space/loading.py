@@ -8,6 +8,7 @@ import logging
 import math
 import random
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -23,12 +24,13 @@ from search.record.folder import RunFolder
 from search.space import Asha, AutoFinalists, Finalists, ModelLimits, Plan, Space, import_folders_of
 from search.space.aliases import content_with_paths
 from search.space.data import Data, labelled_stores, read_data, standing_in
-from search.space.decoding import AUTO, DECODING_DEFAULTS, cut_short, read_decoding
+from search.space.decoding import DECODING_DEFAULTS, cut_short, read_decoding
 from search.space.document import BadValueError, Document, Key, Origin
 from search.space.fields import Fields
 from search.space.foreign import refuse_foreign_file
 from search.space.parameters import ParameterSpace
-from search.space.values import Section, means_none, read_mapping, read_section, read_value
+from search.space.sections import AUTO
+from search.space.values import means_auto, means_none, read_mapping, read_section, read_value
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +42,7 @@ _MOST_GRID_CONFIGS = 10_000
 
 _SECTIONS = ("asha", "finalists", "limits", "start_with", "parameters", "decoding")
 _KEYS = ("data", *Plan.model_fields, *_SECTIONS)
+_PLAN_DEFAULTS = Plan().model_dump() | {"trials": AUTO}
 
 
 def load_space(origin: Origin, overrides: Sequence[str] = (), *, data: Data | None = None) -> Space:
@@ -51,14 +54,16 @@ def load_space(origin: Origin, overrides: Sequence[str] = (), *, data: Data | No
     return resolve(document, {}, data=data)
 
 
-def fit_space(space: Space, stores: Stores | None, run: Path | None = None) -> Space:
-    """The space as it acts on its stores, under the defaults that its `run` began with."""
+def fit_space(
+    space: Space, stores: Stores | None, run: Path | None = None, seconds: float | None = None
+) -> Space:
+    """The space as it acts on its stores and in its time, under the defaults of its `run`."""
     space = space.on(stores)
     if run and RunFolder(run).is_run:
-        return _as_run_began(space, stores, RunFolder(run))
-    if stores:
+        space = _as_run_began(space, stores, RunFolder(run))
+    elif stores:
         _require_room_in_protocol(space, stores)
-    return space
+    return replace(space, has_time_budget=seconds is not None)
 
 
 def resolve(
@@ -88,28 +93,26 @@ def resolve(
         parameters = ParameterSpace.read(content["parameters"], fields, defaults["parameters"])
         if stores and isinstance(data, str):
             stores = standing_in(data, stores, parameters.choices_and_bounds("features"))
-        finalists = (
-            _read_optional(Finalists, content, "finalists", defaults)
-            if content.get("finalists", "auto") != "auto"
-            else AutoFinalists()
-        )
+        finalists = _read_finalists(content.get("finalists", {}), defaults["finalists"])
         whole_grid = finalists is not None and finalists.top == "all"
         if whole_grid and ("trials",) not in document.overridden:
             # The file's `trials` is for a search; only a flag shortens the grid.
             content.pop("trials", None)
+        plan, has_auto_trials = _read_plan(content, parameters, whole_grid, defaults)
         return Space(
             document=document,
             data=in_space if isinstance(in_space, str) and not stores else None,
             stores=stores,
             data_flag=data,
-            plan=_read_plan(content, parameters, whole_grid, defaults),
-            asha=_read_optional(Asha, content, "asha", defaults),
+            plan=plan,
+            asha=_read_asha(content.get("asha", {}), defaults["asha"]),
             finalists=finalists,
             limits=_read_limits(content.get("limits")),
             start_with=_read_start_with(content.get("start_with"), parameters, document.overridden),
             parameters=parameters,
             decoding=read_decoding(content.get("decoding"), defaults["decoding"]),
             defaults=defaults,
+            has_auto_trials=has_auto_trials,
         )
 
 
@@ -136,8 +139,8 @@ def _as_run_began(space: Space, stores: Stores | None, folder: RunFolder) -> Spa
         return space
     kept = kept.on(stores)
     today, began = flattened(space.to_plain()), flattened(kept.to_plain())
-    if differing := [key for key in began if began[key] != today.get(key)]:
-        listed = ", ".join(f"{key} {began[key]} (now {today.get(key)})" for key in differing)
+    if differing := [key for key in began if key in today and began[key] != today[key]]:
+        listed = ", ".join(f"{key} {began[key]} (now {today[key]})" for key in differing)
         log.info("The run keeps the defaults that it began with: %s.", listed)
     return kept
 
@@ -146,11 +149,11 @@ def _defaults(fields: Fields, kept: Mapping[str, Any]) -> dict[str, Any]:
     """Today's default for every key, with those that are `kept` laid over them."""
     sections = {
         "asha": Asha().model_dump(),
-        "finalists": Finalists().model_dump(),
+        "finalists": Finalists().model_dump() | {AUTO: True},
         "parameters": fields.defaults(),
         "decoding": DECODING_DEFAULTS,
     }
-    plan = {name: kept.get(name, default) for name, default in Plan()}
+    plan = {name: kept.get(name, default) for name, default in _PLAN_DEFAULTS.items()}
     defaults = plan | {name: section | kept.get(name, {}) for name, section in sections.items()}
     if fields.labels:  # A store that was added to `data` must not be passed over in silence.
         defaults["parameters"]["features"] = list(fields.labels)
@@ -180,20 +183,25 @@ def _check_top_level(content: dict[str, Any], fields: Fields) -> None:
 
 def _read_plan(
     content: dict[str, Any], parameters: ParameterSpace, whole_grid: bool, defaults: dict[str, Any]
-) -> Plan:
-    """The top-level settings. A grid must be finite, and its size is the default for `trials`."""
-    given = {name: value for name, value in content.items() if name in Plan.model_fields}
-    _check_objective(given.get("objective", defaults["objective"]))
-    plan = read_section(Plan, given, (), defaults)
+) -> tuple[Plan, bool]:
+    """The top-level settings, and whether `trials` is `auto`.
+
+    A grid must be finite, and its size is the default for `trials`.
+    """
+    given = {name: content.get(name, defaults[name]) for name in Plan.model_fields}
+    _check_objective(given["objective"])
+    if is_auto := means_auto(given["trials"]):
+        del given["trials"]
+    plan = read_section(Plan, given, (), Plan().model_dump())
     if plan.sampler != "grid" and not whole_grid:
-        return plan
+        return plan, is_auto
     if (size := parameters.count()) == math.inf:
         raise BadValueError(
             ("finalists", "top") if whole_grid else ("sampler",),
             "this grid is infinite, or too large to list. "
             "Give every range a `step`, or search it with the sampler tpe or random.",
         )
-    if "trials" not in content:
+    if is_auto or "trials" not in content:
         plan = plan.model_copy(update={"trials": int(size)})
     if whole_grid and min(size, plan.trials) > _MOST_GRID_CONFIGS:
         raise BadValueError(
@@ -201,7 +209,7 @@ def _read_plan(
             f"`all` would train {min(size, plan.trials):,} configurations, over the limit of "
             f"{_MOST_GRID_CONFIGS:,}. List fewer values, or search them with a number for `top`.",
         )
-    return plan
+    return plan, False
 
 
 def _check_objective(raw: Any) -> None:
@@ -220,12 +228,20 @@ def _check_objective(raw: Any) -> None:
         raise BadValueError(key, f"{unknown} {hint}") from error
 
 
-def _read_optional(
-    kind: type[Section], content: dict[str, Any], name: str, defaults: dict[str, Any]
-) -> Section | None:
-    """A section that `none` switches off."""
-    raw = content.get(name, {})
-    return None if means_none(raw) else read_section(kind, raw, (name,), defaults[name])
+def _read_asha(raw: Any, defaults: dict[str, Any]) -> Asha | None:
+    return None if means_none(raw) else read_section(Asha, raw, ("asha",), defaults)
+
+
+def _read_finalists(raw: Any, defaults: dict[str, Any]) -> Finalists | None:
+    """`defaults[AUTO]` says whether a space that gives neither `top` nor `seeds` means `auto`."""
+    key = ("finalists",)
+    if means_auto(raw) or (raw == {} and defaults[AUTO]):
+        return read_section(AutoFinalists, {}, key, defaults)
+    if means_none(raw):
+        return None
+    if not isinstance(raw, dict):
+        raise BadValueError(key, "expected auto, none, or pairs such as {top: 3, seeds: 3}.")
+    return read_section(Finalists, raw, key, defaults)
 
 
 def _read_limits(raw: Any) -> ModelLimits:

@@ -7,6 +7,9 @@ from pydantic import Field
 from models.metrics.registry import ObjectiveName
 from models.settings import Count, LargeCount, NonNegative, Settings
 
+AUTO = "auto"
+"""The value of a key that captune is to choose."""
+
 
 class Asha(Settings):
     """`asha`: at which epochs trials pause, and how they are promoted."""
@@ -45,6 +48,8 @@ class Plan(Settings):
 
     objective: ObjectiveName = "cider"
     trials: Count = 40
+    """The default is what `trials: auto` stands for with no time budget."""
     sampler: Literal["tpe", "random", "grid"] = "tpe"
     startup_trials: Count = 8
     portfolio: bool = True
+    """Whether TPE starts from the settings that did well on other tasks."""

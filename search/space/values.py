@@ -13,7 +13,7 @@ from models.architectures import BUILT_IN, parameters_of
 from models.settings import Decoding, Parameters, Value
 from search.record.distributions import Bounds
 from search.space.document import BadValueError, Key
-from search.space.sections import Asha, Finalists, ModelLimits, Plan
+from search.space.sections import AUTO, Asha, Finalists, ModelLimits, Plan
 
 # Other libraries' names for our keys, where the spelling gives no hint.
 _ALIASES = {
@@ -76,6 +76,10 @@ def bounds_of(owners: Iterable[type[BaseModel]], field: str) -> list[Bounds]:
 
 def means_none(raw: Any) -> bool:
     return raw is None or str(raw).lower() in ("none", "false", "off", "no")
+
+
+def means_auto(raw: Any) -> bool:
+    return isinstance(raw, str) and raw.strip().lower() == AUTO
 
 
 def unknown_key(typed: str, known: Collection[str]) -> str:

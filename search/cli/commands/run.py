@@ -89,7 +89,8 @@ def _command_to_reuse(
     run = run if run.name not in ("", "..") else run.resolve()
     names = (run.with_name(f"{run.name}-{number}") for number in count(2))
     earlier = [run, *(path for path in arguments.reuse if RunFolder(path).is_run)]
-    reusable = 0 if space.trains_whole_grid else reusable_configurations(earlier, space, refused)
+    has_no_limit = space.trains_whole_grid or (space.has_auto_trials and arguments.time_budget)
+    reusable = 0 if has_no_limit else reusable_configurations(earlier, space, refused)
     trials = space.plan.trials + reusable if reusable else arguments.trials
     flags = {
         "--data": arguments.data,

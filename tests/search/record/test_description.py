@@ -66,8 +66,9 @@ def change_default(monkeypatch):
 def test_a_run_keeps_the_defaults_that_it_began_with(
     start, change_default, tmp_path, caplog, key, value, version
 ):
-    text = SPACE if version == 2 else "parameters: {}"
-    first = start(*["asha.promote=quota"] if version == 1 else [], text=text).to_plain()
+    text = "finalists: {top: 3}\n" + (SPACE if version == 2 else "parameters: {}")
+    as_in_version_1 = ["asha.promote=quota", "portfolio=false"]
+    first = start(*as_in_version_1 if version == 1 else [], text=text).to_plain()
     if version == 1:
         written = read_json(path := tmp_path / "run" / "run.json") | {"format_version": 1}
         del written["defaults"], written["later_starts"]
