@@ -1,14 +1,21 @@
 """The record of a training. It needs no torch, so that reading a run is quick."""
 
 from collections.abc import Sequence
+from operator import not_
 
-from models.settings import Decoding, Parameters, Settings
+from pydantic import Field
+
+from models.settings import Decoding, Epochs, Parameters, Settings
 
 
 class Epoch(Settings):
-    """What one epoch achieved."""
+    """What a training had achieved at a validation, which as a rule ends an epoch.
 
-    epoch: int
+    A phase whose length is not whole ends with a shorter epoch.
+    """
+
+    epoch: Epochs
+    """How many epochs had been trained."""
     train_loss: float
     val_loss: float
     objective: float
@@ -16,6 +23,7 @@ class Epoch(Settings):
     learning_rate: float
     """At the epoch's first step."""
     training_seconds: float
+    """Since the validation before it."""
     validation_seconds: float
     samples: dict[str, str]
     """Greedy captions of the first validation images."""
@@ -28,6 +36,10 @@ class Epoch(Settings):
     """The share of greedy validation captions that end on a word such as "a" or "with"."""
     words_used: int | None = None
     """How many different words those captions have."""
+    interim: bool = Field(default=False, exclude_if=not_)
+    """Whether it was made inside an epoch, at a rung or a deadline. That changes no training."""
+    metric_seconds: float = 0
+    """The part of `validation_seconds` that the objective's scoring took."""
 
     @property
     def seconds(self) -> float:
@@ -41,9 +53,15 @@ class DecodingScore(Settings):
     score: float
 
 
+def epoch_ends(history: Sequence[Epoch]) -> list[Epoch]:
+    """The validations that every training of a configuration has, wherever it is paused."""
+    return [epoch for epoch in history if not epoch.interim]
+
+
 def best_epoch(history: Sequence[Epoch]) -> Epoch:
-    """The epoch whose weights a training keeps."""
-    return next((epoch for epoch in reversed(history) if epoch.is_best), history[0])
+    """The validation whose weights a training keeps. An interim one counts only until the next."""
+    rivals = reversed([*epoch_ends(history), history[-1]])
+    return next((epoch for epoch in rivals if epoch.is_best), history[0])
 
 
 def likelihood_epochs(history: Sequence[Epoch]) -> list[Epoch]:
@@ -51,12 +69,13 @@ def likelihood_epochs(history: Sequence[Epoch]) -> list[Epoch]:
 
 
 def self_critical_count(history: Sequence[Epoch]) -> int:
-    return sum(epoch.self_critical for epoch in history)
+    """How many self-critical epochs have ended."""
+    return sum(epoch.self_critical for epoch in epoch_ends(history))
 
 
 def is_past_likelihood(history: Sequence[Epoch], chosen: Parameters) -> bool:
     """Whether `max_epochs` or early stopping has ended the likelihood epochs."""
-    if len(done := likelihood_epochs(history)) >= chosen.max_epochs:
+    if len(done := epoch_ends(likelihood_epochs(history))) >= chosen.max_epochs:
         return True
     if not done or chosen.patience == "none":
         return False

@@ -1,9 +1,9 @@
 """What can be chosen about a training and about decoding, with defaults and limits."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainSerializer
 
 from data.precision import Precision
 
@@ -17,6 +17,27 @@ BelowOne = Annotated[float, Field(ge=0, lt=1)]
 Value = str | int | float | bool
 LONGEST_CAPTION = 1000
 CaptionLength = Annotated[int, Field(ge=1, le=LONGEST_CAPTION)]
+FEWEST_EPOCHS = 0.001
+EPOCH_DECIMALS = 6
+
+
+def as_epochs(number: float) -> float:
+    """A number of epochs in its one form: an int if it is whole, and else to six decimals.
+
+    So 0.1 + 0.2 equals 0.3, and files and identities never have both 2 and 2.0.
+    """
+    rounded = round(float(number), EPOCH_DECIMALS)
+    return int(rounded) if rounded.is_integer() else rounded
+
+
+_READ, _WRITE = AfterValidator(as_epochs), PlainSerializer(as_epochs, return_type=Any)
+Epochs = Annotated[float, Field(ge=0, allow_inf_nan=False), _READ, _WRITE]
+"""How far a training is."""
+Length = Annotated[float, Field(ge=FEWEST_EPOCHS, le=10**9, allow_inf_nan=False), _READ, _WRITE]
+"""How long something lasts, in epochs or parts of one."""
+LengthOrZero = Annotated[float, Field(ge=0, le=10**6, allow_inf_nan=False), _READ, _WRITE]
+LENGTHS = ("max_epochs", "self_critical_epochs", "step_epochs")
+"""The parameters that are an int when they are whole, and else a float."""
 
 
 class Settings(BaseModel):

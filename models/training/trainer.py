@@ -183,10 +183,12 @@ class Trainer:
         if not val_loss < _HOPELESS_LOSS:
             raise DivergedError(running.number, "validation", val_loss, running.rate_name)
         captions = self.scored_captions = self.validation.caption(self._greedy)
+        captioned = time.perf_counter()
         if self.objective.judges_captions:
             objective = self.validation.score(captions, self.objective)
         else:
             objective = val_loss
+        metric_seconds = time.perf_counter() - captioned
         samples = zip(self.validation.images[:WATCHED_IMAGES], captions, strict=False)
         return Epoch(
             epoch=running.number,
@@ -202,6 +204,7 @@ class Trainer:
             reward=running.reward,
             unfinished_share=unfinished_share(captions),
             words_used=len({word for caption in captions for word in caption}),
+            metric_seconds=metric_seconds,
         )
 
     def _beats_best_epoch(self, val_loss: float, objective: float) -> bool:

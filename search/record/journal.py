@@ -7,6 +7,7 @@ import re
 import time
 import zlib
 from collections.abc import Sequence
+from operator import not_
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -16,7 +17,7 @@ from data.errors import InputError, MachineError, first_problem
 from models.answer import Answer
 from models.history import DecodingScore, Epoch
 from models.metrics.scores import Sentence
-from models.settings import Value
+from models.settings import Epochs, Value, as_epochs
 from search.record.distributions import parameter_of
 from search.record.migrate import JournalMigration
 
@@ -101,7 +102,7 @@ class TrialTimed(_Event):
 
 
 class EpochEnded(_Event):
-    """A training was validated after an epoch, on the worker that this names."""
+    """A training was validated after an epoch or a part of one, on the worker that this names."""
 
     event: Literal["epoch_ended"] = "epoch_ended"
     result: Epoch
@@ -119,6 +120,8 @@ class EpochEnded(_Event):
     """What a custom metric scored, from `pack_captions`, so that it can be asked again."""
     probe: Answer | None = None
     """With a custom architecture's first epoch: how its network answered before any training."""
+    at_deadline: bool = Field(default=False, exclude_if=not_)
+    """Whether its worker has no time for another validation, though training is not over."""
 
 
 class TrialPaused(_Event):
@@ -131,7 +134,7 @@ class TrialPromoted(_Event):
     """A trial may train on past its rung. With no pause before it, it has kept its worker."""
 
     event: Literal["trial_promoted"] = "trial_promoted"
-    until_epoch: int
+    until_epoch: Epochs
 
 
 class TrialEnded(_Event):
@@ -179,7 +182,7 @@ class JournalReader:
     def __init__(self, path: Path) -> None:
         self._path, self._migrate = path, JournalMigration()
         self._bytes_read = self._lines_read = 0
-        self._epochs: dict[Key, int] = {}
+        self._epochs: dict[Key, float] = {}
 
     def news(self) -> list[Event]:
         """The events since the last call."""
@@ -203,7 +206,7 @@ class JournalReader:
         elif event.key not in self._epochs:
             raise self._damaged(f"{event.key} never started")
         elif isinstance(event, EpochEnded):
-            if not 0 < event.result.epoch <= self._epochs[event.key] + 1:
+            if not 0 < event.result.epoch <= as_epochs(self._epochs[event.key] + 1):
                 raise self._damaged(f"{event.key} lacks an earlier epoch")
             self._epochs[event.key] = event.result.epoch
         elif isinstance(event, TrialEnded) and event.decodings and not self._epochs[event.key]:

@@ -92,6 +92,8 @@ class TensorBoardLog:
         match event:
             case journal.TrialStarted():
                 summaries = self._session_start(event) if in_table else []
+            case journal.TrialTimed():
+                summaries = []
             case journal.EpochEnded():
                 summaries = self._epoch(event)
             case journal.TrialPaused():

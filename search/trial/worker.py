@@ -41,6 +41,7 @@ from search.record.journal import (
     Key,
     TrialEnded,
     TrialStarted,
+    TrialTimed,
     pack_captions,
 )
 from search.space.identity import completed, identity
@@ -66,6 +67,10 @@ class TrialSpec:
         progress: How far the journal has it, in epochs. Later epochs are to be reported.
         stops: The rungs at which it may be paused, so that its checkpoint must be written.
         fingerprints: What the user's metric and architecture must compute.
+        deadline: The `time.time()` by which its last validation must be reported.
+        timed: What its first steps have shown, if they have been timed.
+        metric_seconds: What a custom objective takes for the validation split, if that is known.
+            A sample cannot tell, since such a metric is only ever given a whole split.
     """
 
     key: Key
@@ -81,8 +86,11 @@ class TrialSpec:
     progress: float
     threads: int
     import_folders: list[Path]
-    stops: list[int]
+    stops: list[float]
     fingerprints: Fingerprints = field(default_factory=Fingerprints)
+    deadline: float | None = None
+    timed: TrialTimed | None = None
+    metric_seconds: float = 0
 
 
 class Storage:

@@ -9,7 +9,7 @@ from models.training.trainer import Trainer
 from tests.helpers import TILES, make_store, small
 
 CAPTIONS = [["a dog runs", "a dog"], ["a cat naps on a mat"], ["two birds"], ["a dog naps"]]
-TIMES = {"training_seconds", "validation_seconds"}
+TIMES = {"training_seconds", "validation_seconds", "metric_seconds"}
 
 
 @pytest.fixture(scope="module")

@@ -28,7 +28,7 @@ parameters:
 decoding: {beam_width: [1, 2]}
 """
 OF_THE_MOMENT = {"time", "seconds", "training_seconds", "validation_seconds", "latency_ms"}
-OF_THE_MOMENT |= {"worker", "check"}
+OF_THE_MOMENT |= {"metric_seconds", "worker", "check"}
 
 
 def events_of(run):
