@@ -49,9 +49,9 @@ class Curve:
     def score(self) -> float:
         return max((entry["score"] for entry in self.decodings or self.epochs), default=-math.inf)
 
-    def cut_to(self, epochs: int) -> "Curve":
+    def cut_to(self, length: float) -> "Curve":
         """What a shortened schedule is known to reach: no gain from its decay or its decodings."""
-        if epochs >= len(self.epochs):
+        if (epochs := max(1, int(length))) >= len(self.epochs):
             return self
         best = {"score": max(epoch["score"] for epoch in self.epochs[:epochs])}
         return Curve(

@@ -41,7 +41,9 @@ def regrets(
 
 def delivered(table: CurveTable, space: Space, workers: int, seconds: float, seed: int) -> float:
     """The score of the model that captune exports, given `--time-budget` seconds."""
-    dispatcher = Dispatcher(Constraints(replace(space, parameters=Rows(table))), seed)
+    dispatcher = Dispatcher(
+        Constraints(replace(space, parameters=Rows(table), has_time_budget=True)), seed
+    )
     costs, clock = CostModel(dispatcher.constraints, dispatcher.run_state), SimulatedClock()
     budget = Budget(0, seconds, costs, clock)
     dispatcher.has_deadline, dispatcher.budget_plan = True, lambda: budget.plan(workers)

@@ -143,7 +143,7 @@ def replayed(dispatcher: Dispatcher) -> Iterator[Trial | None]:
                 rows.take(assignment.start.parameters),
                 dispatcher.run_state[assignment.key],
             )
-            curve = curve.cut_to(int(record.max_epochs))
+            curve = curve.cut_to(record.max_epochs)
             events = islice(recorded_events(assignment.key, curve), int(record.progress), None)
             if dispatcher.budget_plan() and curve.epochs and not (record.timed or record.reports):
                 events = chain([_timed(assignment.key, curve)], events)

@@ -1,5 +1,6 @@
 """The clock that a time budget runs on, the moment from which it counts, and times as typed."""
 
+import math
 import re
 import time
 from contextvars import ContextVar
@@ -33,3 +34,9 @@ def seconds_in(text: str) -> float:
     if seconds <= 0:
         raise ValueError(f"{text!r} is not a time such as 90s, 30m, 2h or 1h30m")
     return seconds
+
+
+def as_typed(seconds: float) -> str:
+    """A duration as `seconds_in` reads it, rounded up to a minute: 3m, or 1h30m."""
+    hours, minutes = divmod(math.ceil(seconds / 60), 60)
+    return (f"{hours}h" if hours else "") + (f"{minutes}m" if minutes or not hours else "")

@@ -54,7 +54,8 @@ def drive_on(executor: Executor, options: RunOptions, *, show_progress: bool = T
     coordinator, on_worker = executor.coordinator, executor.scores_on_worker
     constraints, run_state = coordinator.constraints, coordinator.run_state
     folder, started = coordinator.folder, options.started
-    costs, clock = CostModel(constraints, run_state), options.clock
+    images = {split: n.images for split, n in coordinator.stores.first.manifest.counts.items()}
+    costs, clock = CostModel(constraints, run_state, images=images), options.clock
     budget = Budget(started, options.seconds, costs, clock, scores_on_worker=on_worker)
     coordinator.has_deadline = options.seconds is not None
     board = TensorBoardLog(folder.tensorboard, coordinator.space, *coordinator.stores.values())
@@ -95,19 +96,28 @@ def require_room_here(constraints: Constraints, stores: Stores, options: RunOpti
 def _train(
     executor: Executor, budget: Budget, progress: Progress, is_stopped: Callable[[], bool]
 ) -> None:
+    coordinator = executor.coordinator
+
     def has_time() -> bool:
         return not is_stopped() and budget.until(budget.end_of_training) > 0
 
     def keep_going() -> bool:
         progress.redraw()
+        if is_stopped() or has_time():
+            return not is_stopped()
         # A run that ends late is better than one that ends with no model.
-        return has_time() or (not is_stopped() and executor.coordinator.has_scores_but_no_weights)
+        awaits_a_score = coordinator.running and not coordinator.candidates
+        has_any_time = budget.until(budget.end) > 0
+        return bool(awaits_a_score and has_any_time) or coordinator.has_scores_but_no_weights
 
     executor.wait_to_train(has_time)
     if has_time():
-        executor.coordinator.budget_plan = lambda: budget.plan(executor.slots)
-        with progress.shown():
-            executor.run(keep_going)
+        coordinator.budget_plan = lambda: budget.plan(executor.slots)
+        try:
+            with progress.shown():
+                executor.run(keep_going)
+        finally:  # The workers are about to go, and cannot be counted any more.
+            coordinator.budget_plan = lambda: budget.plan(slots=1)
 
 
 def _finish(executor: Executor, budget: Budget) -> None:
@@ -119,7 +129,9 @@ def _finish(executor: Executor, budget: Budget) -> None:
         if not run_state.trainings:  # A reused latency may have put the last one over a limit.
             require_a_fit(constraints)
         raise CaptuneError(_why_no_winner(run_state))
-    if coordinator.is_cut_short:
+    if coordinator.is_cut_short and space.runs_to_deadline:
+        note("The time is up. The same command searches on.")
+    elif coordinator.is_cut_short:
         note("The time budget has cut the run short. The same command continues it.")
     elif len(run_state) < space.plan.trials and not space.trains_whole_grid:
         note(_why_fewer_trials(constraints, len(run_state)))

@@ -1,6 +1,7 @@
 """The time budget: when training must stop, and how the time until then is divided."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from statistics import median
 
@@ -9,7 +10,6 @@ from search.record.journal import Key
 from search.record.state import TrialRecord
 from search.scheduler.cost import (
     CLOSING_SECONDS,
-    METEOR_SECONDS,
     WORKER_START_SECONDS,
     CostModel,
     side_by_side,
@@ -62,18 +62,27 @@ class Budget:
 
     @property
     def end_of_extras(self) -> float:
-        retrainings = self.costs.run_state.retrainings.values()
-        models = max(1, sum(record.state == "complete" for record in retrainings))
-        return self.end_of_scoring - self.costs.scoring(splits=2 * models)
+        return self.end_of_scoring - self.costs.scoring(*self._models_to_score)
 
     @property
     def end_of_training(self) -> float:
-        if self.seconds == math.inf or not (validation := self.costs.slowest_validation):
+        if self.seconds == math.inf or not (validation := sum(self.costs.validation)):
             return self.end
         has_complete = any(r.state == "complete" for r in self.costs.run_state.trainings)
         options = 0 if has_complete else self.costs.decoding(validation)
-        extras = min(METEOR_SECONDS + options, _SHARE_FOR_EXTRAS * self.seconds)
+        meteor = self.costs.meteor(self._models_to_score[1])
+        extras = min(meteor + options, _SHARE_FOR_EXTRAS * self.seconds)
         return self.end_of_extras - extras - self._closing
+
+    @property
+    def _models_to_score(self) -> tuple[int, int]:
+        """On validation, each seed of each finalist. On test, those of the one with the most."""
+        space, retrainings = self.costs.constraints.space, self.costs.run_state.retrainings
+        seeds = Counter(key.trial for key, r in retrainings.items() if r.state == "complete")
+        if space.has_auto_finalists:  # The search's own trainings count too.
+            seeds.update(seeds.keys())
+        on_val = max(1, seeds.total())
+        return on_val, on_val if space.trains_whole_grid else max(seeds.values(), default=1)
 
     def plan(self, slots: int) -> "BudgetPlan | None":
         """The plan for the time that is left now, or None with no budget."""
@@ -99,7 +108,7 @@ class BudgetPlan:
     def __init__(
         self, costs: CostModel, seconds: float, left: float, slots: int, searched: float
     ) -> None:
-        self._costs, self._seconds, self._left, self._slots = costs, seconds, left, slots
+        self._costs, self._seconds, self.left, self._slots = costs, seconds, left, slots
         space = costs.constraints.space
         finalists = None if space.has_auto_finalists else space.finalists
         top, self._seeds = (finalists.top, finalists.seeds) if finalists else (0, 0)
@@ -122,29 +131,35 @@ class BudgetPlan:
     @property
     def finalists(self) -> int:
         """How many there is time to retrain, if the search ends now."""
-        return len(self._fitting([record for record in self._best if record.end], self._left))
+        return len(self._fitting([record for record in self._best if record.end], self.left))
 
     @property
     def finalists_are_due(self) -> bool:
         """Whether the search must end now, so that the finalists can be retrained in time."""
         are_complete = bool(self._expected) and all(record.end for record in self._expected)
-        return are_complete and self._left < _MARGIN * self._retraining(self._expected)
+        return are_complete and self.left < _MARGIN * self._retraining(self._expected)
 
     def is_worth_going_on(self, record: TrialRecord) -> bool:
         """Whether a training can complete, and in time to be a finalist if any are expected."""
         if any(record is other for other in self._expected):
             return True
         retraining = self._retraining_with([record])
-        return self._costs.to_finish(record) + _MARGIN * retraining <= self._left
+        if record.key.repeat:  # It adds a model to score, and maybe the search's own too.
+            retraining = self._costs.scoring(2, 1) - self._costs.scoring(0, 0)
+        return self._costs.to_finish(record) + _MARGIN * retraining <= self.left
+
+    def whole_seconds(self, record: TrialRecord) -> float:
+        """The shortest budget in which the training would fit whole."""
+        return self._seconds - self.left + self._costs.of(record).seconds()
 
     def is_last_chance(self, record: TrialRecord) -> bool:
         """Whether there is time to train it once more from the start, but not twice."""
-        return 1 <= self._left / (self._costs.of(record).seconds() or math.inf) < 2
+        return 1 <= self.left / (self._costs.of(record).seconds() or math.inf) < 2
 
     def share_that_fits(self, record: TrialRecord) -> float:
         """The share of its schedule that a training could go through, if it began now."""
         cost = self._costs.of(record)
-        seconds = _SHARE_TO_PLAN * (self._left - cost.decoding - cost.validation)
+        seconds = _SHARE_TO_PLAN * (self.left - cost.decoding - cost.validation)
         return max(0, seconds) / (cost.epoch * record.max_epochs or math.inf)
 
     def relative_costs(self, options: Sequence[TrialRecord | Config]) -> list[float]:
@@ -169,12 +184,12 @@ class BudgetPlan:
         """Whether the leaders still finish in time if `other` first trains up to `until`."""
         delay = (until - other.progress) * self._costs.of(other).epoch
         needed = self._finishing(leaders) + self._retraining_with(leaders)
-        return delay + _MARGIN * needed <= self._left
+        return delay + _MARGIN * needed <= self.left
 
     def _fitting(self, best: list[TrialRecord], most_seconds: float) -> list[TrialRecord]:
         """As many of the best as can be completed, and then retrained within `most_seconds`."""
         for chosen in (best[:count] for count in range(len(best), 0, -1)):
-            if self._retraining(chosen) <= min(most_seconds, self._left - self._finishing(chosen)):
+            if self._retraining(chosen) <= min(most_seconds, self.left - self._finishing(chosen)):
                 return chosen
         return []
 
@@ -197,5 +212,5 @@ class BudgetPlan:
                     durations.append(max(0, cost.seconds(begun.progress if begun else 0)))
         if not durations:
             return 0
-        overhead = WORKER_START_SECONDS + self._costs.scoring(splits=2 * len(durations))
+        overhead = WORKER_START_SECONDS + self._costs.scoring(len(durations), self._seeds)
         return side_by_side(durations, self._slots) + overhead

@@ -98,13 +98,14 @@ class Coordinator(Dispatcher):
         assignment = super().assign()
         if not (assignment or self.running) and (leader := self._leader_to_train_again()):
             log.info("The weights of %s were not kept, so it is trained again.", leader.key)
-            assignment = self.running[leader.key] = Assignment(leader.start, int(leader.progress))
+            assignment = self.running[leader.key] = Assignment(leader.start, leader.progress)
         return assignment
 
     def spec(self, key: Key, threads: int) -> TrialSpec:
         """What a worker needs to go on with a training."""
         record = self.run_state[key]
         store = self.stores.used_by(record.start.parameters)
+        epochs = (e for e in reversed(self.run_state.events) if isinstance(e, EpochEnded))
         return TrialSpec(
             key=key,
             parameters=record.start.parameters,
@@ -121,6 +122,9 @@ class Coordinator(Dispatcher):
             import_folders=self.space.import_folders,
             stops=self.policy.stops_of(record),
             fingerprints=Fingerprints.of(self.folder, self.run_state, record),
+            deadline=time.time() + plan.left if (plan := self.budget_plan()) else None,
+            timed=record.timed,
+            metric_seconds=next((e.result.metric_seconds for e in epochs if not e.reused_from), 0),
         )
 
     def record(self, event: Event) -> None:
@@ -164,8 +168,8 @@ class Coordinator(Dispatcher):
 
     def has_weights(self, record: TrialRecord) -> bool:
         """Whether its checkpoint is intact, and far enough on to be scored."""
-        needed = record.progress if record.state == "complete" else 1
-        return saved_epochs(self.folder.checkpoint(record.key), self._owner(record)) >= needed
+        saved = saved_epochs(self.folder.checkpoint(record.key), self._owner(record))
+        return saved >= record.progress if record.state == "complete" else saved > 0
 
     def _with_profile(self, event: Event) -> Event:
         """Add the model's size to a start, and its latency to an epoch.

@@ -4,8 +4,10 @@ Before a run it goes by steps that were timed. Once trials have reported, it goe
 """
 
 import math
-from collections.abc import Sequence
+import shutil
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain, islice
 from statistics import fmean, median
 from typing import NamedTuple
 
@@ -19,10 +21,15 @@ from search.space.parameters import Config
 
 # In seconds, and about the same for any model and data.
 WORKER_START_SECONDS = 10.0
-METEOR_SECONDS = 30.0
+METEOR_SECONDS, _METEOR_SECONDS_PER_IMAGE = 12.0, 0.003
+_METRICS_SECONDS_PER_IMAGE = 0.002  # the built-in ones, and their intervals
 CLOSING_SECONDS = 7.0  # stopping Ray, loading the winner and writing files
 OVERHEAD_SECONDS = 30.0  # of a whole run: Ray, the workers' imports, closing and the report
 _REPORT_SECONDS, _SECONDS_FOR_A_CHART = 6.0, 0.2
+
+# Greedy decoding's share of the network's time in a validation. The rest goes to the loss.
+_SHARE_OF_DECODING = 0.5
+_LEADERS = 3
 
 # How many trials pass a rung, measured on replays of the curves in benchmarks/. The forecast
 # promotes more than a quota does, and in a small search it finishes nearly all.
@@ -49,16 +56,24 @@ class Cost:
     validation: float = 0
     setup: float = 0
     scoring: float = 0
-    self_critical_epochs: int = 0
+    self_critical_epochs: float = 0
     self_critical_extra: float = 0
 
     def seconds(self, start: float = 0, end: float | None = None) -> float:
         """The time to train from one progress to another, in epochs. By default, all of it."""
         end = self.length if end is None else end
         self_critical = max(0, end - max(start, self.length - self.self_critical_epochs))
-        training = (end - start) * self.epoch + self_critical * self.self_critical_extra
-        training += (math.ceil(end) - end) * self.validation * (end > start)
+        validations = math.ceil(end) - math.floor(start) if end > start else 0
+        training = (end - start) * (self.epoch - self.validation) + validations * self.validation
+        training += self_critical * self.self_critical_extra
         return self.setup + training + (self.decoding if end >= self.length else 0)
+
+
+class _Validation(NamedTuple):
+    """The seconds of one validation: in the network, and in the objective's metric."""
+
+    network: float
+    metric: float
 
 
 class _Usual(NamedTuple):
@@ -77,17 +92,24 @@ class CostModel:
 
     Args:
         timed: The costs of a sample of the space's configurations, if steps were timed.
+        images: How many each split has. By default the held-out splits are alike and small.
     """
 
     def __init__(
-        self, constraints: Constraints, run_state: RunState, timed: Sequence[Cost] = ()
+        self,
+        constraints: Constraints,
+        run_state: RunState,
+        timed: Sequence[Cost] = (),
+        images: Mapping[str, int] | None = None,
     ) -> None:
         self.constraints, self.run_state, self._timed = constraints, run_state, timed
         self._space = space = constraints.space
         self.report = _REPORT_SECONDS + _SECONDS_FOR_A_CHART * len(space.parameters.varying())
         self._widths = [option.beam_width for option in space.decodings]
-        self._slowest_validation, self._events_seen = 0.0, 0
+        self._images = images or {"val": 1, "test": 1}
+        self._validation_at: tuple[int, _Validation] | None = None
         self._usual_at: tuple[int, _Usual] | None = None
+        self._has_java = shutil.which("java") is not None
         self._kernel = Kernel(space.parameters)
         self._regression_at: tuple[int, TimeRegression] | None = None
 
@@ -102,7 +124,8 @@ class CostModel:
             decoding = _scaled(record.end, record.end.seconds, usual.reused_factor)
         else:
             length = min(record.max_epochs, max(usual.most_epochs, record.progress + 1))
-            decoding = times.validation * usual.validations_per_decoding or usual.decoding
+            as_measured = times.validation * usual.validations_per_decoding or usual.decoding
+            decoding = as_measured or self.decoding(times.validation)
         return Cost(length, times.total, decoding, times.validation)
 
     def of_untried(self, configs: Sequence[Config]) -> list[float]:
@@ -122,25 +145,33 @@ class CostModel:
         return median(epoch.seconds for epoch in record.epochs) + self.decoding(validation)
 
     @property
-    def slowest_validation(self) -> float:
-        """The seconds of the longest validation in this run, or 0 before the first."""
-        for event in self.run_state.events[self._events_seen :]:
-            if isinstance(event, EpochEnded) and not event.reused_from:
-                seconds = event.result.validation_seconds
-                self._slowest_validation = max(self._slowest_validation, seconds)
-        self._events_seen = len(self.run_state.events)
-        return self._slowest_validation
+    def validation(self) -> _Validation:
+        """What a validation of the likely winner costs on this run's machines. 0 is unknown."""
+        if self._validation_at is None or self._validation_at[0] != len(self.run_state.events):
+            self._validation_at = len(self.run_state.events), self._leaders_validation()
+        return self._validation_at[1]
 
     def decoding(self, validation: float) -> float:
-        """The seconds to try all decoding options: one greedy validation for each beam."""
-        return validation * sum(self._widths)
+        """The seconds to try all decoding options, for a model whose validation takes this long."""
+        metric = min(validation, self.validation.metric)
+        writing = (validation - metric) * _SHARE_OF_DECODING * sum(self._widths)
+        return writing + metric * len(self._widths)
 
-    def scoring(self, splits: int) -> float:
-        """The seconds to measure a model on that many splits, for the results."""
-        if self._timed and not self.slowest_validation:
-            return splits * fmean(cost.scoring for cost in self._timed)
-        # The widest beam search, and one more validation for the loss.
-        return splits * (max(self._widths) + 1) * self.slowest_validation
+    def scoring(self, on_val: int, on_test: int) -> float:
+        """The seconds to measure that many models on each split, and the baseline on both."""
+        network, metric = self.validation
+        if self._timed and not network:
+            return (on_val + on_test) * fmean(cost.scoring for cost in self._timed)
+        val, test = self._images["val"], self._images["test"]
+        # Each in validation splits. A custom metric is also checked once, on validation.
+        models, baseline = on_val + on_test * test / val, 1 + test / val
+        writing = network * (1 + _SHARE_OF_DECODING * (max(self._widths) - 1))
+        custom = metric * (models + baseline + 1) * self._space.objective.is_custom
+        return models * writing + custom + (models + baseline) * val * _METRICS_SECONDS_PER_IMAGE
+
+    def meteor(self, models: int) -> float:
+        images = models * (self._images["val"] + self._images["test"])
+        return METEOR_SECONDS + _METEOR_SECONDS_PER_IMAGE * images if self._has_java else 0
 
     @property
     def usual_training(self) -> float:
@@ -152,12 +183,15 @@ class CostModel:
         """The seconds for the trials yet to end or pause, most of which ASHA will cut short."""
         if self._space.trains_whole_grid:
             return 0
+        planned = self.constraints.planned if self._timed else self.constraints.most_trials
+        if planned == math.inf:
+            return math.inf
         at_rest = [record.seconds for record in self.run_state if record.end or record.paused]
         expected = [
             sum(share * cost.seconds(start, end) for start, end, share in self.stages(cost.length))
             for cost in self._timed
         ]
-        left = max(self.constraints.planned, len(self.run_state)) - len(at_rest)
+        left = max(int(planned), len(self.run_state)) - len(at_rest)
         return _side_by_side_alike(left, fmean(at_rest or expected or [math.inf]), slots)
 
     def retraining_left(self, slots: int) -> float:
@@ -197,6 +231,16 @@ class CostModel:
             self._regression_at = len(self.run_state.events), fitted
         return self._regression_at[1]
 
+    def _leaders_validation(self) -> _Validation:
+        """The slowest among the leaders, since any of them may win. Else that of those timed."""
+        own = (r for r in self.run_state.ranking() if not r.reports[-1].reused_from)
+        retrained = (r for r in self.run_state.retrainings.values() if r.reports)
+        epochs = [record.reports[-1].result for record in islice(chain(own, retrained), _LEADERS)]
+        metric = median([epoch.metric_seconds for epoch in epochs] or [0])
+        networks = [epoch.validation_seconds - epoch.metric_seconds for epoch in epochs]
+        timed = (r.timed.validation_seconds for r in self.run_state.trainings if r.timed)
+        return _Validation(max(networks or timed, default=0), metric)
+
     def _learn(self) -> _Usual:
         latest = self._latest
         epoch = median([r.result.seconds for r in latest if not r.reused_from] or [0])
@@ -205,7 +249,7 @@ class CostModel:
         complete = [(r, r.end) for r in self.run_state if r.end and r.state == "complete"]
         decoding = median([_scaled(end, end.seconds, factor) for _, end in complete] or [0])
         pairs = ((end.seconds, r.reports[-1].result.validation_seconds) for r, end in complete)
-        ratio = median([whole / one for whole, one in pairs if one] or [self.decoding(1)])
+        ratio = median([whole / one for whole, one in pairs if one] or [0])
         # Where early stopping ends the trainings, `max_epochs` says little of their length.
         stop_early = complete and all(r.progress < r.max_epochs for r, _ in complete)
         most_epochs = max(r.progress for r, _ in complete) if stop_early else math.inf

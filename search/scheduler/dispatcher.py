@@ -6,6 +6,7 @@ It has no files and no Ray. The executors and the replay benchmark just call `as
 import logging
 from collections.abc import Callable, Iterable
 
+from search.clock import as_typed
 from search.constraints.checker import Constraints
 from search.record.journal import (
     EpochEnded,
@@ -15,11 +16,12 @@ from search.record.journal import (
     TrialEnded,
     TrialPaused,
     TrialPromoted,
+    TrialStarted,
     TrialTimed,
 )
 from search.record.priors import Priors
 from search.record.ranking import Candidate, rank_at_deadline, rank_finalists
-from search.record.state import RunState
+from search.record.state import RunState, TrialRecord, max_epochs_of
 from search.scheduler.budget import BudgetPlan
 from search.scheduler.policy import Assignment, Policy
 
@@ -51,6 +53,9 @@ class Dispatcher:
         self.listeners: list[Callable[[Event], None]] = []
         self.budget_plan: Callable[[], BudgetPlan | None] = lambda: None
         self.has_deadline = self.search_is_closed = False
+        # The trainings that have no time for another validation, and their progress.
+        self._out_of_time: dict[Key, float] = {}
+        self._has_shortened = False
         self._most_finalists: int | None = None
         self._idle_at: tuple[int, int] | None = None
 
@@ -100,7 +105,7 @@ class Dispatcher:
             if not (assignment and assignment.key in self.run_state):
                 assignment = self._next_confirmation(assignment is not None) or assignment
         elif assignment is None and self._finals_can_begin:
-            assignment = self.policy.next_retraining(self.running, self._most_finalists)
+            assignment = self.policy.next_retraining(self._taken, self._most_finalists)
         if assignment:
             self._hand_out(assignment)
         self._idle_at = None if assignment else (len(self.run_state.events), len(self.running))
@@ -113,7 +118,10 @@ class Dispatcher:
             plan = self.budget_plan()
             if plan and not plan.is_worth_going_on(self.run_state[event.key]):
                 self.put_back(event.key)  # It may come back shortened.
-        if isinstance(event, EpochEnded) and not (event.last or event.repeat):
+        if isinstance(event, EpochEnded) and event.at_deadline:
+            self._out_of_time[event.key] = event.result.epoch
+            self.put_back(event.key)
+        elif isinstance(event, EpochEnded) and not (event.last or event.repeat):
             if self.policy.waits(self.run_state[event.key]):
                 self.put_back(event.key)
                 self._promote_or_pause(event.key)
@@ -143,6 +151,11 @@ class Dispatcher:
         no_trial_runs = all(key.repeat for key in self.running)
         return no_trial_runs and (self.search_is_closed or self.policy.search_is_over)
 
+    @property
+    def _taken(self) -> set[Key]:
+        """The trainings that no free worker can have."""
+        return {*self.running, *self._out_of_time}
+
     def _promote_or_pause(self, key: Key) -> None:
         """A trial at a rung keeps its worker only if it is the policy's first choice."""
         assignment = self._next_in_search(held=key)
@@ -158,13 +171,14 @@ class Dispatcher:
         if self.search_is_closed:
             return None
         busy = {key: each.until for key, each in self.running.items() if not key.repeat}
-        assignment = self.policy.next_in_search(busy, held, plan)
+        stopped = {key: done for key, done in self._out_of_time.items() if not key.repeat}
+        assignment = self.policy.next_in_search(busy | stopped, held, plan)
         if plan and not (assignment or busy):
             self._close_search(plan)
         return assignment
 
     def _next_confirmation(self, has_other_work: bool) -> Assignment | None:
-        return self.policy.next_confirmation(self.running, self.budget_plan(), has_other_work)
+        return self.policy.next_confirmation(self._taken, self.budget_plan(), has_other_work)
 
     def _close_search_if_due(self, plan: BudgetPlan | None) -> None:
         if plan and plan.finalists_are_due and not self.search_is_closed:
@@ -183,8 +197,21 @@ class Dispatcher:
         if key not in self.run_state:
             self.record(assignment.start)
         elif (before := self.run_state[key]).start.parameters != assignment.start.parameters:
-            self.record(assignment.start)  # It is shortened, and its steps take as long as before.
-            if before.timed:
-                self.record(before.timed.model_copy(update={"seconds": 0}))
+            self._shorten(before, assignment.start)
         elif self.policy.waits(self.run_state[key]):
             self.record(TrialPromoted(trial=key.trial, until_epoch=assignment.until))
+
+    def _shorten(self, before: TrialRecord, start: TrialStarted) -> None:
+        """Start a timed trial over with a shorter schedule, and say so if it is the first."""
+        plan, is_first = self.budget_plan(), not any(r.end for r in self.run_state.trainings)
+        if plan and is_first and not self._has_shortened:
+            log.info(
+                "The time budget is too short for one whole training, which would need about %s. "
+                "So %s is shortened from %g to %g epochs.",
+                as_typed(plan.whole_seconds(before)),
+                *(start.key, before.max_epochs, max_epochs_of(start.parameters)),
+            )
+        self._has_shortened = True
+        self.record(start)
+        if before.timed:
+            self.record(before.timed.model_copy(update={"seconds": 0}))

@@ -80,7 +80,7 @@ class Forecaster:
             self._priors = [_PriorMean(self._kernel, c, typical) for c in priors.runs.values() if c]
             self._portfolio = _PortfolioMean(self._kernel, portfolio, typical)
 
-    def forecast(self, busy: Mapping[Key, int], untried: Sequence[Config] = ()) -> Forecast:
+    def forecast(self, busy: Mapping[Key, float], untried: Sequence[Config] = ()) -> Forecast:
         """The forecast as of now. `busy` has the epoch that each running trial will reach."""
         # A pause changes no forecast, and the freed worker asks again right after it.
         news = (e for e in reversed(self._run_state.events) if not isinstance(e, TrialPaused))
@@ -90,7 +90,7 @@ class Forecaster:
                 self._latest = question, self._forecast(busy, untried)
         return self._latest[1]
 
-    def _forecast(self, busy: Mapping[Key, int], untried: Sequence[Config]) -> Forecast:
+    def _forecast(self, busy: Mapping[Key, float], untried: Sequence[Config]) -> Forecast:
         scored = [(r.key, curve) for r in self._run_state if (curve := self._rungs.curve(r)).merits]
         curves = dict(scored[index] for index in subset_of_data([curve for _, curve in scored]))
         rows = {key: row for row, key in enumerate(curves | dict.fromkeys(busy))}

@@ -21,6 +21,8 @@ from search.space import Asha
 from search.space.parameters import Config
 
 _TIMINGS_FOR_CANDIDATES = 3
+# A training that is under this share of the longest so far has little chance of winning.
+_SHARE_TO_RIVAL = 0.6
 from search.scheduler.knobs import K
 
 
@@ -32,7 +34,7 @@ class Assignment:
     """
 
     start: TrialStarted
-    until: int
+    until: float
 
     @property
     def key(self) -> Key:
@@ -56,7 +58,7 @@ class Policy:
         kind = ByModel if space.asha and space.asha.promote == "model" else ByQuota
         self._sampler = Sampler(constraints, seed, run_state)
         self._promotion = kind(space, run_state, self._rungs, self._sampler, priors or Priors())
-        self._planned = 0 if space.trains_whole_grid else constraints.planned
+        self._planned: float = 0 if space.trains_whole_grid else constraints.most_trials
         self._was_over = (-1, False)
 
     @property
@@ -72,7 +74,7 @@ class Policy:
         return next(self._retrainings_to_do(most), None) is None
 
     def next_in_search(
-        self, busy: Mapping[Key, int], held: Key | None = None, plan: BudgetPlan | None = None
+        self, busy: Mapping[Key, float], held: Key | None = None, plan: BudgetPlan | None = None
     ) -> Assignment | None:
         """Work for a free worker, or None while there is none.
 
@@ -84,7 +86,8 @@ class Policy:
         for record in self._under_way():
             if record.key not in busy and (not plan or plan.is_worth_going_on(record)):
                 return self._assign(record)
-            if record.key not in busy and plan and (cut := shortened(record, plan, K["LEAST"])):
+            may_shorten = plan and not plan.keeps_time_for_finalists and record.key not in busy
+            if plan and may_shorten and (cut := shortened(record, plan, K["LEAST"])):
                 return self._assign(cut)
         waiting = frozenset(r.key for r in self._run_state if self.waits(r) and r.key not in busy)
         now = Situation(busy, waiting, held, len(self._run_state) < self._planned, plan)
@@ -144,7 +147,7 @@ class Policy:
     def leaders(self) -> list[TrialRecord]:
         return self._promotion.leaders()
 
-    def stops_of(self, record: TrialRecord) -> list[int]:
+    def stops_of(self, record: TrialRecord) -> list[float]:
         """The rungs at which the training may be paused."""
         can_pause = self._space.asha and not record.start.repeat
         return self._rungs.below(record.max_epochs) if can_pause else []
@@ -167,7 +170,19 @@ class Policy:
         if choice or plan.keeps_time_for_finalists:
             return choice
         left_behind = (record for record in self._under_way() if record.key not in now.busy)
-        return _last_resort([*left_behind, *again], plan)
+        return self._last_resort([*left_behind, *again], plan)
+
+    def _last_resort(self, options: list[TrialRecord], plan: BudgetPlan) -> TrialRecord | None:
+        """Work for a worker when no whole training fits.
+
+        That is a shortened one, if it would be long enough to rival the others. Otherwise it is
+        the start or the next part of one, which the run keeps for when it is continued.
+        """
+        longest = max((record.progress for record in self._run_state), default=0)
+        cut = next(filter(None, (shortened(record, plan) for record in options)), None)
+        if cut and cut.max_epochs >= _SHARE_TO_RIVAL * longest:
+            return cut
+        return max(options, key=lambda record: bool(record.reports), default=None)
 
     def _allowed(self, options: Iterable[TrialRecord | Config]) -> Iterator[TrialRecord | Config]:
         """Those that meet the constraints. It is lazy, since measuring a latency takes time."""
@@ -191,7 +206,7 @@ class Policy:
     def _assign(self, record: TrialRecord) -> Assignment:
         return Assignment(record.start, self._next_stop(record))
 
-    def _next_stop(self, record: TrialRecord) -> int:
+    def _next_stop(self, record: TrialRecord) -> float:
         granted = record.promoted_until
         ahead = (n for n in self.stops_of(record) if n > record.progress and n >= granted)
         return next(ahead, record.max_epochs)
@@ -219,10 +234,3 @@ class Policy:
                 begun = self._run_state.retrainings.get(key := Key(trial, repeat))
                 if not (begun and begun.end):
                     yield key, config
-
-
-def _last_resort(options: list[TrialRecord], plan: BudgetPlan) -> TrialRecord | None:
-    """Work for a worker when no whole training fits: a shortened one, or else an unfinished one."""
-    begun = next((record for record in options if record.progress), None)
-    cut = next(filter(None, (shortened(record, plan) for record in options)), None)
-    return cut if cut and not (begun and begun.progress > cut.max_epochs) else begun

@@ -38,13 +38,14 @@ def nearest(settings: Settings, space: ParameterSpace, rng: random.Random) -> Co
     """The configuration of `space` that is most like `settings`. What they leave open is drawn."""
     wanted = dict(settings)
     config = space.config(partial(_choose, wanted, rng))
-    optimizer = (config.choices | config.parameters).get("optimizer", "adamw")
-    if optimizer == "adamw":
+    theirs = settings.get("optimizer", "adam")
+    ours = (config.choices | config.parameters).get("optimizer", "adam")
+    if ours == theirs:
         return config
     # Only AdamW decouples the decay from the gradient, and SGD's rates have another scale.
-    wanted |= {"optimizer": optimizer, "weight_decay": 0}
-    if optimizer == "sgd":
-        del wanted["learning_rate"]
+    wanted |= {"optimizer": ours, "weight_decay": 0}
+    if "sgd" in (ours, theirs):
+        wanted.pop("learning_rate", None)
     return space.config(partial(_choose, wanted, rng))
 
 

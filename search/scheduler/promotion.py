@@ -38,7 +38,7 @@ class Situation:
         plan: What the time budget still allows, if there is one.
     """
 
-    busy: Mapping[Key, int]
+    busy: Mapping[Key, float]
     waiting: frozenset[Key]
     held: Key | None
     may_start: bool
