@@ -65,9 +65,12 @@ class CaptionBatches:
     def batch_count(self, size: int) -> int:
         return math.ceil(len(self) / size)
 
-    def batches(self, size: int, shuffle: np.random.Generator | None = None) -> Iterator[Batch]:
+    def batches(
+        self, size: int, shuffle: np.random.Generator | None = None, first: int = 0
+    ) -> Iterator[Batch]:
+        """One pass over the captions, from its batch with the index `first`."""
         order = np.arange(len(self)) if shuffle is None else self._shuffled(shuffle)
-        for start in range(0, len(self), size):
+        for start in range(first * size, len(self), size):
             yield self._batch(self._captions[order[start : start + size]])
 
     def features_of(self, images: Rows) -> Images | Tensor:

@@ -96,10 +96,10 @@ class Parameters(Settings):
     gradient_clip: NonNegative = 0.0
     lr_scheduler: Literal["none", "step", "cosine"] = "none"
     step_factor: Annotated[float, Field(gt=0, le=1), Needs("lr_scheduler", "step")] = 0.1
-    step_epochs: Annotated[LargeCount, Needs("lr_scheduler", "step")] = 3
+    step_epochs: Annotated[Length, Needs("lr_scheduler", "step")] = 3
     batch_size: LargeCount = 50
     min_token_count: Count = 3
-    max_epochs: LargeCount = 10
+    max_epochs: Length = 10
     patience: Count | Literal["none"] = 3
     precision: Precision = "float32"
     features: str = ""
@@ -107,7 +107,7 @@ class Parameters(Settings):
     warmup_epochs: NonNegative = 0.0
     keep: Literal["loss", "objective"] = "loss"
     """Which validation figure picks the best epoch."""
-    self_critical_epochs: Annotated[int, Field(ge=0, le=1_000_000)] = 0
+    self_critical_epochs: LengthOrZero = 0
     self_critical_learning_rate: Annotated[Rate, NeedsOtherThan("self_critical_epochs", 0)] = 5e-5
 
 

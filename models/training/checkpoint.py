@@ -1,13 +1,14 @@
-"""Saving a training between epochs, and taking it up again.
+"""Saving a training after any step, and taking it up again.
 
 A checkpoint is one safetensors file, with no pickle. Its tensors are named:
 
-    kept/NAME       the weights of the best epoch
-    latest/NAME     the weights of the last epoch, if that is not the best and training goes on
+    kept/NAME       the weights of the best epoch, once an epoch has ended
+    interim/NAME    those of the latest validation, if it was inside an epoch and beat the best one
+    latest/NAME     those of the last step, if training goes on and they are not the ones above
     INDEX/NAME      the optimizer's state for the weight with that index, if training goes on
 
 Its metadata has the history, a checksum, and an `owner`: any text that tells its training from
-all others.
+all others. Inside an epoch it also has `running`, that epoch's state as JSON.
 """
 
 import inspect
@@ -17,6 +18,7 @@ import zlib
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 from pydantic import TypeAdapter
@@ -26,7 +28,7 @@ from torch import Tensor
 
 from data.errors import MachineError, is_cuda_error, is_out_of_memory
 from data.io.files import new_file
-from models.evaluation import Evaluator
+from models.evaluation import Evaluator, mean_loss
 from models.history import Epoch, best_epoch
 from models.migrate import migrate_checkpoint
 from models.plugins import is_custom
@@ -47,18 +49,22 @@ class _Saved:
     """The tensors by the two parts of their names."""
     history: list[Epoch]
     has_checksum: bool
+    running: dict[str, Any] | None
 
 
 def save_checkpoint(trainer: Trainer, path: Path, owner: str = "") -> None:
-    if trainer.running:
-        raise ValueError("A checkpoint can only be saved once an epoch has been validated.")
-    tensors = {f"kept/{name}": tensor for name, tensor in trainer.best_weights.items()}
+    groups = {"kept": trainer.best_weights, "interim": trainer.interim_weights}
     if not trainer.finished:
-        if best_epoch(trainer.history) is not trainer.history[-1]:
-            tensors |= {f"latest/{n}": t for n, t in copy_weights(trainer.network).items()}
+        latest, best = copy_weights(trainer.network), trainer.interim_weights or groups["kept"]
+        if not (best and all(torch.equal(best[name], latest[name]) for name in latest)):
+            groups["latest"] = latest
         for index, moments in trainer.optimizer.state_dict()["state"].items():
-            tensors |= {f"{index}/{n}": t.cpu() for n, t in moments.items() if t is not None}
+            groups[str(index)] = {n: t.cpu() for n, t in moments.items() if t is not None}
+    tensors = {f"{g}/{n}": t for g, group in groups.items() for n, t in group.items()}
     metadata = {"history": _HISTORY.dump_json(trainer.history).decode(), "owner": owner}
+    if trainer.running:
+        state = trainer.running.state_dict() | {"sample_loss": _sample_loss(trainer)}
+        metadata["running"] = json.dumps(state)
     try:
         with new_file(path) as draft:
             save_file(tensors, draft, metadata | {"crc32": _checksum(tensors, metadata)})
@@ -74,30 +80,51 @@ def restore_checkpoint(trainer: Trainer, path: Path, owner: str = "") -> None:
     # The tensors that were read may be backed by the file, which the next checkpoint replaces.
     groups = {g: {n: t.clone() for n, t in tensors.items()} for g, tensors in saved.groups.items()}
     trainer.history, trainer.best_weights = saved.history, groups.pop("kept", {})
+    trainer.interim_weights = groups.pop("interim", {})
+    latest = groups.pop("latest", trainer.interim_weights or trainer.best_weights)
     try:
-        if not saved.has_checksum or is_custom(trainer.parameters.architecture):
+        if saved.history and (not saved.has_checksum or is_custom(trainer.parameters.architecture)):
             _require_same_computation(trainer, path)
-        trainer.network.load_state_dict(groups.pop("latest", trainer.best_weights))
+        if saved.running:  # First, since the first self-critical epoch loads the best weights.
+            trainer.begin_epoch().load_state_dict(saved.running)
+        trainer.network.load_state_dict(latest)
         moments = {int(index): tensors for index, tensors in groups.items()}
         trainer.optimizer.load_state_dict(trainer.optimizer.state_dict() | {"state": moments})
     except (RuntimeError, ValueError, KeyError) as error:
         if is_out_of_memory(error) or is_cuda_error(error):
             raise
         raise _mismatch_error(trainer, path, " ".join(str(error).split())) from error
+    if saved.running and not math.isclose(
+        _sample_loss(trainer), saved.running["sample_loss"], rel_tol=_SAME_LOSS
+    ):
+        raise LostCheckpointError(f"{path} was trained by code that has changed since.")
 
 
-def saved_epochs(path: Path, owner: str = "") -> int:
-    """How many epochs a checkpoint holds, or 0 if it is lost."""
+def saved_epochs(path: Path, owner: str = "") -> float:
+    """The progress at a checkpoint's last validation, or 0 if it has none or is lost."""
     try:
-        return len(_read(path, owner).history)
+        history = _read(path, owner).history
     except LostCheckpointError:
         return 0
+    return history[-1].epoch if history else 0
 
 
 def read_best_weights(path: Path, owner: str | None) -> tuple[dict[str, Tensor], list[Epoch]]:
-    """A checkpoint's kept weights and its history. Without `owner`, it may be any training's."""
-    saved = _read(path, owner)
-    return saved.groups["kept"], saved.history
+    """The weights of a checkpoint's best validation, and its history.
+
+    Without `owner`, it may be any training's.
+    """
+    if not (saved := _read(path, owner)).history:
+        raise LostCheckpointError(f"{path} was saved before its first validation.")
+    return saved.groups["interim"] or saved.groups["kept"], saved.history
+
+
+def _sample_loss(trainer: Trainer) -> float:
+    """One batch's loss, which shows edits to custom code while no validation can. Else 0."""
+    if trainer.history or not is_custom(trainer.parameters.architecture):
+        return 0
+    with trainer.contained():
+        return mean_loss(trainer.network, trainer.captions, sample=1)
 
 
 def _require_same_computation(trainer: Trainer, path: Path) -> None:
@@ -131,10 +158,12 @@ def _read(path: Path, owner: str | None) -> _Saved:
             tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
         header = migrate_checkpoint(metadata)
         history = _HISTORY.validate_python(header.history)
+        running = json.loads(metadata.get("running", "null"))
     except (OSError, SafetensorError, ValueError, KeyError, TypeError) as error:
         raise LostCheckpointError(f"{path} is damaged, and cannot be read.") from error
     stated = metadata.pop("crc32", None)
-    if not history or (header.has_checksum and stated != _checksum(tensors, metadata)):
+    is_intact = not header.has_checksum or stated == _checksum(tensors, metadata)
+    if not (is_intact and (history or running)):
         raise LostCheckpointError(f"{path} is damaged: its checksum is wrong.")
     if owner is not None and header.owner not in (None, owner):
         raise LostCheckpointError(f"{path} belongs to another training.")
@@ -142,7 +171,7 @@ def _read(path: Path, owner: str | None) -> _Saved:
     for key, tensor in tensors.items():
         group, _, name = key.partition("/")
         groups[group][name] = tensor
-    return _Saved(groups, history, header.has_checksum)
+    return _Saved(groups, history, header.has_checksum, running)
 
 
 def _checksum(tensors: dict[str, Tensor], metadata: dict[str, str]) -> str:

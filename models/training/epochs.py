@@ -1,15 +1,16 @@
 """The two kinds of epoch, likelihood and self-critical, each as a series of optimizer steps.
 
-An epoch can pause after any step. Its randomness comes from the seed and its number alone, so
-neither a pause nor a restored checkpoint changes the weights that it ends with.
+An epoch can pause after any step, and be saved there. Its randomness comes from the seed and its
+number alone, so neither a pause nor a restored checkpoint changes the weights that it ends with.
 """
 
 import math
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from statistics import fmean
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -21,6 +22,8 @@ from data.errors import CaptuneError
 from models.batches import Batch, CaptionBatches
 from models.evaluation import mean_loss
 from models.network import Network
+from models.settings import as_epochs
+from models.training.generators import GeneratorStates, generator_states, set_generator_states
 from models.training.optimization import in_precision, learning_rate, self_critical_rate, weights_of
 from models.training.self_critical import SelfCritic
 
@@ -47,17 +50,29 @@ class RunningEpoch(ABC):
     captions: CaptionBatches
     seed: int
     number: int
-    steps: int = field(init=False)
-    """How many optimizer steps it has in all."""
+    steps_in_pass: int = field(init=False)
+    """How many optimizer steps a whole pass over the data has."""
     rate_name: ClassVar[str]
     """The parameter that sets its learning rate."""
 
     def __post_init__(self) -> None:
-        self.steps_done, self.seconds = 0, 0.0
+        self.steps_done = 0
+        self.seconds = 0.0
+        """Spent on steps since the last validation."""
         self._parameters = self.network.spec.parameters
         self._rng = np.random.default_rng([self.seed, self.number])
-        torch.manual_seed(int(self._rng.integers(2**62)))
-        self._torch_rngs = _generator_states(self.network.device)
+        self._torch_seed = int(self._rng.integers(2**62))
+        self._generators: GeneratorStates | None = None
+
+    @property
+    def length(self) -> float:
+        """In epochs: 1, or less for the last of a phase whose length is not whole."""
+        return left if 0 < (left := as_epochs(self._epochs_left)) < 1 else 1
+
+    @property
+    def steps(self) -> int:
+        """How many optimizer steps it has in all."""
+        return steps_in(self.length, self.steps_in_pass)
 
     @property
     def is_complete(self) -> bool:
@@ -68,19 +83,33 @@ class RunningEpoch(ABC):
         """The mean reward of the samples so far, in an epoch that draws any."""
         return None
 
-    def train(self, most_steps: float = math.inf) -> None:
-        """Take the remaining steps, or the next `most_steps` of them."""
+    def train(
+        self, most_steps: float = math.inf, should_pause: Callable[[], bool] = lambda: False
+    ) -> None:
+        """Take the remaining steps, or the next `most_steps`. Each is followed by the question."""
         started = time.perf_counter()
-        # Dropout draws from torch's global generators, which other code may use during a pause.
-        for generator, state in self._torch_rngs.items():
-            generator.set_state(state)
+        if self._generators:
+            set_generator_states(self._generators, self.network.device)
+        else:
+            torch.manual_seed(self._torch_seed)
         self.network.train()
         for _ in range(int(min(most_steps, self.steps - self.steps_done))):
             self._add_gradient()
             self._update()
             self.steps_done += 1
-        self._torch_rngs = _generator_states(self.network.device)
+            if should_pause():
+                break
+        self._generators = generator_states(self.network.device)
         self.seconds += time.perf_counter() - started
+
+    def state_dict(self) -> dict[str, Any]:
+        """All that it needs to go on, beside the network and the optimizer, as JSON can hold it."""
+        return {"steps": self.steps_done, "seconds": self.seconds, "generators": self._generators}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Bring an epoch that has taken no step to where the saved one stood."""
+        self.steps_done, self.seconds = state["steps"], state["seconds"]
+        self._generators = state["generators"]
 
     def train_loss(self) -> float:
         """The mean loss per word. By default it is measured on a sample of training captions."""
@@ -89,6 +118,11 @@ class RunningEpoch(ABC):
     @abstractmethod
     def rate_at(self, step: int) -> float:
         """The learning rate of one of this epoch's steps, counted from 0."""
+
+    @property
+    @abstractmethod
+    def _epochs_left(self) -> float:
+        """Those that its phase had left when it began."""
 
     @abstractmethod
     def _add_gradient(self) -> None:
@@ -111,10 +145,20 @@ class LikelihoodEpoch(RunningEpoch):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.steps = self.captions.batch_count(self._parameters.batch_size)
+        self.steps_in_pass = self.captions.batch_count(self._parameters.batch_size)
         self._batches = self.captions.batches(self._parameters.batch_size, self._rng)
         self._total_loss = torch.zeros((), dtype=torch.float64, device=self.network.device)
         self._words = 0
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"loss": self._total_loss.item(), "words": self._words}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        size = self._parameters.batch_size
+        self._batches = self.captions.batches(size, self._rng, first=self.steps_done)
+        self._total_loss.fill_(state["loss"])
+        self._words = state["words"]
 
     def train_loss(self) -> float:
         """The mean loss per word of the batches so far."""
@@ -125,7 +169,12 @@ class LikelihoodEpoch(RunningEpoch):
         return total / self._words
 
     def rate_at(self, step: int) -> float:
-        return learning_rate(self._parameters, self.number - 1 + step / self.steps, 1 / self.steps)
+        steps = self.steps_in_pass
+        return learning_rate(self._parameters, self.number - 1 + step / steps, 1 / steps)
+
+    @property
+    def _epochs_left(self) -> float:
+        return self._parameters.max_epochs - (self.number - 1)
 
     def _add_gradient(self) -> None:
         batch = next(self._batches)
@@ -148,15 +197,27 @@ class SelfCriticalEpoch(RunningEpoch):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._batches = self.critic.batches(self._parameters.batch_size, self._rng)
-        self.steps = len(self._batches)
+        self.steps_in_pass = len(self._batches)
         self._rewards: list[float] = []
+
+    def state_dict(self) -> dict[str, Any]:
+        own = {"rewards": self._rewards, "sampler": self._rng.bit_generator.state}
+        return super().state_dict() | own
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._rewards, self._rng.bit_generator.state = list(state["rewards"]), state["sampler"]
 
     @property
     def reward(self) -> float:
         return fmean(self._rewards, [len(images) for images in self._batches[: self.steps_done]])
 
     def rate_at(self, step: int) -> float:
-        return self_critical_rate(self._parameters, self.earlier + step / self.steps)
+        return self_critical_rate(self._parameters, self.earlier + step / self.steps_in_pass)
+
+    @property
+    def _epochs_left(self) -> float:
+        return self._parameters.self_critical_epochs - self.earlier
 
     def _add_gradient(self) -> None:
         self._rewards.append(self.critic.add_gradient(self._batches[self.steps_done], self._rng))
@@ -170,7 +231,6 @@ def backpropagate(network: Network, batch: Batch) -> Tensor:
     return loss.detach()
 
 
-def _generator_states(device: torch.device) -> dict[torch.Generator, Tensor]:
-    """The states of torch's global generators: the CPU's, and the GPU's if `device` is one."""
-    on_gpu = [torch.cuda.default_generators[device.index]] if device.type == "cuda" else []
-    return {generator: generator.get_state() for generator in (torch.default_generator, *on_gpu)}
+def steps_in(epochs: float, steps_in_pass: int) -> int:
+    """The first step by which `epochs` epochs are done."""
+    return math.ceil(as_epochs(epochs * steps_in_pass))  # In floats, 0.07 * 100 is over 7.

@@ -48,7 +48,8 @@ def learning_rate(chosen: Parameters, epochs_done: float, step_length: float = 0
     if chosen.warmup_epochs:
         rate *= min(1, (epochs_done + step_length) / chosen.warmup_epochs)
     if chosen.lr_scheduler == "step":
-        return rate * chosen.step_factor ** int(epochs_done // chosen.step_epochs)
+        falls = int(round(epochs_done / chosen.step_epochs, 9))  # In floats, 0.3 / 0.1 is under 3.
+        return rate * chosen.step_factor**falls
     if chosen.lr_scheduler == "cosine":
         return rate * (1 + math.cos(math.pi * epochs_done / chosen.max_epochs)) / 2
     return rate

@@ -1,10 +1,11 @@
-"""Timing a configuration without training it: its steps, its validation and its latency."""
+"""Timing a configuration from a little of its work: its steps, its validation and its latency."""
 
 import math
 import os
 import time
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -24,6 +25,9 @@ from models.batches import CaptionBatches
 from models.decoding import decode
 from models.device.hardware import threads_restored
 from models.evaluation import mean_loss
+from models.metrics import score_captions
+from models.metrics.cider import ArrayCider
+from models.metrics.registry import CIDER
 from models.network import ModelSpec, Network, State, Words
 from models.settings import Decoding, Parameters
 from models.training.epochs import backpropagate
@@ -34,6 +38,8 @@ _LARGEST_WEIGHT = 0.02
 _SCHEDULING = Path("/proc/thread-self/schedstat")
 _ENOUGH_SECONDS, _MOST_TIMES = 0.3, 9
 _VALIDATION_CAPTIONS, _PHOTOS = 128, 64
+_WARM_UP_SECONDS, _TIMED_SECONDS = 0.3, 1.2
+_FIRST_SAMPLE, _GROWTH, _ENOUGH_FOR_A_SAMPLE = 16, 4, 0.08
 
 
 @dataclass(frozen=True)
@@ -69,15 +75,63 @@ def time_steps(
     held_out = CaptionBatches(store, "val", trainer.vocabulary, network)
     held_out.keep_first(_VALIDATION_CAPTIONS)
     loss = usual_seconds(partial(mean_loss, network, held_out)) / len(held_out)
-    _write_full_captions(network)
     decoding = {}
     for width in widths:
         rows = store.rows("val")[: max(1, _PHOTOS // width)]
         grid, how = store.grid and store.grid[rows], Decoding(beam_width=width, max_length=words)
         writing = partial(decode, network, store.features[rows], how, grid=grid)
-        decoding[width] = usual_seconds(writing) / len(rows)
+        with _writing_full_captions(network):
+            decoding[width] = usual_seconds(writing) / len(rows)
     setting_up = usual_seconds(partial(Trainer, store, parameters), 1)
     return StepTimes(setting_up, learning, loss, decoding)
+
+
+def time_first_steps(trainer: Trainer, last_step: int) -> float:
+    """Train for a second or two, but not past `last_step`. Returns the seconds of an epoch's steps.
+
+    The first steps allocate memory and find their kernels, so they count only if there are no more.
+    """
+    a_third = trainer.step + math.ceil((last_step - trainer.step) / 3)
+    seconds = _seconds_per_step(trainer, a_third, _WARM_UP_SECONDS)
+    if trainer.step < last_step:
+        seconds = _seconds_per_step(trainer, last_step, _TIMED_SECONDS)
+    return seconds * trainer.captions.batch_count(trainer.parameters.batch_size)
+
+
+def time_validation(trainer: Trainer) -> float:
+    """The seconds of one validation, from samples of the split. It changes no weight.
+
+    A custom objective is left out, since it is only ever given a whole split.
+    """
+    network, store, objective = trainer.network, trainer.store, trainer.objective
+    rows, held_out = store.rows("val"), CaptionBatches(store, "val", trainer.vocabulary, network)
+    words = round(store.caption_lengths("val").mean()) + 1
+    how = Decoding(max_length=min(words, trainer.greedy.max_length))
+
+    def measure_loss(count: int) -> None:
+        sample = copy(held_out)
+        sample.keep_first(count)
+        mean_loss(network, sample)
+
+    def write(count: int) -> None:
+        grid = store.grid[rows[:count]] if store.grid and network.spec.grid else None
+        decode(network, store.features[rows[:count]], how, grid=grid)
+
+    def score(count: int) -> None:
+        references = [store.tokens.captions_of(row) for row in rows[:count].tolist()]
+        captions = [each[0] for each in references]
+        if objective == CIDER:
+            ArrayCider(store.tokens, rows[:count]).mean(captions)
+        else:
+            score_captions(captions, references, [objective])
+
+    with trainer.contained():
+        seconds = _seconds_for_all(measure_loss, len(held_out))
+        with _writing_full_captions(network):
+            seconds += _seconds_for_all(write, len(rows))
+    if objective.judges_captions and not objective.is_custom:
+        seconds += _seconds_for_all(score, len(rows))
+    return seconds
 
 
 def latency_ms(spec: ModelSpec, how: Decoding) -> float:
@@ -93,14 +147,14 @@ def latency_ms(spec: ModelSpec, how: Decoding) -> float:
             if weights.is_floating_point():
                 weights.detach().uniform_(-_LARGEST_WEIGHT, _LARGEST_WEIGHT)
         moments: list[float] = []
-        _write_full_captions(network, at_each_word=lambda: moments.append(_running_seconds()))
         vector = np.ones((1, spec.feature_size), np.float32)
         shape = spec.grid
         grid = Grid(np.ones((1, shape.patches, shape.width), np.float16)) if shape else None
         passes: list[NDArray[np.float64]] = []
         while len(passes) < _MOST_PASSES:
             moments[:] = [_running_seconds()]
-            decode(network, vector, how, grid=grid)
+            with _writing_full_captions(network, lambda: moments.append(_running_seconds())):
+                decode(network, vector, how, grid=grid)
             passes.append(np.diff([*moments, _running_seconds()]))
             if len(passes) >= _FEWEST_PASSES and np.sum(passes) >= _ENOUGH_LATENCY_SECONDS:
                 break
@@ -119,8 +173,40 @@ def usual_seconds(work: Callable[[], object], most_times: int = _MOST_TIMES) -> 
     return median(times)
 
 
-def _write_full_captions(network: Network, at_each_word: Callable[[], None] = lambda: None) -> None:
-    """Patch a network so that it never ends a caption, which an untrained one may do at once."""
+def _seconds_per_step(trainer: Trainer, last_step: int, most_seconds: float) -> float:
+    """Train for about that long, but not past `last_step`. It takes one step at least."""
+    first_step, started = trainer.step, _finished_at()
+    trainer.train_until(last_step, lambda: time.perf_counter() - started >= most_seconds)
+    return (_finished_at() - started) / (trainer.step - first_step)
+
+
+def _seconds_for_all(work: Callable[[int], object], total: int) -> float:
+    """The time of `work(total)`, from samples that grow until one is large enough to tell.
+
+    Small batches are inefficient, most of all on a GPU, so a fixed sample would not do.
+    """
+    count = _FIRST_SAMPLE
+    while True:
+        count, started = min(count, total), _finished_at()
+        work(count)
+        seconds = _finished_at() - started
+        if count == total or (count > _FIRST_SAMPLE and seconds >= _ENOUGH_FOR_A_SAMPLE):
+            return seconds * total / count
+        count *= _GROWTH
+
+
+def _finished_at() -> float:
+    """The `time.perf_counter()` once the GPU has done all that it was given."""
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
+@contextmanager
+def _writing_full_captions(
+    network: Network, at_each_word: Callable[[], None] = lambda: None
+) -> Iterator[None]:
+    """Within the block the network never ends a caption, which an untrained one may do at once."""
     logits = network.logits
 
     def without_the_end(words: Words, state: State) -> tuple[Tensor, State]:
@@ -130,6 +216,10 @@ def _write_full_captions(network: Network, at_each_word: Callable[[], None] = la
         return scores, state
 
     network.logits = without_the_end  # type: ignore[method-assign]
+    try:
+        yield
+    finally:
+        network.logits = logits  # type: ignore[method-assign]
 
 
 def _running_seconds() -> float:

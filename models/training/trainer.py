@@ -1,7 +1,7 @@
 """Training one configuration: its steps, its validations, and the weights of its best epoch."""
 
-import math
 import time
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import cached_property, partial
 
@@ -15,7 +15,15 @@ from models.batches import CaptionBatches
 from models.device.hardware import default_device
 from models.evaluation import Evaluator
 from models.global_state import running_network
-from models.history import Epoch, best_epoch, is_finished, is_past_likelihood, self_critical_count
+from models.history import (
+    Epoch,
+    best_epoch,
+    epoch_ends,
+    is_finished,
+    is_past_likelihood,
+    likelihood_epochs,
+    self_critical_count,
+)
 from models.layers.features import FeatureNorm
 from models.metrics.coco import unfinished_share
 from models.metrics.registry import CIDER, Metric
@@ -23,8 +31,14 @@ from models.metrics.scores import Sentence
 from models.network import Network
 from models.plugins import is_custom
 from models.preset_weights import build_noting_presets
-from models.settings import Decoding, Parameters
-from models.training.epochs import DivergedError, LikelihoodEpoch, RunningEpoch, SelfCriticalEpoch
+from models.settings import EPOCH_DECIMALS, Decoding, Parameters, as_epochs
+from models.training.epochs import (
+    DivergedError,
+    LikelihoodEpoch,
+    RunningEpoch,
+    SelfCriticalEpoch,
+    steps_in,
+)
 from models.training.optimization import build_optimizer, weights_of
 from models.training.self_critical import SelfCritic, self_critical_steps
 
@@ -37,7 +51,8 @@ class Trainer:
 
     Likelihood epochs come first. Any self-critical ones then go on from the best weights so far.
     Progress is counted in optimizer steps: `train_until` may stop at any of them, and `validate`
-    scores the weights as they are. Where it stops has no effect on the weights or the history.
+    scores the weights as they are. Where it stops has no effect on the weights that it ends with,
+    nor on the validations at the epochs' ends.
     """
 
     def __init__(
@@ -57,13 +72,16 @@ class Trainer:
         self.validation = Evaluator(self.network, self.vocabulary, store, "val", seed)
         self.history: list[Epoch] = []
         self.best_weights: dict[str, Tensor] = {}
+        """Those at the end of the best epoch."""
+        self.interim_weights: dict[str, Tensor] = {}
+        """Those of the latest validation, if that was an interim one and beat the best epoch."""
         self.captions = CaptionBatches(store, "train", self.vocabulary, self.network)
         self.likelihood_optimizer = build_optimizer(self.network, parameters)
         self.running: RunningEpoch | None = None
-        """The epoch that has begun, and that `history` does not hold yet."""
+        """The epoch that has begun, and whose end `history` does not hold yet."""
         self.scored_captions: list[Sentence] = []
         """The captions of the latest validation."""
-        self._greedy = Decoding(max_length=max_length)
+        self.greedy = Decoding(max_length=max_length)
 
     @property
     def finished(self) -> bool:
@@ -77,7 +95,24 @@ class Trainer:
     @property
     def step(self) -> int:
         """The number of optimizer steps taken so far."""
-        return self.step_at(len(self.history)) + (self.running.steps_done if self.running else 0)
+        return self.step_at(self._epochs_ended) + (self.running.steps_done if self.running else 0)
+
+    @property
+    def progress(self) -> float:
+        """The epochs trained so far, rounded down to the decimals that tell steps apart."""
+        if not (running := self.running):
+            return self._epochs_ended
+        if running.is_complete:
+            return self.epoch_end
+        scale: int = 10 ** min(EPOCH_DECIMALS, len(str(running.steps_in_pass)))
+        share = running.steps_done * scale // running.steps_in_pass / scale
+        return as_epochs(self._epochs_ended + share)
+
+    @property
+    def epoch_end(self) -> float:
+        """The progress at which the running epoch ends."""
+        assert self.running
+        return as_epochs(self._epochs_ended + self.running.length)
 
     def step_at(self, epochs: float) -> int:
         """The first step by which `epochs` epochs are done, which may be a fraction.
@@ -87,52 +122,62 @@ class Trainer:
         """
         size, likelihood = self.parameters.batch_size, epochs
         if self._is_self_critical:
-            likelihood = min(epochs, len(self.history) - self_critical_count(self.history))
+            likelihood = min(epochs, likelihood_epochs(self.history)[-1].epoch)
         elif self.parameters.self_critical_epochs:
             likelihood = min(epochs, self.parameters.max_epochs)
-        steps = likelihood * self.captions.batch_count(size)
-        if epochs > likelihood:
-            steps += (epochs - likelihood) * self_critical_steps(self.captions, size)
-        return math.ceil(round(steps, 6))  # In floats, 0.07 * 100 is a little over 7.
+        steps = steps_in(likelihood, self.captions.batch_count(size))
+        if self_critical := as_epochs(epochs - likelihood):
+            steps += steps_in(self_critical, self_critical_steps(self.captions, size))
+        return steps
 
-    def train_until(self, step: int) -> None:
-        """Train until `step` steps are done in all, or until the training is finished.
+    def begin_epoch(self) -> RunningEpoch:
+        """Begin the next epoch, unless one is running. Returns the running one."""
+        self.running = self.running or self._next_epoch()
+        return self.running
 
-        Each epoch's end that it goes past is validated, since that decides what comes next. An
-        epoch that ends at `step` itself is left for `validate`.
+    def train_until(self, step: int, should_pause: Callable[[], bool] = lambda: False) -> None:
+        """Train until `step` steps are done in all, it is finished, or it `should_pause`.
+
+        That is asked after each step. Each epoch's end that it goes past is validated, since that
+        decides what comes next. An epoch that ends at `step` itself is left for `validate`.
         """
         while self.step < step and not self.finished:
-            self.running = self.running or self._next_epoch()
-            if self.running.is_complete:
+            if (running := self.begin_epoch()).is_complete:
                 self.validate()
-            else:
-                with self.contained():
-                    self.running.train(step - self.step)
+                continue
+            with self.contained():
+                running.train(step - self.step, should_pause)
+            if should_pause():
+                return
 
-    def validate(self) -> Epoch:
-        """Score the weights on the validation split.
+    def validate(self, progress: float | None = None) -> Epoch:
+        """Score the weights on the validation split, once for each progress, into `history`.
 
-        At an epoch's end the result joins `history`, once, and the weights are kept if they are
-        the best so far. Inside an epoch, or at step 0, it describes that epoch so far, and is
-        neither recorded nor the best.
+        At an epoch's end the weights are kept if they are the best so far. Inside an epoch the
+        validation is an interim one, whose weights are kept only until the next validation.
+
+        Args:
+            progress: What to record it under, such as a rung that lies between two steps.
         """
-        if self.running is None and self.history:
+        progress = self.progress if progress is None else progress
+        if self.history and progress <= self.history[-1].epoch:
             return self.history[-1]
-        running = self.running or self._next_epoch()
+        running = self.begin_epoch()
         with self.contained():
-            epoch = self._score(running)
-        if running.is_complete:
-            self.history.append(epoch)
-            self.running = None
-        if epoch.is_best:
-            self.best_weights = copy_weights(self.network)
+            self.history.append(epoch := self._score(running, progress))
+        weights = copy_weights(self.network) if epoch.is_best else {}
+        if epoch.interim:
+            self.interim_weights, running.seconds = weights, 0
+        else:
+            self.best_weights = weights or self.best_weights
+            self.interim_weights, self.running = {}, None
         return epoch
 
     def run_epoch(self) -> Epoch:
-        """Train to the end of the first epoch that `history` lacks, and validate it."""
-        self.running = self.running or self._next_epoch()
+        """Train to the next end of an epoch, and validate there."""
+        running = self.begin_epoch()
         with self.contained():
-            self.running.train()
+            running.train()
         return self.validate()
 
     def contained(self) -> AbstractContextManager[None]:
@@ -141,14 +186,15 @@ class Trainer:
         return running_network(self.parameters.architecture, seed)
 
     def load_best_weights(self) -> None:
-        self.network.load_state_dict(self.best_weights)
+        """Load the weights of `best_epoch(history)`."""
+        self.network.load_state_dict(self.interim_weights or self.best_weights)
 
     def likelihood_epoch(self, number: int) -> LikelihoodEpoch:
         optimizer = self.likelihood_optimizer
         return LikelihoodEpoch(self.network, optimizer, self.captions, self.seed, number)
 
     def self_critical_epoch(self, number: int) -> SelfCriticalEpoch:
-        critic = SelfCritic(self.network, self.captions, self._greedy.max_length)
+        critic = SelfCritic(self.network, self.captions, self.greedy.max_length)
         optimizer, earlier = self._reward_optimizer, self_critical_count(self.history)
         return SelfCriticalEpoch(
             self.network, optimizer, self.captions, self.seed, number, critic, earlier
@@ -156,7 +202,7 @@ class Trainer:
 
     @property
     def _is_self_critical(self) -> bool:
-        """Whether the first epoch that `history` lacks is a self-critical one."""
+        """Whether the first epoch that has not ended is a self-critical one."""
         chosen = self.parameters
         return chosen.self_critical_epochs > 0 and is_past_likelihood(self.history, chosen)
 
@@ -165,8 +211,12 @@ class Trainer:
         """Always Adam, whose steps do not depend on the scale of the reward's gradient."""
         return torch.optim.Adam(weights_of(self.likelihood_optimizer), fused=True)
 
+    @property
+    def _epochs_ended(self) -> float:
+        return next((epoch.epoch for epoch in reversed(self.history) if not epoch.interim), 0)
+
     def _next_epoch(self) -> RunningEpoch:
-        number = len(self.history) + 1
+        number = len(epoch_ends(self.history)) + 1
         if not self._is_self_critical:
             return self.likelihood_epoch(number)
         if not self_critical_count(self.history):
@@ -174,7 +224,7 @@ class Trainer:
             self.likelihood_optimizer.state.clear()  # Frees its memory.
         return self.self_critical_epoch(number)
 
-    def _score(self, running: RunningEpoch) -> Epoch:
+    def _score(self, running: RunningEpoch, progress: float) -> Epoch:
         """Validate the weights as they are: the loss, and the objective of greedy captions."""
         started = time.perf_counter()
         train_loss = running.train_loss()  # On a GPU this waits for the last steps to finish.
@@ -182,7 +232,7 @@ class Trainer:
         val_loss = self.validation.loss()
         if not val_loss < _HOPELESS_LOSS:
             raise DivergedError(running.number, "validation", val_loss, running.rate_name)
-        captions = self.scored_captions = self.validation.caption(self._greedy)
+        captions = self.scored_captions = self.validation.caption(self.greedy)
         captioned = time.perf_counter()
         if self.objective.judges_captions:
             objective = self.validation.score(captions, self.objective)
@@ -191,7 +241,7 @@ class Trainer:
         metric_seconds = time.perf_counter() - captioned
         samples = zip(self.validation.images[:WATCHED_IMAGES], captions, strict=False)
         return Epoch(
-            epoch=running.number,
+            epoch=progress,
             train_loss=train_loss,
             val_loss=val_loss,
             objective=objective,
@@ -199,18 +249,19 @@ class Trainer:
             training_seconds=running.seconds + trained - started,
             validation_seconds=time.perf_counter() - trained,
             samples={image: self.vocabulary.text(caption) for image, caption in samples},
-            is_best=running.is_complete and self._beats_best_epoch(val_loss, objective),
+            is_best=self._beats_best_epoch(val_loss, objective),
             self_critical=self._is_self_critical,
             reward=running.reward,
             unfinished_share=unfinished_share(captions),
             words_used=len({word for caption in captions for word in caption}),
+            interim=progress < self.epoch_end,
             metric_seconds=metric_seconds,
         )
 
     def _beats_best_epoch(self, val_loss: float, objective: float) -> bool:
-        if not self.history:
+        if not (ended := epoch_ends(self.history)):
             return True
-        best, signed_score = best_epoch(self.history), self.objective.signed_score
+        best, signed_score = best_epoch(ended), self.objective.signed_score
         # Self-critical epochs trade the loss for better captions, so the loss cannot judge them.
         if self.parameters.keep == "loss" and not self._is_self_critical:
             return val_loss < best.val_loss

@@ -1,4 +1,4 @@
-"""The Tune trainable: a step is one epoch, and one more step scores the decoding options."""
+"""The Tune trainable: a step runs a training up to its next report, such as an epoch's end."""
 
 import gc
 import os

@@ -28,6 +28,7 @@ from search.record.journal import (
     TrialPaused,
     TrialPromoted,
     TrialStarted,
+    TrialTimed,
 )
 from search.record.state import RunState, TrialRecord
 from search.scheduler.cost import WORKER_START_SECONDS, CostModel
@@ -82,6 +83,7 @@ class Progress:
         self._most_at_once = 1
         self._last_heard: dict[Key, tuple[float, float]] = {}  # its progress, and since when
         self._silent: dict[Key, float] = {}
+        self._lengths = {record.key: record.max_epochs for record in run_state.trainings}
         self.names_silent_trials = True
 
     @contextmanager
@@ -110,13 +112,21 @@ class Progress:
         """Print a line for the event, unless the table is showing."""
         if self._live:
             return
+        length = self._run_state[event.key].max_epochs
+        planned, self._lengths[event.key] = self._lengths.get(event.key, length), length
         match event:
+            case TrialStarted() if length < planned:
+                text = f"starts over with {length} of its {planned} epochs, to end in time"
             case TrialStarted():
                 given = event.parameters
                 varied = pairs({name: given[name] for name in self._varying if name in given})
                 text = f"started {varied}".rstrip()
+            case TrialTimed():
+                epoch = event.training_seconds + event.validation_seconds
+                text = f"needs about {duration(epoch)} for an epoch"
             case EpochEnded():
                 text = describe_epoch(event.result, self._run_state.objective)
+                text += ", and has no time for more" if event.at_deadline else ""
             case TrialPaused():
                 record = self._run_state[event.key]
                 text = f"paused after epoch {record.progress} | {self._status()}"

@@ -24,7 +24,7 @@ from models.metrics import score_captions
 from models.metrics.cider import ArrayCider
 from models.metrics.custom import score_with
 from models.metrics.registry import CIDER
-from models.settings import Parameters
+from models.settings import Parameters, as_epochs
 from models.training.timing import StepTimes, time_steps, usual_seconds
 from search.constraints.checker import Constraints
 from search.constraints.profiler import shapes_network
@@ -110,9 +110,10 @@ def sample_costs(constraints: Constraints, data: TimingData, most_timed: int) ->
         learning = scale * counts["train"].captions * times.learning
         validation = loss + writing[1] + photos * scoring * space.objective.judges_captions
         cost = Cost(
-            length=chosen.max_epochs + chosen.self_critical_epochs,
+            length=as_epochs(chosen.max_epochs + chosen.self_critical_epochs),
             epoch=learning + validation,
             decoding=sum(writing[o.beam_width] + photos * scoring for o in space.decodings),
+            validation=validation,
             setup=scale * times.setting_up,
             scoring=loss + writing[max(widths)] + photos * all_scoring,
             self_critical_epochs=chosen.self_critical_epochs,

@@ -6,7 +6,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from data.io.files import read_versioned, write_json
-from models.settings import Value
+from models.settings import Epochs, Value
 from search.record.migrate import RUN_VERSION
 
 _FILE = "priors.json"
@@ -17,7 +17,7 @@ class Curve(BaseModel):
 
     values: dict[str, Value]
     """The configuration."""
-    merits: dict[int, float | None]
+    merits: dict[Epochs, float | None]
     """The best signed score so far, by epoch. More is better, and None is a failure."""
 
     @property
@@ -49,6 +49,8 @@ class Priors(BaseModel):
     runs: dict[str, list[Curve]] = {}
     """By a key that ends in `/` and the earlier run's name. Scores compare only within one run."""
     sources: list[Source] = []
+    winners: list[dict[str, Value]] = []
+    """The parameters of each earlier run's winner, which are tried first."""
 
     @classmethod
     def read(cls, run: Path) -> "Priors":

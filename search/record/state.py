@@ -8,7 +8,7 @@ from typing import Literal, get_args
 
 from models.history import Epoch, best_epoch
 from models.metrics.registry import Metric
-from models.settings import Parameters, Value
+from models.settings import Parameters, Value, as_epochs
 from search.record.journal import (
     EpochEnded,
     Event,
@@ -94,7 +94,7 @@ class TrialRecord:
         return not self.end or self.end.state == "complete"
 
     @property
-    def promoted_until(self) -> int:
+    def promoted_until(self) -> float:
         """The epoch up to which it was last promoted, or 0."""
         return self.promotions[-1].until_epoch if self.promotions else 0
 
@@ -190,8 +190,8 @@ class RunState:
 def max_epochs_of(parameters: Mapping[str, Value]) -> float:
     """A configuration's most epochs, self-critical ones included."""
     likelihood = parameters.get("max_epochs") or Parameters().max_epochs
-    total = float(likelihood) + float(parameters.get("self_critical_epochs", 0))
-    return int(total) if total.is_integer() else total
+    phases = likelihood, parameters.get("self_critical_epochs", 0)
+    return as_epochs(sum(as_epochs(float(length)) for length in phases))
 
 
 def describe_counts(counts: Mapping[TrialState, int], paused: int = 0) -> str:

@@ -3,11 +3,13 @@
 See Li and others, "A System for Massively Parallel Hyperparameter Tuning", 2020.
 """
 
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from itertools import accumulate
 
 from models.metrics.registry import Metric
+from models.settings import as_epochs
 from search.record.journal import Key
 from search.record.priors import Curve
 from search.record.state import RunState, TrialRecord
@@ -19,7 +21,8 @@ _TIE_BREAK = 1e-9
 class Rungs:
     """The epochs at which trials are compared, and paused unless they are promoted.
 
-    With `min_epochs: 1` and `reduction_factor: 2`, they are at epochs 1, 2, 4, 8 and so on.
+    With `min_epochs: 1` and `reduction_factor: 2`, they are at epochs 1, 2, 4, 8 and so on. With
+    `min_epochs: 0.25`, those at 0.25 and 0.5 come before them.
 
     Args:
         watched: The metric by which trials are compared.
@@ -30,13 +33,13 @@ class Rungs:
         self._watched = watched
         self._curves: dict[Key, tuple[object, Curve]] = {}
 
-    def up_to(self, progress: float) -> list[int]:
-        rungs = [self._first]
+    def up_to(self, progress: float) -> list[float]:
+        rungs = [as_epochs(self._first)]
         while rungs[-1] <= progress:
-            rungs.append(rungs[-1] * self.factor)
+            rungs.append(as_epochs(rungs[-1] * self.factor))
         return rungs[:-1]
 
-    def below(self, progress: float) -> list[int]:
+    def below(self, progress: float) -> list[float]:
         return [rung for rung in self.up_to(progress) if rung < progress]
 
     def holds_back(self, record: TrialRecord) -> bool:
@@ -63,7 +66,7 @@ class Rungs:
             self._curves[record.key] = latest, curve
         return curve
 
-    def _signed_scores(self, record: TrialRecord) -> dict[int, float | None]:
+    def _signed_scores(self, record: TrialRecord) -> dict[float, float | None]:
         watches_objective, epochs = self._watched == record.objective, record.epochs
         # Barely trained models write the same captions. The loss breaks such ties.
         each = (
@@ -71,13 +74,14 @@ class Rungs:
             - _TIE_BREAK * epoch.val_loss
             for epoch in epochs
         )
-        best: dict[float, float]  # so far, by progress
-        best = dict(zip((epoch.epoch for epoch in epochs), accumulate(each, max), strict=True))
-        scores: dict[int, float | None] = {rung: best[rung] for rung in self.up_to(record.progress)}
+        best, validated = list(accumulate(each, max)), [epoch.epoch for epoch in epochs]
+        # A retraining, or a trial of an earlier run, may not have been validated at each rung.
+        counts = {rung: bisect_right(validated, rung) for rung in self.up_to(record.progress)}
+        scores: dict[float, float | None] = {rung: best[n - 1] for rung, n in counts.items() if n}
         if record.state == "failed":
             scores[record.max_epochs] = None
         elif record.is_trained:
-            scores[record.max_epochs] = best[record.progress]
+            scores[record.max_epochs] = best[-1]
         return scores
 
 
@@ -100,14 +104,14 @@ class Quota:
 
     def _by_rung(self) -> Iterator[tuple[int, TrialRecord, int]]:
         """Each trial at its highest rung: its place from 0, and how many have been there."""
-        arrivals: dict[int, list[tuple[float, TrialRecord]]] = defaultdict(list)
+        arrivals: dict[float, list[tuple[float, TrialRecord]]] = defaultdict(list)
         for record in self._run_state:
             scores = self._rungs.curve(record).merits
             for rung in self._rungs.up_to(record.progress):
-                if (score := scores[rung]) is not None:
+                if (score := scores.get(rung)) is not None:
                     arrivals[rung].append((score, record))
         for rung in sorted(arrivals, reverse=True):
             ranked = sorted(arrivals[rung], key=lambda arrival: -arrival[0])
             for place, (_, record) in enumerate(ranked):
-                if record.progress < rung * self._rungs.factor:
+                if record.progress < as_epochs(rung * self._rungs.factor):
                     yield place, record, len(ranked)

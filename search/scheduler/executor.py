@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 
 from data.errors import MachineError
-from search.record.journal import EpochEnded, TrialEnded
+from search.record.journal import Report
 from search.scheduler.coordinator import Coordinator
 from search.signals import handling
 from search.trial.worker import Job, Result, Storage, TrialSpec, load_trainer, run_trial
@@ -84,7 +84,7 @@ class InProcessExecutor(Executor):
                     if not (coordinator.take(event) and keep_going()):
                         break
 
-    def train(self, spec: TrialSpec) -> Iterator[EpochEnded | TrialEnded]:
+    def train(self, spec: TrialSpec) -> Iterator[Report]:
         try:
             yield from run_trial(spec, Storage())
         except MachineError as error:

@@ -6,8 +6,8 @@ The kernel over epochs is a simpler one than theirs.
 
 An observation is a trial's best score so far at some epoch, mapped to the normal quantile of its
 rank among all observations (the Gaussian copula of Salinas, Shen and Perrone, 2020). An epoch
-enters as its *time* t: its logarithm, scaled to run from 0 at the first to 1 at the longest.
-Between configurations x and x', the covariance is
+enters as its *time* t: its logarithm, scaled to run from 0 to 1 at the longest. It is 0 at the
+first epoch, or at any earlier observation. Between configurations x and x', the covariance is
 
     k(x, x') exp(-|t - t'| / T)  +  1 + t t' + min(t, t')
 
@@ -68,14 +68,15 @@ class GaussianProcess:
         self,
         kernel: Array,
         curves: Sequence[Curve],
-        pending: Sequence[tuple[int, int]],
+        pending: Sequence[tuple[int, float]],
         prior_mean: Array,
-        longest: int,
+        longest: float,
     ) -> None:
         self._kernel, self._prior_mean, self._longest = kernel, prior_mean, longest
         observed = [(index, epoch) for index, curve in enumerate(curves) for epoch in curve.merits]
         # [inputs] each: the observed pairs of a trial and an epoch, and then the pending ones
-        self._trials, epochs = np.array([*observed, *pending], dtype=int).reshape(-1, 2).T
+        trials, epochs = np.array([*observed, *pending], dtype=float).reshape(-1, 2).T
+        self._trials, self._first = trials.astype(int), float(epochs.min(initial=1))
         self._times, known = self._time_of(epochs), slice(len(observed))
         self._covariance = (  # [inputs, inputs]
             self._individual(self._trials, self._times)
@@ -87,7 +88,7 @@ class GaussianProcess:
         residuals = targets - prior_mean[self._trials[known]]
         self._alpha[known] = np.linalg.solve(self._covariance[known, known], residuals)
 
-    def predict(self, epochs: Sequence[int], prior_variance: Array) -> tuple[Array, Array]:
+    def predict(self, epochs: Sequence[float], prior_variance: Array) -> tuple[Array, Array]:
         """Each configuration's posterior mean and sd at its epoch. All are [configurations]."""
         times = self._time_of(np.array(epochs))
         individual = self._individual(np.arange(len(epochs)), times)
@@ -114,7 +115,8 @@ class GaussianProcess:
         return linear + np.minimum.outer(times, self._times)
 
     def _time_of(self, epochs: Array) -> Array:
-        return np.log(epochs) / math.log(max(2, self._longest))
+        times: Array = np.log(np.maximum(1, epochs / self._first))
+        return times / math.log(max(2, self._longest / self._first))
 
 
 class Kernel:

@@ -17,7 +17,7 @@ from models.architectures import find_architecture, parameters_of
 from models.architectures.attention import Attention
 from models.architectures.captioner import Captioner
 from models.architectures.transformer import Transformer
-from models.settings import Parameters, Value
+from models.settings import LENGTHS, Parameters, Value, as_epochs
 
 # The defaults of format 2, by the class that declares them. Never change a value here, even when
 # the default changes. Enter a new parameter with the value at which it changes nothing, so that a
@@ -73,6 +73,7 @@ def identity(values: Mapping[str, Any], context: Context | None = None) -> str:
     """
     kind = parameters_of(values["architecture"])
     reference, same = _reference_values(kind), completed(values)
+    same |= {name: as_epochs(same[name]) for name in LENGTHS}
     if same["optimizer"] == "adamw" and same["weight_decay"] == 0:
         same["optimizer"] = "adam"
     never_steps = same["step_epochs"] >= same["max_epochs"] or same["step_factor"] == 1
@@ -81,7 +82,7 @@ def identity(values: Mapping[str, Any], context: Context | None = None) -> str:
         same |= {name: reference[name] for name in ("step_factor", "step_epochs")}
     if same["patience"] != "none" and same["patience"] >= same["max_epochs"] - 1:
         same["patience"] = "none"
-    if context and (context.objective_is_loss or same["max_epochs"] == 1):
+    if context and (context.objective_is_loss or same["max_epochs"] <= 1):
         same["keep"] = "loss"  # Either way, the same epoch is the best.
     # `looks_at` decides the use of the grid and nothing else. A custom option may decide more.
     if context and Transformer.Options in kind.__mro__:

@@ -26,6 +26,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 from data.io.ownership import delete, record_growing
 from data.store.reader import Store
+from models.settings import as_epochs
 from search.console.output import demo_notice
 from search.console.table import flattened
 from search.record import journal
@@ -45,6 +46,8 @@ _NO_EFFECT = "n/a"
 _TRAININGS_WITH_PHOTOS = 50
 # HParams shows this many parameters, and as many metrics, until the user ticks more.
 _VISIBLE_COLUMNS = 5
+# A step is a whole number, so for a space with parts of an epoch it is a thousandth of one.
+_STEPS_FOR_PARTS = 1000
 
 
 class TensorBoardLog:
@@ -70,6 +73,7 @@ class TensorBoardLog:
         # An HParams column has one type, so one that may hold "n/a" or "none" is all text.
         always_set = filter(space.parameters.always_has_effect, self._names)
         self._numeric = {name for name in always_set if _is_numeric(space, name)}
+        self._steps_per_epoch = _STEPS_FOR_PARTS if _has_parts_of_epochs(space) else 1
         self._recorded: set[journal.Key] = set()
         folder.mkdir(exist_ok=True)
         delete(folder, EVENTS)
@@ -109,7 +113,10 @@ class TensorBoardLog:
         if record.score is not None:
             summaries.append(scalar_pb("score", record.score))
         file = self._folder / event.key.file_name / self._file_name
-        _append(file, summaries, event.time, int(record.progress))
+        _append(file, summaries, event.time, self._step_at(record.progress))
+
+    def _step_at(self, progress: float) -> int:
+        return math.ceil(as_epochs(progress * self._steps_per_epoch))
 
     def _record_files(self, keys: set[journal.Key]) -> None:
         if new := sorted(keys - self._recorded):
@@ -205,6 +212,13 @@ def _parameters_shown_as_metrics(space: Space) -> dict[str, str]:
     numbers = sorted(name for name in varying if _is_numeric(space, name))
     count = min(len(varying) - _VISIBLE_COLUMNS, _VISIBLE_COLUMNS - 1)
     return {name: f"searched/{name}" for name in (numbers[-count:] if count > 0 else [])}
+
+
+def _has_parts_of_epochs(space: Space) -> bool:
+    """Whether any of its rungs or lengths may be a fraction."""
+    phases = {"max_epochs", "self_critical_epochs"}.intersection(space.parameters.names)
+    lengths = [length for name in phases for length in space.parameters.choices_and_bounds(name)]
+    return any(isinstance(n, float) for n in [*lengths, space.asha and space.asha.min_epochs])
 
 
 def _is_numeric(space: Space, name: str) -> bool:

@@ -4,6 +4,7 @@ A worker also checks that the data, the user's code and what that computes are t
 began with. A change raises `MachineError`, which stops the run and counts against no configuration.
 """
 
+import math
 import os
 import socket
 import time
@@ -34,11 +35,13 @@ from models.training.checkpoint import (
     save_checkpoint,
 )
 from models.training.epochs import DivergedError
+from models.training.timing import time_first_steps, time_validation
 from models.training.trainer import Trainer
 from search.record.journal import (
     EpochEnded,
     FailureCause,
     Key,
+    Report,
     TrialEnded,
     TrialStarted,
     TrialTimed,
@@ -46,11 +49,7 @@ from search.record.journal import (
 )
 from search.space.identity import completed, identity
 from search.trial.fingerprints import Fingerprints, first_answer
-
-# Saving is put off while it would take over this share of the time, but never for long.
-_MOST_TIME_FOR_SAVING = 0.1
-_MOST_UNSAVED_EPOCHS = 5
-
+from search.trial.pace import Pace
 
 Result = TypeVar("Result")
 Job = Callable[[Trainer], Result]
@@ -65,7 +64,7 @@ class TrialSpec:
         code: The hashes of the user's files, as the driver imported them.
         owner: The text by which the checkpoint is known to be this training's.
         progress: How far the journal has it, in epochs. Later epochs are to be reported.
-        stops: The rungs at which it may be paused, so that its checkpoint must be written.
+        stops: The rungs at which it may be paused, so that it must be validated and saved.
         fingerprints: What the user's metric and architecture must compute.
         deadline: The `time.time()` by which its last validation must be reported.
         timed: What its first steps have shown, if they have been timed.
@@ -113,17 +112,18 @@ def checkpoint_owner(start: TrialStarted, store_hash: str, objective: Metric) ->
     return f"seed {start.seed}, data {store_hash}, objective {objective.name}, {parameters}"
 
 
-def run_trial(
-    spec: TrialSpec, storage: Storage, gpu_share: float = 1
-) -> Iterator[EpochEnded | TrialEnded]:
-    """Train, yielding an event for each epoch and one for the end. It pauses at each yield.
+def run_trial(spec: TrialSpec, storage: Storage, gpu_share: float = 1) -> Iterator[Report]:
+    """Train, yielding an event for each validation and one for the end. It pauses at each yield.
+
+    With a deadline, a training that nothing is known of first yields a `TrialTimed`. Its last
+    report in time is marked `at_deadline`. Asked for more after that, it goes on with no deadline.
 
     Raises:
         MachineError: The configuration is not at fault, so the trial must stay open.
         KernelError: A CUDA error has spoilt this process. The configuration may be at fault.
     """
     try:
-        yield from _train(spec, storage)
+        yield from _Training(spec, storage).reports()
     except MachineError:
         raise
     except Exception as error:  # One configuration's failure must not end the search.
@@ -157,87 +157,149 @@ def load_trainer(spec: TrialSpec, store: Store, storage: Storage) -> Trainer:
     trainer = new_trainer(spec, store)
     storage.restore(trainer, spec.checkpoint, spec.owner)
     if not trainer.history:
-        raise LostCheckpointError(f"{spec.checkpoint} is missing.")
+        raise LostCheckpointError(f"{spec.checkpoint} is missing, or has no validation yet.")
     trainer.load_best_weights()
     spec.fingerprints.require_same_metric(spec.objective, store)
     return trainer
 
 
-def _train(spec: TrialSpec, storage: Storage) -> Iterator[EpochEnded | TrialEnded]:
-    """Go on from the checkpoint, if there is one, and end by ranking the decoding options."""
-    store = storage.store(spec)
-    started = time.perf_counter()
-    with on_unchanged(store):
-        trainer = new_trainer(spec, store)
-    try:
-        storage.restore(trainer, spec.checkpoint, spec.owner)
-    except LostCheckpointError:
-        if trainer.history:  # It was half restored.
-            trainer = new_trainer(spec, store)
-    probe = None if trainer.history and spec.progress else _first_answer(spec, store)
-    # The checkpoint is written first, so a crash can leave it ahead of the journal.
-    for epoch in trainer.history:
-        if epoch.epoch > spec.progress:
-            yield _report(spec, trainer, epoch, epoch.seconds, probe)
-    saving_seconds = 0.0
-    unsaved: list[float] = []
-    while not trainer.finished:
+class _Training:
+    """A worker's turn at a training: from its checkpoint, if there is one, until it is left."""
+
+    def __init__(self, spec: TrialSpec, storage: Storage) -> None:
+        self._spec, self._storage, self._store = spec, storage, storage.store(spec)
+        self._started = time.perf_counter()
+        self._trainer = trainer = self._restored()
+        self._started -= trainer.running.seconds if trainer.running else 0  # No report has them.
+        self._probe = None if trainer.history and spec.progress else self._first_answer()
+        self._pace = Pace(spec.deadline)
+
+    def reports(self) -> Iterator[Report]:
+        spec, trainer, pace = self._spec, self._trainer, self._pace
+        # The checkpoint is written first, so a crash can leave it ahead of the journal.
+        for epoch in trainer.history:
+            if epoch.epoch > spec.progress:
+                yield self._report(epoch, epoch.seconds)
+        if spec.deadline is not None and not trainer.finished:
+            yield from self._time_itself()
+        while not trainer.finished:
+            epoch, is_cut_off = self._train_and_validate()
+            at_deadline = not trainer.finished and (is_cut_off or pace.is_out_of_time)
+            may_stop = trainer.finished or at_deadline or epoch.epoch in spec.stops
+            if may_stop or pace.saves_after(epoch.seconds):
+                self._save()
+            yield self._report(epoch, time.perf_counter() - self._started, at_deadline)
+            self._started = time.perf_counter()
+            if at_deadline:
+                pace.deadline = math.inf
+        yield self._end()
+
+    def _restored(self) -> Trainer:
+        spec, store = self._spec, self._store
         with on_unchanged(store):
-            trainer.train_until(trainer.step_at(len(trainer.history) + 1))
-            epoch = trainer.validate()
-            spec.fingerprints.require_same_metric(spec.objective, store)
-        unsaved.append(epoch.seconds)
-        may_stop = trainer.finished or epoch.epoch in spec.stops
-        if may_stop or is_time_to_save(unsaved, saving_seconds):
-            saving_began = time.perf_counter()
-            storage.save(trainer, spec.checkpoint, spec.owner)
-            saving_seconds, unsaved = time.perf_counter() - saving_began, []
-        yield _report(spec, trainer, epoch, time.perf_counter() - started, probe)
-        started = time.perf_counter()
-    trainer.load_best_weights()
-    with on_unchanged(store), trainer.contained():
-        decodings = trainer.validation.rank_decodings(spec.decodings, spec.objective)
-        spec.fingerprints.require_same_metric(spec.objective, store)
-        best, is_custom = decodings[0].decoding, spec.objective.is_custom
-        captions = pack_captions(trainer.validation.caption(best)) if is_custom else ""
-    yield TrialEnded(
-        **spec.key._asdict(),
-        state="complete",
-        seconds=time.perf_counter() - started,
-        decodings=decodings,
-        captions=captions,
-    )
+            trainer = new_trainer(spec, store)
+        try:
+            self._storage.restore(trainer, spec.checkpoint, spec.owner)
+        except LostCheckpointError:
+            if trainer.history or trainer.running:  # It was half restored.
+                return new_trainer(spec, store)
+        return trainer
 
+    def _first_answer(self) -> Answer | None:
+        spec, longest = self._spec, self._trainer.greedy.max_length
+        keeps = spec.fingerprints.keeps_preset_weights
+        return first_answer(spec.parameters, spec.seed, self._store, keeps, longest)
 
-def _first_answer(spec: TrialSpec, store: Store) -> Answer | None:
-    keeps = spec.fingerprints.keeps_preset_weights
-    longest = max(option.max_length for option in spec.decodings)
-    return first_answer(spec.parameters, spec.seed, store, keeps, longest)
+    def _time_itself(self) -> Iterator[TrialTimed]:
+        """Find out how long a validation takes, and report the times if the journal has none."""
+        spec, trainer = self._spec, self._trainer
+        metric_seconds = spec.metric_seconds if spec.objective.is_custom else 0
+        if known := trainer.history[-1] if trainer.history else spec.timed:
+            validation = known.validation_seconds
+        else:
+            last_step = trainer.step_at(self._next_validation())
+            is_news = not spec.progress and trainer.step < last_step
+            with on_unchanged(self._store):
+                training = time_first_steps(trainer, last_step) if is_news else 0
+                began = time.perf_counter()
+                validation = time_validation(trainer) + metric_seconds
+            if is_news:
+                yield TrialTimed(
+                    **spec.key._asdict(),
+                    training_seconds=training,
+                    validation_seconds=validation,
+                    seconds=time.perf_counter() - began,
+                )
+        # A custom metric is called once more, to check that it has not changed.
+        self._pace.validation_seconds = validation + metric_seconds
 
+    def _next_validation(self) -> float:
+        """The progress of the next rung, or of the epoch's end if that comes first."""
+        trainer, stops = self._trainer, self._spec.stops
+        trainer.begin_epoch()
+        validated = trainer.history[-1].epoch if trainer.history else 0
+        rungs = (
+            r for r in stops if validated < r and trainer.step <= trainer.step_at(r)
+        )
+        return min([trainer.epoch_end, *rungs])
 
-def is_time_to_save(unsaved_epochs: list[float], saving_seconds: float) -> bool:
-    """Whether to write a checkpoint, given each unsaved epoch's seconds and the last save's."""
-    affordable = saving_seconds <= _MOST_TIME_FOR_SAVING * (sum(unsaved_epochs) + saving_seconds)
-    return affordable or len(unsaved_epochs) >= _MOST_UNSAVED_EPOCHS
+    def _train_and_validate(self) -> tuple[Epoch, bool]:
+        """Returns the next validation, and whether the deadline brought it forward."""
+        trainer, store, goal = self._trainer, self._store, self._next_validation()
+        last_step = trainer.step_at(goal)
+        while trainer.step < last_step:
+            with on_unchanged(store):
+                trainer.train_until(last_step, self._pace.should_pause)
+            if trainer.step == last_step or self._pace.is_out_of_time:
+                break
+            self._save()
+        is_cut_off = trainer.step < last_step
+        with on_unchanged(store), self._pace.validating():
+            epoch = trainer.validate(None if is_cut_off else goal)
+            self._spec.fingerprints.require_same_metric(self._spec.objective, store)
+        return epoch, is_cut_off
 
+    def _save(self) -> None:
+        spec, trainer = self._spec, self._trainer
+        with self._pace.saving():
+            # The driver takes a scored trial's checkpoint to hold weights that can be exported.
+            if trainer.history or not spec.progress:
+                self._storage.save(trainer, spec.checkpoint, spec.owner)
 
-def _report(
-    spec: TrialSpec, trainer: Trainer, epoch: Epoch, seconds: float, probe: Answer | None
-) -> EpochEnded:
-    has_captions = spec.objective.is_custom and trainer.scored_captions
-    so_far = [earlier for earlier in trainer.history if earlier.epoch <= epoch.epoch]
-    return EpochEnded(
-        **spec.key._asdict(),
-        result=epoch,
-        last=is_finished(so_far, trainer.parameters),
-        seconds=seconds,
-        node=socket.gethostname(),
-        device=device_name(),
-        worker=os.getpid(),
-        threads=torch.get_num_threads(),
-        captions=pack_captions(trainer.scored_captions) if has_captions else "",
-        probe=probe if epoch.epoch == 1 else None,
-    )
+    def _report(self, epoch: Epoch, seconds: float, at_deadline: bool = False) -> EpochEnded:
+        spec, trainer = self._spec, self._trainer
+        has_captions = spec.objective.is_custom and trainer.scored_captions
+        so_far = [earlier for earlier in trainer.history if earlier.epoch <= epoch.epoch]
+        return EpochEnded(
+            **spec.key._asdict(),
+            result=epoch,
+            last=is_finished(so_far, trainer.parameters),
+            seconds=seconds,
+            node=socket.gethostname(),
+            device=device_name(),
+            worker=os.getpid(),
+            threads=torch.get_num_threads(),
+            captions=pack_captions(trainer.scored_captions) if has_captions else "",
+            probe=self._probe if len(so_far) == 1 else None,
+            at_deadline=at_deadline,
+        )
+
+    def _end(self) -> TrialEnded:
+        """Rank the decoding options on the best weights."""
+        spec, trainer = self._spec, self._trainer
+        trainer.load_best_weights()
+        with on_unchanged(self._store), trainer.contained():
+            decodings = trainer.validation.rank_decodings(spec.decodings, spec.objective)
+            spec.fingerprints.require_same_metric(spec.objective, self._store)
+            best, is_custom = decodings[0].decoding, spec.objective.is_custom
+            captions = pack_captions(trainer.validation.caption(best)) if is_custom else ""
+        return TrialEnded(
+            **spec.key._asdict(),
+            state="complete",
+            seconds=time.perf_counter() - self._started,
+            decodings=decodings,
+            captions=captions,
+        )
 
 
 def _reason(error: Exception) -> str:

@@ -1,11 +1,16 @@
 """Progress in optimizer steps: a training may stop at any of them."""
 
+import random
+
+import numpy as np
 import pytest
 import torch
 
 from models.evaluation import Evaluator
-from models.training.checkpoint import restore_checkpoint, save_checkpoint
-from models.training.trainer import Trainer
+from models.history import best_epoch, epoch_ends
+from models.training.checkpoint import read_best_weights, restore_checkpoint, save_checkpoint
+from models.training.optimization import learning_rate
+from models.training.trainer import Trainer, copy_weights
 from tests.helpers import TILES, make_store, small
 
 CAPTIONS = [["a dog runs", "a dog"], ["a cat naps on a mat"], ["two birds"], ["a dog naps"]]
@@ -26,7 +31,7 @@ def trainer_for(store, **changes):
 
 
 def outcome(trainer):
-    return [epoch.model_dump(exclude=TIMES) for epoch in trainer.history]
+    return [epoch.model_dump(exclude=TIMES) for epoch in epoch_ends(trainer.history)]
 
 
 @pytest.mark.parametrize(
@@ -93,23 +98,79 @@ def test_a_workers_step_to_the_next_epoch_is_one_epoch_even_after_a_restore(
     assert len(whole.history) == min(max_epochs, 3) + 2
 
 
-@pytest.mark.parametrize("step", [0, 4])
-def test_a_validation_inside_an_epoch_is_not_recorded(store, step):
-    trainer = trainer_for(store)
-    trainer.train_until(step)
-    so_far = trainer.validate()
-    assert (so_far.epoch, so_far.is_best, so_far.val_loss) == (1, False, trainer.validation.loss())
-    assert (trainer.history, trainer.best_weights) == ([], {})
-    assert trainer.run_epoch().val_loss < so_far.val_loss
-    assert trainer.step == 10
+def same_weights(one, other):
+    torch.testing.assert_close(one, other, rtol=0, atol=0)
 
 
-def test_a_checkpoint_holds_whole_epochs_and_gives_back_the_step(store, tmp_path):
-    trainer, restored = trainer_for(store), trainer_for(store)
-    trainer.train_until(23)
-    with pytest.raises(ValueError, match="once an epoch has been validated"):
-        save_checkpoint(trainer, tmp_path / "checkpoint")
-    trainer.run_epoch()
-    save_checkpoint(trainer, tmp_path / "checkpoint")
-    restore_checkpoint(restored, tmp_path / "checkpoint")
-    assert restored.step == trainer.step == 24
+def drawing_from_every_generator(trainer):
+    """As a custom network might."""
+    loss = trainer.network.loss
+    trainer.network.loss = lambda *given: loss(*given) * (1 + random.random() * np.random.rand())
+    return trainer
+
+
+@pytest.mark.parametrize(
+    "choices",
+    [
+        {"max_epochs": 1.25, "self_critical_epochs": 1.5, "lr_scheduler": "cosine"},
+        {"max_epochs": 0.5, "self_critical_epochs": 0.5, "architecture": "transformer"},
+    ],
+)
+def test_a_checkpoint_after_any_step_goes_on_to_the_same_weights(store, tmp_path, choices):
+    def new():
+        return drawing_from_every_generator(trainer_for(store, **choices))
+
+    whole, pieces = new(), new()
+    while not whole.finished:
+        whole.run_epoch()
+    while not pieces.finished:
+        pieces.train_until(step := pieces.step + 1)
+        if step % 3 == 0:
+            pieces.validate()
+        save_checkpoint(pieces, tmp_path / "checkpoint")
+        restore_checkpoint(pieces := new(), tmp_path / "checkpoint")
+    assert any(epoch.interim for epoch in pieces.history)
+    assert outcome(pieces) == outcome(whole)
+    same_weights(pieces.best_weights, whole.best_weights)
+
+
+def test_a_phase_whose_length_is_not_whole_ends_with_a_shorter_epoch(store):
+    trainer, steps = trainer_for(store, max_epochs=1.25, self_critical_epochs=1.5), {}
+    while not trainer.finished:
+        epoch = trainer.run_epoch()
+        steps[str(epoch.epoch)] = trainer.step, epoch.self_critical
+    assert steps == {"1": (10, False), "1.25": (13, False), "2.25": (17, True), "2.75": (19, True)}
+
+
+def test_schedules_within_an_epoch(store):
+    trainer = trainer_for(store, max_epochs=0.5, lr_scheduler="cosine", learning_rate=1)
+    assert trainer.begin_epoch().rate_at(4) == pytest.approx(0.0955, abs=1e-4)
+    halving = small(lr_scheduler="step", step_epochs=0.1, step_factor=0.5, learning_rate=1)
+    assert [learning_rate(halving, at) for at in (0.09, 0.1, 0.3)] == [1, 0.5, 0.125]
+
+
+def test_interim_validations_decide_neither_the_kept_weights_nor_the_stop(store, monkeypatch):
+    trainer = trainer_for(store, max_epochs=9, self_critical_epochs=0, patience=1)
+    losses, best, weights = iter([1.0, 3.0, 3.5, 2.0, 4.0]), [], {}
+    monkeypatch.setattr(trainer.validation, "loss", lambda: next(losses))
+    for step in (5, 10, 13, 16, 20):
+        assert not trainer.finished
+        trainer.train_until(step)
+        weights[trainer.validate().epoch] = copy_weights(trainer.network)
+        best.append(best_epoch(trainer.history).epoch)
+        same_weights(trainer.interim_weights or trainer.best_weights, weights[best[-1]])
+    assert trainer.finished
+    assert best == [0.5, 1, 1, 1.6, 1]
+
+
+def test_a_later_checkpoint_still_has_the_weights_that_were_validated(store, tmp_path):
+    trainer, restored, path = trainer_for(store), trainer_for(store), tmp_path / "checkpoint"
+    trainer.train_until(3)
+    epoch, validated = trainer.validate(0.25), copy_weights(trainer.network)
+    trainer.train_until(7)
+    save_checkpoint(trainer, path)
+    restore_checkpoint(restored, path)
+    assert (restored.step, restored.progress, restored.history) == (7, 0.7, [epoch])
+    restored.load_best_weights()
+    assert restored.validation.loss() == epoch.val_loss
+    same_weights(read_best_weights(path, "")[0], validated)

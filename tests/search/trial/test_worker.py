@@ -1,6 +1,6 @@
 import pytest
 
-from search.trial.worker import is_time_to_save
+from search.trial.pace import is_time_to_save
 
 
 @pytest.mark.parametrize(("saving", "epochs"), [(0.1, 1), (0.3, 3), (60, 5)])
