@@ -3,6 +3,7 @@
 Ray may be imported only once `session` has set its environment, so the imports come late.
 """
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
@@ -85,7 +86,7 @@ def demand_of(constraints: Constraints, stores: Stores, options: RunOptions) -> 
     features = max(store.features.nbytes for store in stores.values())  # One at a time is held.
     space, largest = constraints.space, largest_model(constraints)
     model_bytes = features + (training_bytes(largest) if largest else 0)
-    trials = max(constraints.planned, constraints.retrainings)
+    trials = max(int(min(constraints.most_trials, sys.maxsize)), constraints.retrainings)
     learns = space.plan.sampler == "tpe" and not space.trains_whole_grid
     at_start = max(space.plan.startup_trials, constraints.planned // 2) if learns else None
     return Demand(trials, model_bytes, options.cpus, options.gpus, at_start)

@@ -155,12 +155,15 @@ class Progress:
         space, run_state = self._space, self._run_state
         trials = [record for record in run_state if record.end or record.paused]
         retrainings = [record for record in run_state.retrainings.values() if record.end]
-        planned = 0 if space.trains_whole_grid else max(self._constraints.planned, len(run_state))
+        most = 0 if space.trains_whole_grid else max(self._constraints.most_trials, len(run_state))
+        out_of = "" if space.runs_to_deadline else f" of {most}"
         paused = run_state.paused_count()
-        counts = f"{len(run_state)} of {planned} trials started, {len(trials) - paused} ended"
-        parts = [f"{counts}, {paused} paused" if paused else counts] if planned else []
+        counts = f"{len(run_state)}{out_of} trials started, {len(trials) - paused} ended"
+        parts = [f"{counts}, {paused} paused" if paused else counts] if most else []
         if run_state.retrainings:
-            needed = max(self._constraints.retrainings, len(run_state.retrainings))
+            is_only_a_limit = space.has_auto_finalists and space.has_time_budget
+            planned = 0 if is_only_a_limit else self._constraints.retrainings
+            needed = max(planned, len(run_state.retrainings))
             parts.append(f"{len(retrainings)} of {needed} retrainings ended")
         if leader := run_state.leader():
             parts.append(

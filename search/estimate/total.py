@@ -1,9 +1,8 @@
 """The estimate of a whole run, and the words that give it with its assumptions."""
 
 import os
-import shutil
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import torch
 
@@ -17,7 +16,7 @@ from search.constraints.checker import Constraints
 from search.estimate.timing import SELF_CRITICAL_FACTOR, Sample, TimingData, sample_costs
 from search.record.state import RunState
 from search.scheduler.budget import MOST_FOR_FINALISTS
-from search.scheduler.cost import METEOR_SECONDS, OVERHEAD_SECONDS, CostModel
+from search.scheduler.cost import OVERHEAD_SECONDS, CostModel
 
 _MOST_TIMED = 6
 _UNITS = (("days", 86400), ("hours", 3600), ("minutes", 60))
@@ -29,28 +28,35 @@ class Estimate:
     Args:
         sample: The costs of some of the space's configurations.
         timed: How many of those were timed.
+        images: How many each split has.
 
     Attributes:
+        most_trials: More than `trials` where only a time budget ends the search.
         the_rest: Starting, closing and scoring. It lacks METEOR, which a time budget cuts first.
         share_of_epochs: Of all the trials' epochs, those that ASHA is expected to let them have.
     """
 
     def __init__(
-        self, constraints: Constraints, resources: Resources, sample: Sample, timed: int
+        self,
+        constraints: Constraints,
+        resources: Resources,
+        sample: Sample,
+        timed: int,
+        images: Mapping[str, int] | None = None,
     ) -> None:
         self.space = space = constraints.space
         self.resources, self.timed, self.retrainings = resources, timed, constraints.retrainings
         self.configs, self.costs = zip(*sample, strict=True)
-        costs = CostModel(constraints, RunState(space.objective), self.costs)
+        costs = CostModel(constraints, RunState(space.objective), self.costs, images)
         self.trials = 0 if space.trains_whole_grid else constraints.planned
+        self.most_trials = self.trials and constraints.most_trials
         self.one_training = costs.usual_training
         self.search = costs.search_left(resources.slots)
         self.retraining = costs.retraining_left(resources.slots)
         seeds = space.finalists.seeds if space.finalists else 1
         on_test = self.retrainings if space.trains_whole_grid else seeds
-        self.the_rest = OVERHEAD_SECONDS + costs.scoring(max(1, self.retrainings) + on_test)
-        meteor = METEOR_SECONDS if shutil.which("java") else 0
-        self.total = self.search + self.retraining + self.the_rest + meteor
+        self.the_rest = OVERHEAD_SECONDS + costs.scoring(max(1, self.retrainings), on_test)
+        self.total = self.search + self.retraining + self.the_rest + costs.meteor(on_test)
         stages = (stage for cost in self.costs for stage in costs.stages(cost.length))
         trained = sum(share * (end - start) for start, end, share in stages)
         self.share_of_epochs = trained / sum(cost.length for cost in self.costs)
@@ -66,7 +72,8 @@ def estimate(
         here = Node(here.name, here.cores, count, free, this_gpu().is_exclusive)
     resources = share_out(demand_of(constraints, data.stores, options), [here])
     use_threads(resources.cpus)
-    return Estimate(constraints, resources, *sample_costs(constraints, data, most_timed))
+    images: dict[str, int] = {split: counts.images for split, counts in data.counts.items()}
+    return Estimate(constraints, resources, *sample_costs(constraints, data, most_timed), images)
 
 
 def has_healthy_gpu(options: RunOptions | None) -> bool:
@@ -80,17 +87,21 @@ def has_healthy_gpu(options: RunOptions | None) -> bool:
 def describe(found: Estimate, budget: float | None) -> Iterator[str]:
     """The lines that `--estimate` prints."""
     wholes = [cost.seconds() for cost in found.costs]
-    yield f"Estimate: {rough(found.total)} on {device_name()}, with {found.resources}."
+    whole = shown = found.total
     parts = {
         counted(found.trials, "trial"): found.search,
         counted(found.retrainings, "retraining"): found.retraining,
         "starting, and the results": found.total - found.search - found.retraining,
     }
+    if budget and found.most_trials > found.trials:  # It goes on until the space is used up.
+        whole += found.search * (found.most_trials / found.trials - 1)
+        shown, parts = min(whole, budget), {}
+    yield f"Estimate: {rough(shown)} on {device_name()}, with {found.resources}."
     yield from (f"  {name:<28}{rough(seconds)}" for name, seconds in parts.items() if seconds)
     shortest, longest = rough(min(wholes)), rough(max(wholes))
     span = shortest if shortest == longest else f"from {shortest} to {longest}"
     yield f"One whole training takes {span}, with its validation."
-    if budget and budget < found.total:
+    if budget and budget < whole:
         yield _within_budget(found, budget)
     yield f"That is from a few steps of {counted(found.timed, 'configuration')}. It assumes that:"
     yield from (f"- {assumption}" for assumption in _assumptions(found))
@@ -105,12 +116,13 @@ def rough(seconds: float) -> str:
 def _within_budget(found: Estimate, budget: float) -> str:
     opening, left = f"The time budget ends it after {rough(budget)}", budget - found.the_rest
     if left < found.one_training:
-        return f"{opening}, before a usual training is complete."
+        return f"{opening}, before a usual training is complete. One is shortened to fit."
     if not found.trials:
         return f"{opening}, with about {min(1, left / found.retraining):.0%} of the retrainings."
-    left -= min(found.retraining, MOST_FOR_FINALISTS * budget)
+    if not found.space.has_auto_finalists:
+        left -= min(found.retraining, MOST_FOR_FINALISTS * budget)
     trials = max(1, round(found.trials * left / found.search))
-    return f"{opening}, with about {counted(min(trials, found.trials), 'trial')}."
+    return f"{opening}, with about {counted(int(min(trials, found.most_trials)), 'trial')}."
 
 
 def _assumptions(found: Estimate) -> Iterator[str]:
