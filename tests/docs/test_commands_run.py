@@ -25,7 +25,9 @@ from tests.helpers import ROOT, WITHOUT_RAY, Command
 FORK_SERVER = Path(__file__).with_name("fork_server.py")
 FIRST = [ROOT / "README.md", ROOT / "docs" / "data.md", ROOT / "docs" / "results.md"]
 PAGES = list(dict.fromkeys([*FIRST, *sorted((ROOT / "docs").glob("*.md"))]))
-NEEDS_MORE = re.compile(r"^(make|pip|ray) |--data (flickr8k|coco2014)|\bSPACE\b", re.MULTILINE)
+NEEDS_MORE = re.compile(
+    r"^(make|pip|ray) |(--data|prepare) (flickr8k|coco2014)(\s|$)|\bSPACE\b", re.MULTILINE
+)
 
 # Later flags win, so these shrink each command and spare it a download.
 # `captune check` is about Ray, so it gets a new Python and a real Ray.

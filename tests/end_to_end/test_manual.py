@@ -11,8 +11,13 @@ from search.cli.arguments import command_line
 from search.space import Asha, Finalists, Plan
 from tests.helpers import ROOT, space_from
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 SPACES = (ROOT / "docs" / "spaces.md").read_text()
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.+)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 def test_every_key_of_a_space_has_an_entry_with_its_default():
@@ -40,8 +45,9 @@ def test_every_key_of_a_space_has_an_entry_with_its_default():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_pages_links_spaces_and_commands_are_valid(page, tmp_path):
     text = page.read_text()
-    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
-        assert (page.parent / target).exists(), target
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        assert (target := page.parent / (name or page.name)).exists(), name
+        assert not anchor or anchor in anchors_of(target), f"{name}#{anchor}"
     for example in re.findall(r"```yaml\n(.*?)```", text, re.DOTALL):
         assert space_from(tmp_path, example).parameters.count()
     lines = text.replace("\\\n", "").replace("python -m search.run", "captune run")
