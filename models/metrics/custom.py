@@ -5,28 +5,45 @@ import math
 import reprlib
 import traceback
 import zlib
-from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from numbers import Real
 from pathlib import Path
-from statistics import fmean, pstdev, stdev
+from statistics import fmean, pstdev
 from typing import Any
 from weakref import WeakKeyDictionary
+
+import numpy as np
 
 from data.errors import InputError, MachineError, counted
 from data.store.reader import Split, Store
 from data.store.tokenizer import detokenize
 from models.global_state import calling_metric, import_contained
 from models.metrics.scores import Scores, Sentence
+from models.throttle import Throttle
 
 _CONTRACT = "f(captions, references, images) must return a number for each image, in order."
 _NO_SERIES = (str, bytes, Mapping, Set)  # These can be iterated, but give no scores in order.
 # Two means are equal up to rounding within these shares of the scores' spread and of their size.
 _OF_SPREAD, _OF_SIZE = 1e-3, 1e-6
-# With this many calls to measure its noise, a random metric strays so far once in a million times.
-_CALLS_FOR_NOISE, _TIMES_THE_NOISE = 16, 8
+# A random metric may miss a score by this many standard deviations. They are measured in as few
+# repeated calls as it takes to pass, and a slow metric gets no more than the fewest.
+_TIMES_THE_NOISE, _FEWEST_REPEATS, _MOST_REPEATS = 10, 4, 16
 
-_noise_on: WeakKeyDictionary[Store, dict[str, float]] = WeakKeyDictionary()
-"""The standard deviation of each metric's mean score, where that had to be measured."""
+
+@dataclass
+class _Checks:
+    """What this process has spent and learnt in checking one metric on one store."""
+
+    throttle: Throttle = field(default_factory=Throttle)
+    scores: dict[int, list[float]] = field(default_factory=dict)
+    """The latest for each list of captions, by its hash."""
+    noise: float = 0
+    """The standard deviation of its mean score, if that had to be measured."""
+
+
+_checks_on: WeakKeyDictionary[Store, dict[str, _Checks]] = WeakKeyDictionary()
 
 
 class MetricError(MachineError):
@@ -60,7 +77,8 @@ def score_with(
 
     `apostrophes` are the model's, which may have been trained on another store.
     """
-    scores = _scores(name, captions, store, split, apostrophes)
+    with _stopping_the_run(name):
+        scores = _call(name, captions, store, split, apostrophes)
     return Scores({name: fmean(scores)}, {name: scores})
 
 
@@ -76,7 +94,7 @@ def made_up_captions(store: Store) -> list[Sentence]:
 def try_metric(name: str, store: Store) -> str:
     """Refuse a metric that cannot score made-up captions. Returns a hash of its scores."""
     try:
-        scores = _call(name, made_up_captions(store), store, "val", frozenset(store.apostrophes))
+        scores = _recent_scores(name, made_up_captions(store), store)
     except _MisbehavedError as error:
         raise InputError(
             f"Tried on made-up captions, the objective {name} {error}. {_CONTRACT}"
@@ -84,9 +102,10 @@ def try_metric(name: str, store: Store) -> str:
     return hashlib.sha256(" ".join(f"{score:.6g}" for score in scores).encode()).hexdigest()
 
 
-def mean_score(name: str, captions: Sequence[Sentence], store: Store, repeat: int = 0) -> float:
-    """A metric's score for validation captions. Each `repeat` has other random numbers."""
-    return fmean(_scores(name, captions, store, "val", frozenset(store.apostrophes), repeat))
+def mean_score(name: str, captions: Sequence[Sentence], store: Store) -> float:
+    """A metric's score for validation captions, to which `gives_score` can hold it later."""
+    with _stopping_the_run(name):
+        return fmean(_recent_scores(name, captions, store))
 
 
 def gives_score(
@@ -96,36 +115,64 @@ def gives_score(
 
     Unless it must do so `exactly`, a random metric may also miss it by its own noise.
     """
-    scores = _scores(name, captions, store, "val", frozenset(store.apostrophes))
-    rounding = _OF_SPREAD * pstdev(scores) + _OF_SIZE * abs(recorded)
-    gap, noise = abs(fmean(scores) - recorded) - rounding, _noise_on.setdefault(store, {})
+    with _stopping_the_run(name):
+        scores = _recent_scores(name, captions, store)
+    gap = abs(fmean(scores) - recorded) - _OF_SPREAD * pstdev(scores) - _OF_SIZE * abs(recorded)
     if exactly:
         return gap <= 0
-    if gap <= _TIMES_THE_NOISE * noise.get(name, 0):
-        return True
-    means = _repeated_means(name, captions, store)
-    noise[name] = stdev(means)
-    return abs(fmean(means) - recorded) - rounding <= _TIMES_THE_NOISE * noise[name]
+    checks, calls = _checks(name, store), [scores]
+    repeats = _repeated_scores(name, captions, store)
+    while gap > _TIMES_THE_NOISE * checks.noise:
+        if (again := next(repeats, None)) is None:
+            return False
+        calls.append(again)
+        checks.noise = _noise_of_the_mean(calls)
+    return True
 
 
 def is_random(name: str, store: Store) -> bool:
-    return len(set(_repeated_means(name, made_up_captions(store), store))) > 1
+    first = next(repeats := _repeated_scores(name, made_up_captions(store), store))
+    return any(scores != first for scores in repeats)
 
 
-def _repeated_means(name: str, captions: Sequence[Sentence], store: Store) -> list[float]:
-    return [mean_score(name, captions, store, 1 + repeat) for repeat in range(_CALLS_FOR_NOISE)]
+def _noise_of_the_mean(calls: list[list[float]]) -> float:
+    """The standard deviation of a call's mean. If images vary independently, two calls show it."""
+    scores = np.array(calls)
+    if_independent = np.sqrt(scores.var(axis=0, ddof=1).sum()) / scores.shape[1]
+    return float(max(if_independent, scores.mean(axis=1).std(ddof=1)))
 
 
-def _scores(
-    name: str,
-    captions: Sequence[Sentence],
-    store: Store,
-    split: Split,
-    apostrophes: Set[str],
-    repeat: int = 0,
-) -> list[float]:
+def _checks(name: str, store: Store) -> _Checks:
+    return _checks_on.setdefault(store, {}).setdefault(name, _Checks())
+
+
+def _recent_scores(name: str, captions: Sequence[Sentence], store: Store) -> list[float]:
+    """Score validation captions. A slow metric is not asked the same again while throttled."""
+    checks, key = _checks(name, store), hash(tuple(map(tuple, captions)))
+    if checks.throttle.allows_more or key not in checks.scores:
+        with checks.throttle.counting():
+            checks.scores[key] = _call(name, captions, store, "val", frozenset(store.apostrophes))
+    return checks.scores[key]
+
+
+def _repeated_scores(
+    name: str, captions: Sequence[Sentence], store: Store
+) -> Iterator[list[float]]:
+    """The scores of further calls, each with other random numbers."""
+    throttle = _checks(name, store).throttle
+    for repeat in range(1, _MOST_REPEATS + 1):
+        if repeat > _FEWEST_REPEATS and not throttle.allows_more:
+            return
+        with _stopping_the_run(name), throttle.counting():
+            scores = _call(name, captions, store, "val", frozenset(store.apostrophes), repeat)
+        yield scores
+
+
+@contextmanager
+def _stopping_the_run(name: str) -> Iterator[None]:
+    """Turn a fault of a metric that has passed `try_metric` into a `MetricError`."""
     try:
-        return _call(name, captions, store, split, apostrophes, repeat)
+        yield
     except _MisbehavedError as error:
         raise MetricError(f"The objective {name} {error}. Mend the cause.") from error.__cause__
 

@@ -81,7 +81,7 @@ def _train_into(
     metrics = {
         "parameter_count": trainer.network.parameter_count,
         "vocabulary_size": len(trainer.vocabulary),
-        "epochs": len(trainer.history),
+        "epochs": trainer.history[-1].epoch,
         "kept_epoch": best_epoch(trainer.history).epoch,
         "seed": trainer.seed,
         "threads": threads,

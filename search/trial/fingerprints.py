@@ -6,7 +6,8 @@ the means to test the code that made it:
     metric          its score for made-up captions, and the real captions behind each score
     architecture    each training's answer to the probe, before its first step
 
-Workers ask before they report, and the driver before it continues a run or takes one over.
+Workers ask before they report, and the driver before it continues a run or takes one over. Slow
+code is asked less often: see `Throttle`.
 """
 
 import json
@@ -18,6 +19,7 @@ from itertools import chain
 from pathlib import Path
 from statistics import fmean
 from typing import TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -38,6 +40,7 @@ from models.network import Network
 from models.plugins import code_hashes, edited_files, is_custom, module_of, top_module
 from models.probe import gives_answer, take_answer
 from models.settings import Value
+from models.throttle import FREE_SECONDS, SHARE_OF_TIME, Throttle
 from models.training.checkpoint import LostCheckpointError, read_best_weights, require_loss
 from models.training.trainer import initial_network
 from search.record.folder import RunFolder, read_state
@@ -47,13 +50,15 @@ from search.space.identity import completed
 
 _Item = TypeVar("_Item")
 
-# Where no file was edited, the driver tests this many records, and more for as long as this.
-_FEWEST_TESTS, _SECONDS_FOR_TESTS = 3, 5.0
+_FEWEST_TESTS = 2  # The driver tests this many records, however long they take.
 _NOISE_LENGTH = 10_007  # A prime, so that the rows of a weight get different noise.
 _PUT_IT_BACK = (
     "A file, a module or a variable that it uses has changed, or differs in a worker, which has a "
     "folder of its own. Put that right, or choose a new --out."
 )
+
+_throttles_on: WeakKeyDictionary[Store, dict[str, Throttle]] = WeakKeyDictionary()
+"""For this process's probes of each architecture, which build a network and fill its weights."""
 
 
 @dataclass(frozen=True)
@@ -85,10 +90,14 @@ class Fingerprints:
         if not self.first_training:
             return
         start, answer = self.first_training
-        if not _answers_alike(start, answer, store, self.keeps_preset_weights):
+        architecture = str(start.parameters["architecture"])
+        if not (throttle := _throttle(architecture, store)).allows_more:
+            return
+        with throttle.counting():
+            is_alike = _answers_alike(start, answer, store, self.keeps_preset_weights)
+        if not is_alike:
             raise MachineError(
-                f"{start.parameters['architecture']} computes something else than for "
-                f"{start.key}. {_PUT_IT_BACK}"
+                f"{architecture} computes something else than for {start.key}. {_PUT_IT_BACK}"
             )
 
 
@@ -96,9 +105,11 @@ def first_answer(
     parameters: dict[str, Value], seed: int, store: Store, keeps_presets: bool, max_length: int
 ) -> Answer | None:
     """What the journal is to keep of a new training's network, if its architecture is custom."""
-    if not is_custom(str(parameters["architecture"])):
+    architecture = str(parameters["architecture"])
+    if not (is_custom(architecture) and (throttle := _throttle(architecture, store)).allows_more):
         return None
-    return take_answer(_network_to_probe(parameters, seed, store, keeps_presets), max_length)
+    with throttle.counting():
+        return take_answer(_network_to_probe(parameters, seed, store, keeps_presets), max_length)
 
 
 def changed_code(stores: Stores, folder: RunFolder) -> list[str]:
@@ -139,18 +150,19 @@ def require_the_runs_metric(folder: RunFolder, trained_on: Store | None) -> None
 def scores_otherwise(folder: RunFolder, store: Store, *, is_edited: bool) -> bool:
     """Whether a run's custom metric gives any of the run's captions another score than it did.
 
-    If its code `is_edited`, it must give every recorded score again, and may not be random.
+    If its code `is_edited`, it may not be random, and the tests may take a share of the run's time.
     """
-    run = folder.description()
+    run, run_state = folder.description(), read_state(folder)
     name, data = run.objective.name, run.data
-    scored = chain(_winners_captions(folder, name), _journals_captions(read_state(folder)))
+    seconds = SHARE_OF_TIME * sum(r.seconds for r in run_state.trainings) if is_edited else 0
+    scored = chain(_winners_captions(folder, name), _journals_captions(run_state))
     if data.metric_score is not None:
         scored = chain([(made_up_captions(store), data.metric_score)], scored)
     elif data.metric_check != try_metric(name, store) and (is_edited or not is_random(name, store)):
         return True
     return not all(
         gives_score(name, captions, store, score, exactly=is_edited)
-        for captions, score in (scored if is_edited else _as_time_allows(scored))
+        for captions, score in _as_time_allows(scored, seconds)
     )
 
 
@@ -193,6 +205,10 @@ def starts_otherwise(records: Sequence[TrialRecord], stores: Mapping[str, Store]
     with suppress(OSError, ImportError):
         return any(map(is_affected, _as_time_allows(r.start for r in records if r.reports)))
     return True
+
+
+def _throttle(architecture: str, store: Store) -> Throttle:
+    return _throttles_on.setdefault(store, {}).setdefault(architecture, Throttle())
 
 
 def _kind_of(record: TrialRecord) -> tuple[str, str]:
@@ -274,8 +290,8 @@ def _journals_captions(run_state: RunState) -> Iterator[tuple[list[Sentence], fl
                 yield unpack_captions(report.captions), report.result.objective
 
 
-def _as_time_allows(items: Iterable[_Item]) -> Iterator[_Item]:
-    deadline = time.monotonic() + _SECONDS_FOR_TESTS
+def _as_time_allows(items: Iterable[_Item], more_seconds: float = 0) -> Iterator[_Item]:
+    deadline = time.monotonic() + FREE_SECONDS + more_seconds
     for number, item in enumerate(items):
         if number >= _FEWEST_TESTS and time.monotonic() > deadline:
             return
