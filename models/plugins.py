@@ -87,10 +87,12 @@ def code_hashes(names: Iterable[str], import_folders: list[Path]) -> dict[str, s
 def edited_files(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
     """The files whose hashes differ between two results of `code_hashes`.
 
-    A file that has gone counts too, as long as its module or package is still in use.
+    A file that has gone counts too, as long as its module or package is still in use. Hidden ones,
+    such as Jupyter's backups, do not count, since no import reaches them.
     """
     in_use = set(map(module_of, now))
-    return [file for file in before if module_of(file) in in_use and now.get(file) != before[file]]
+    files = (file for file in before if module_of(file) in in_use and "/." not in file)
+    return [file for file in files if now.get(file) != before[file]]
 
 
 @contextmanager

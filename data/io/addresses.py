@@ -7,8 +7,9 @@ from data.errors import InputError
 
 # A `Path` turns the // of a URL into /, so one slash is enough.
 _URL = re.compile(r"[\w.+:-]+:/|(s3a?|gs|gcs|hdfs|file|https?):", re.IGNORECASE)
-# Such as me@host:runs, but not a name with a time of day, as in adam@2030-01-31T12:00.
-_SCP = re.compile(r"[\w.-]+@(\[[\w:]+\]|[\w.-]+):(?!\d\d(\D|$))")
+# Such as me@host:runs, but not a name with a time of day, as in adam@2030-01-31T12:00, or
+# with a hash, as in a run's configs.
+_SCP = re.compile(r"[\w.-]+@(?!sha256:|path:)(\[[\w:]+\]|[\w.-]+):(?!\d\d(\D|$))")
 
 
 def require_local(path: str) -> None:

@@ -4,12 +4,13 @@ from pathlib import Path
 
 from data.io.files import digest_of
 
-_SETTINGS = ("config.json", "preprocessor_config.json", "processor_config.json", "*.index.json")
+# The patterns leave out hidden files, such as the ._ twins that macOS writes on other disks.
+_SETTINGS = ("config.json", "preprocessor_config.json", "processor_config.json", "[!.]*.index.json")
 
 
 def weight_files(folder: Path) -> list[Path]:
     """The files with its weights, in order. A trainer's pickled arguments are not among them."""
-    files = (file for file in folder.iterdir() if file.suffix in (".safetensors", ".bin"))
+    files = (file for file in folder.glob("[!.]*") if file.suffix in (".safetensors", ".bin"))
     return sorted(file for file in files if file.name != "training_args.bin")
 
 

@@ -24,6 +24,8 @@ PREFIX = ".captune."
 """Begins the names of the record, and of the lock and the draft that a writer keeps beside it."""
 RECORD = f"{PREFIX}json"
 _RECORD_VERSION = 1
+# What disks, file browsers, Jupyter and git leave in a folder that its user takes for empty.
+_LITTER = ("lost+found", ".DS_Store", "Thumbs.db", ".ipynb_checkpoints", ".gitkeep", ".gitignore")
 
 Files = dict[str, str | None]
 """Each file's SHA-256, by its path within the folder. With None, any content is ours."""
@@ -127,9 +129,9 @@ def require_ours(folder: Path, output: Output) -> None:
 
 
 def contents(folder: Path) -> set[str]:
-    """The names in an output folder, without captune's bookkeeping and a new disk's lost+found."""
+    """The names in an output folder, without captune's bookkeeping and other tools' litter."""
     names = (e.name for e in folder.glob("*") if not e.match(".*.draft-*"))
-    return {name for name in names if not name.startswith(PREFIX) and name != "lost+found"}
+    return {name for name in names if not name.startswith(PREFIX) and name not in _LITTER}
 
 
 def entry_for(folder: Path, name: str) -> str:
