@@ -30,7 +30,8 @@ _THOUGHT_ENDS = re.compile(
 
 _ORDER = (
     r"(?:(?:please|briefly|now),? )*(?:(?:describe|write|give|generate|provide|create|produce|say"
-    r"|caption|tell|explain|summari[sz]e|answer|respond|reply|keep|be|do not|you are|look at"
+    r"|caption(?=:| (?:this|the|it|en)\b)|tell|explain|summari[sz]e|answer|respond|reply|keep|be"
+    r"|do not|you are|look at"
     r"|décri(?:s|vez)|beschreiben?|describa|descrivi|descreva|opisz|опиши(?:те)?)\b|请|描述)"
 )
 _REQUEST = re.compile(rf"\s*(?:{_ORDER}|[^.!?\n]{{0,200}}[?\uff1f])", re.IGNORECASE)

@@ -41,7 +41,7 @@ _KINDS = {
         "dates": rf"(?=.*\d{{4}})(?:[\W\d]|{_MONTH}|{_DAY}|st|nd|rd|th|[ap]m|utc|gmt|t|z)++",
         "ids": r"(?=\D*\d)[!-~]+",
         "True or False": r"true|false|yes|no",
-        "boxes with labels": r"[a-z_ -]{1,40}(?:[\s,;]++-?\d++(?:\.\d+)?){4,}+.*",
+        "boxes with labels": r"(?!an? )[a-z_ -]{1,40}(?:[\s,;]++-?\d++(?:\.\d+)?){4,}+.*",
     }.items()
 }
 _LETTER, _LATIN = regex.compile(r"\p{L}"), regex.compile(r"\p{Latin}")
@@ -59,15 +59,18 @@ def check_captions(found: CaptionSet, label: str, is_asked_for: bool) -> None:
         _refuse_one_text(texts, len(images), taken)
     if is_asked_for:
         return
-    if kind := other_kind_of(texts) or _as_labels(texts, len(images)):
+    field = found.fields["caption"].partition(",")[0]
+    # In a field that is called `caption`, "red circle" is a short caption and no label.
+    fewest_words = 2 if "caption" in field.casefold() else FEWEST_WORDS
+    if kind := other_kind_of(texts) or _as_labels(texts, len(images), fewest_words):
         raise InputError(
             f"{taken} has {kind}, and no captions. Give a source with captions, or name their "
             "column with --caption-column, which takes any text."
         )
     several = _spread([image.captions for image in images if len(image.captions) > 1])
-    mixed = [own for own in several if len({_is_latin(text) for text in own if text}) > 1]
+    mixed = [pair for own in several if (pair := _in_two_scripts(own))]
     if len(mixed) > 2 and 2 * len(mixed) > len(several):
-        one, other = (next(t for t in mixed[0] if t and _is_latin(t) == is_it) for is_it in (1, 0))
+        one, other = mixed[0]
         raise InputError(
             f"{taken} gives its photos captions in several languages, such as {one[:40]!r} and "
             f"{other[:40]!r}, which cannot be references of one another. Keep one language, or "
@@ -104,13 +107,13 @@ def other_kind_of(
     return f"{kind}, such as {example[:60]!r}"
 
 
-def _as_labels(texts: list[str], images: int) -> str | None:
+def _as_labels(texts: list[str], images: int, fewest_words: int) -> str | None:
     """As `other_kind_of`, for a few short texts that sort the images into classes."""
     classes = set(texts)
     if not 1 < len(classes) <= images / 2:
         return None
     words = [tokenize(text) for text in classes]
-    short = sum(len(own) < FEWEST_WORDS and own[:1] not in (["a"], ["an"]) for own in words)
+    short = sum(len(own) < fewest_words and own[:1] not in (["a"], ["an"]) for own in words)
     return f"labels, such as {texts[0][:60]!r}" if 2 * short > len(classes) else None
 
 
@@ -122,9 +125,21 @@ def _kind_of(text: str) -> str | None:
     return next((kind for kind, pattern in _KINDS.items() if pattern.fullmatch(text)), None)
 
 
-def _is_latin(text: str) -> bool:
-    # Other scripts borrow Latin names, and some of them say a word in one letter.
-    return text.isascii() or len(_LATIN.findall(text)) >= 0.8 * len(_LETTER.findall(text))
+def _in_two_scripts(captions: list[str]) -> tuple[str, str] | None:
+    """A caption in Latin letters and one that is mostly in others, if there are both.
+
+    One in between is neither, since other scripts borrow Latin names, and English may quote a sign.
+    """
+    if all(map(str.isascii, captions)):
+        return None
+    shares = {
+        text: len(_LATIN.findall(text)) / letters
+        for text in captions
+        if (letters := len(_LETTER.findall(text)))
+    }
+    latin = next((text for text, share in shares.items() if share >= 0.8), None)
+    other = next((text for text, share in shares.items() if share < 0.5), None)
+    return (latin, other) if latin and other else None
 
 
 def _spread(items: list[_Item]) -> list[_Item]:

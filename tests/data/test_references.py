@@ -90,6 +90,12 @@ def test_one_caption_for_many_photos_is_refused(written):
         read(written(rows), caption_column="caption")
 
 
+@pytest.mark.parametrize("text", ["Caption {} of a goat", "red circle{1}", "A shirt with 1 2 3 {}"])
+def test_plain_captions_that_resemble_other_text_are_read(written, text):
+    cells = (text.format(n, "s" * (n % 2)) for n in range(6))
+    assert len(read(written(each(lambda n, _: {"image": n, "caption": next(cells)})))) == 6
+
+
 def test_unusual_captions_are_read(written):
     plates = written(each(lambda n, _: {"image": n, "text": f"AB{n[3]}X"}))
     assert read(plates, caption_column="text")["img0.jpg"] == ["AB0X"]
