@@ -18,7 +18,7 @@ from benchmarks.common import flickr8k, real_data, report
 from data.captions import read_captions
 from data.captions.caption_set import CaptionedImage
 from data.prepare.writer import write_store
-from data.store.copies import Points, connected
+from data.store.copies import Points, Rows, connected
 from data.store.encoder import DEFAULT_ENCODER, RESNET_50, Encoder
 from data.store.reader import Features, Split, Store
 from data.store.seen import SeenPhotos
@@ -70,7 +70,7 @@ def time_ratio(scratch: Path, encoder: str) -> dict[str, float]:
 
 
 def accuracy(scratch: Path, cache: Path) -> dict[str, object]:
-    """Copies get no caption, so that only their pixels or features can give them away."""
+    """Copies get no caption, but for one figure, so that only pixels or features give them away."""
     folder = real_data() / "flickr8k"
     names = sorted(np.load(folder / "resnet50.npz")["names"].tolist())
     by_name = read_captions(folder / "text").by_name
@@ -104,9 +104,14 @@ def _measure(
 ) -> dict[str, object]:
     """How `prepare` does, and a model's record, where the last rows are the copies."""
     count = len(captions)
-    twins = find_twins(captions + [[]] * len(originals), features, signatures)
-    labels = np.array(connected(len(features), (rows for rows, _ in twins)))
+
+    def grouped(captions_of_copies: list[list[str]]) -> Rows:
+        twins = find_twins(captions + captions_of_copies, features, signatures)
+        return np.array(connected(len(features), (rows for rows, _ in twins)))
+
+    labels = grouped([[]] * len(originals))
     found = labels[originals] == labels[count:]
+    captioned = grouped([[min(captions[row], key=len)] for row in originals])
 
     def store(rows: Sequence[int], split: Split) -> Store:
         images = [CaptionedImage(f"{row}.jpg", ["a photo"], split) for row in rows]
@@ -123,6 +128,7 @@ def _measure(
     ]
     return {
         "recall": found.mean(),
+        "recall_with_the_shortest_caption": np.mean(captioned[originals] == captioned[count:]),
         "recall_by_scale_and_quality": {
             str(kind): found[number :: len(_KINDS)].mean() for number, kind in enumerate(_KINDS)
         },

@@ -8,11 +8,12 @@ import numpy as np
 from data.errors import InputError, counted
 from data.store.copies import blocks
 from data.store.reader import SPLITS, Features, Store
-from data.store.twins import leaks_in
+from data.store.twins import Tie, leaks_in
 
 # One photo's features differ by less than this share of their size, from batch to batch.
 _ROUNDING = 1e-4
-# Published splits have a few near copies: in Flickr8k's, about 0.4% of the held-out photos.
+# Any large set has a few doubtful near copies, and published splits have a few sure ones: in
+# Flickr8k's, the two together are about 0.4% of the held-out photos.
 _TOLERATED_LEAKS = 0.01
 _REMEDY = "No model can tell those images apart. Compute them again."
 
@@ -43,7 +44,9 @@ def _check_leaks(store: Store, *, is_new: bool) -> list[str]:
         f"should be held out, as with {' and '.join(f'{name} ({s})' for name, s, _ in pair)}. "
         "That makes scores too good."
     )
-    if is_new and len(leaked) > _TOLERATED_LEAKS * (counts["val"].images + counts["test"].images):
+    are_many = len(leaked) > _TOLERATED_LEAKS * (counts["val"].images + counts["test"].images)
+    surely = {images[r][1] for leak in leaks if leak.tie != Tie.NEAR_COPY for r in leak.held_out}
+    if is_new and (are_many or surely.intersection(store.manifest.carved)):
         command = shlex.join(["captune", "prepare", str(store.path), "--out", "NEW_STORE"])
         raise InputError(f"{fault} `{command}` leaves them out of training, and needs no photos.")
     return [f"{fault} `captune prepare STORE --out NEW_STORE` leaves them out of training."]

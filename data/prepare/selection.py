@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from data.captions.caption_set import CaptionedImage, CaptionSet, LeftOut
 from data.captions.keys import Readings, choose_key_type
-from data.captions.names import NameIndex, base_name, has_photo_extension
+from data.captions.names import NameIndex, base_name, has_photo_extension, without_extension
 from data.errors import InputError, first_few
 from data.features.vectors import FeatureFile, are_row_numbers
 from data.prepare.splits import draw
@@ -122,7 +122,7 @@ def _subset(images: Sequence[CaptionedImage], most: int | None) -> set[str]:
     quantiles: dict[str, float] = {}
     for split in {image.split for image in images}:
         names = [image.name for image in images if image.split == split]
-        names.sort(key=lambda name: (draw(name, "subset"), name))
+        names.sort(key=lambda name: (draw(without_extension(name), "subset"), name))
         quantiles |= {name: rank / len(names) for rank, name in enumerate(names)}
     log.info("Keeping %s of the %s images.", f"{most:,}", f"{len(images):,}")
     return set(sorted(quantiles, key=lambda name: (quantiles[name], name))[:most])

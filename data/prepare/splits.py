@@ -1,14 +1,17 @@
 """Making the splits that a source lacks, and keeping twins from crossing any of them.
 
-A photo's split comes from a hash of its name alone, so that adding photos moves no other. Twins
-follow the earliest among them: one that the store being replaced has, or else the source's first.
+A photo's split comes from a hash of its group, its long caption or its name, so that adding photos
+moves no other. Twins whose hashes disagree follow the earliest among them: one that the store being
+replaced has, or else the source's first.
 """
 
 import hashlib
 import logging
+import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from string import digits
 from typing import cast
 
 from data.captions.caption_set import CaptionedImage, LeftOut
@@ -16,13 +19,14 @@ from data.captions.names import base_name, without_extension
 from data.errors import InputError, counted
 from data.store.copies import connected
 from data.store.reader import SPLITS, Split, Store
-from data.store.twins import Tie, Twins, leaks
+from data.store.twins import Tie, Twins, leaks, long_captions
 
 log = logging.getLogger(__name__)
 
 _HELD_OUT_SHARE = 0.1
 # A smaller set holds out one photo for each split. Others need two, since with one CIDEr is 0.
 _TINY_SET = 15
+_AROUND_THE_LAST_DIGIT = re.compile(r"(.*)([0-9])([^0-9]*)", re.DOTALL)
 
 
 @dataclass
@@ -37,10 +41,9 @@ class Division:
     """What was done, in sentences for the user."""
 
 
-def draw(name: str, purpose: str) -> float:
+def draw(text: str, purpose: str) -> float:
     """A number from 0 to 1 that is as good as random, but depends on nothing but its arguments."""
-    digest = hashlib.sha256(f"{purpose}/{without_extension(name)}".encode()).digest()
-    return int.from_bytes(digest[:8]) / 2**64
+    return int.from_bytes(hashlib.sha256(f"{purpose}/{text}".encode()).digest()[:8]) / 2**64
 
 
 def divide(
@@ -131,8 +134,11 @@ def _carve(
 ) -> None:
     """Move about a tenth of the `training` rows to each carved split."""
     draws, settled = {}, {}
-    for row, name in training.items():
-        draws[row] = draw(images[row].group or name, "split")
+    long = long_captions([images[row].captions for row in training])
+    for (row, name), texts in zip(training.items(), long, strict=True):
+        # Twins that share the key agree on their split, whichever of them comes first.
+        key = images[row].group or next(iter(texts), None) or without_extension(name)
+        draws[row] = _draw_in_blocks(key)
         stored = without_extension(images[row].name)
         # A name gains its folders when a photo with the same name is added.
         if split := earlier.get(stored) or earlier.get(base_name(stored)):
@@ -157,6 +163,19 @@ def _carve(
         division.changes += [
             f"Of the earlier store, {counted(moved, 'image')} had to change split."
         ]
+
+
+def _draw_in_blocks(key: str) -> float:
+    """As `draw`, but ten keys that differ only in their last digit fall in ten different tenths.
+
+    With these permuted blocks, even a small set of numbered photos has its share in each split.
+    So none of them must fill a split, only to leave it when the set grows.
+    """
+    own = draw(key, "split")
+    if not (parts := _AROUND_THE_LAST_DIGIT.fullmatch(key)):
+        return own
+    block = (draw(f"{parts[1]}{digit}{parts[3]}", "split") for digit in digits)
+    return (sum(other < own for other in block) + own) / len(digits)
 
 
 def _follow_twins(wishes: Mapping[int, Split], twins: Sequence[Twins]) -> dict[int, Split]:

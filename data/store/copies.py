@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import permutations
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,10 +32,14 @@ _SURE_RATIO = 0.45
 _RATIO_WITHIN_NOISE = 0.3
 # The share of photos whose neighbour may pass the ratio test by chance.
 _CHANCE = 2e-4
+# The ratio is raised to this power where photos share a caption, which chance seldom does too.
+_WITH_A_CAPTION = 1 / 3
 # Vectors that differ by this share of the set's radius differ only by rounding.
 _ROUNDING = 3e-4
-# If most photos are in crowds of more than this, those are kinds of photo, and not copies.
+# If most photos are in crowds of more than this, those are kinds of photo, and not copies,
 _CROWD = 4
+# unless the crowds are this many and this tight.
+_MANY_CROWDS, _TIGHT_RATIO = 16, 0.2
 _SAMPLE = 400
 _NUMBERS_AT_ONCE = 2**22
 # These keep squares and quotients within a float32.
@@ -46,7 +51,7 @@ class Spacing:
     """How far apart the photos of a set lie."""
 
     distance: float
-    """The usual distance from a photo to its fourth neighbour, which is past its own copies."""
+    """The usual distance from a photo to its fourth neighbour, or the first past its copies."""
     ratio: float
     """A copy is nearer than this share of the distance to the next neighbour."""
 
@@ -57,7 +62,11 @@ class Spacing:
             return cls(float(np.abs(points).max()) or 1, _CHANCE)
         sample = np.arange(0, len(points), math.ceil(len(points) / _SAMPLE))
         _, distances = _nearest(_centred(points), sample)
-        usual = np.median(distances[:, min(_CROWD, 2 * len(points) // 3) - 1])
+        fourth = distances[:, min(_CROWD, 2 * len(points) // 3) - 1]
+        crowd = distances[:, : len(points) // _MANY_CROWDS]
+        is_past_copies = crowd[:, :-1] < _TIGHT_RATIO * crowd[:, 1:]
+        past_copies = crowd[:, 1:].max(axis=1, where=is_past_copies, initial=0)
+        usual = np.median(np.maximum(fourth, past_copies))
         distance = max(float(usual), noise / _RATIO_WITHIN_NOISE)
         # In d dimensions, a ratio under r has the chance r ** d. The steps between neighbours
         # give d (Levina and Bickel, 2004): rank * log(step) is exponential, with the mean 1 / d.
@@ -112,19 +121,29 @@ def telling_rows(sketches: Points) -> Rows:
     return np.flatnonzero(sketches.any(axis=1))
 
 
-def find_copies(sketches: Points, noise: float = 0) -> Iterator[tuple[list[int], bool]]:
+def find_copies(
+    sketches: Points, noise: float, with_one_caption: Iterable[Sequence[int]]
+) -> Iterator[tuple[list[int], bool]]:
     """Yield the rows of photos that are copies of each other, and whether that is beyond doubt.
 
-    `noise` is how far saving a photo again may move it, where that is known.
+    `noise` is how far saving a photo again may move it, or 0 if that is unknown. A copy tends to
+    come with its original's captions, so a few rows `with_one_caption` need stand out less.
     """
     telling = telling_rows(sketches)
     points, positions = distinct(sketches[telling])
     if len(points) < 2:
         return
-    equal, near = _pairs(points, noise)
+    position_of = dict(zip(telling.tolist(), positions.tolist(), strict=True))
+    suspects = {
+        pair
+        for rows in with_one_caption
+        if len(rows) <= _CROWD
+        for pair in permutations({position_of[row] for row in rows if row in position_of}, 2)
+    }
+    equal, near = _pairs(points, noise, suspects)
     labels = connected(len(points), equal)
     rows_of = defaultdict(list)
-    for row, position in zip(telling.tolist(), positions.tolist(), strict=True):
+    for row, position in position_of.items():
         rows_of[labels[position]].append(row)
     if len(rows_of) > 1:
         yield from ((rows, True) for rows in rows_of.values() if len(rows) > 1)
@@ -150,14 +169,15 @@ def connected(count: int, sets: Iterable[Sequence[int]]) -> list[int]:
 
 
 def _pairs(
-    points: Points, noise: float
+    points: Points, noise: float, suspects: set[tuple[int, int]]
 ) -> tuple[list[tuple[int, int]], list[tuple[int, int, bool]]]:
     """The pairs of points that are equal but for rounding, and those that pass the ratio test."""
     spacing = Spacing.of(points, noise)
     points = _centred(points)
     rounding = _ROUNDING * float(np.median(np.linalg.norm(points, axis=1)))
     reach = max(spacing.ratio * spacing.distance, noise, 10 * rounding)
-    rows = _with_a_neighbour_within(points, reach)
+    close = [a for a, b in suspects if np.linalg.norm(points[a] - points[b]) < spacing.distance]
+    rows = np.union1d(_with_a_neighbour_within(points, reach), np.array(close, np.intp))
     neighbours, distances = _nearest(points, rows)
     which, ranks = np.nonzero(distances <= rounding)
     equal = list(zip(rows[which].tolist(), neighbours[which, ranks].tolist(), strict=True))
@@ -172,6 +192,10 @@ def _pairs(
             for other in others
         ):
             near += [(row, other, bool(ratios[index, rank] < _SURE_RATIO)) for other in others]
+    for index, rank in np.argwhere(ratios[:, :_CROWD] < spacing.ratio**_WITH_A_CAPTION).tolist():
+        pairs = [(int(rows[index]), other) for other in neighbours[index, : rank + 1].tolist()]
+        if suspects.issuperset(pairs):
+            near += [(*pair, False) for pair in pairs]
     return equal, near
 
 

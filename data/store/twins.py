@@ -76,10 +76,8 @@ def find_twins(
 
     Copies are told by `signatures` where there are any, so that all encoders get the same twins.
     """
-    if signatures is None:
-        copies = find_copies(sketch(features))
-    else:
-        copies = find_copies(signatures, SIGNATURE_NOISE)
+    points, noise = (sketch(features), 0.0) if signatures is None else (signatures, SIGNATURE_NOISE)
+    copies = find_copies(points, noise, _sharing(map(set, captions)))
     return [
         *(Twins(rows, Tie.COPY if is_sure else Tie.NEAR_COPY) for rows, is_sure in copies),
         *(

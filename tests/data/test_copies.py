@@ -28,8 +28,8 @@ def rng():
     return np.random.default_rng(0)
 
 
-def groups(features, signatures=None):
-    twins = find_twins([[]] * len(features), features, signatures)
+def groups(features, signatures=None, captions=None):
+    twins = find_twins(captions or [[]] * len(features), features, signatures)
     labels = np.array(connected(len(features), [rows for rows, _ in twins]))
     found = (np.flatnonzero(labels == label).tolist() for label in set(labels.tolist()))
     return sorted(rows for rows in found if len(rows) > 1)
@@ -54,11 +54,21 @@ def test_copies_are_found_among_any_features(rng, kind, photos, width):
     assert groups(KINDS[kind](features)) == [[0, 1], [2, 3, 4]]
 
 
-@pytest.mark.parametrize(("times", "noise"), [(2, 0.1), (4, 0.1), (50, 0), (50, 1e-6)])
+@pytest.mark.parametrize(
+    ("times", "noise"), [(2, 0.1), (4, 0.1), (6, 0.08), (15, 0.08), (50, 0), (50, 1e-6)]
+)
 def test_every_photo_may_have_copies(rng, times, noise):
     features = rng.normal(size=(20, 64)).repeat(times, axis=0)
     found = groups(features + noise * rng.normal(size=features.shape))
     assert found == np.arange(20 * times).reshape(20, times).tolist()
+
+
+def test_a_short_caption_in_common_settles_a_doubtful_copy_and_joins_no_other_photo(rng):
+    features = rng.normal(size=(200, 64))
+    features[1] = features[0] + 0.8 * rng.normal(size=64)
+    assert groups(features) == []
+    assert groups(features, captions=[[f"dog {row // 2}"] for row in range(200)]) == [[0, 1]]
+    assert groups(features, captions=[["a dog"]] * 200) == []
 
 
 @pytest.mark.parametrize("width", [1, 2, 4, 8])

@@ -71,7 +71,7 @@ def test_with_no_lists_the_split_does_not_depend_on_row_order(prepare, tmp_path)
         assert "80/10/10" in prepare(lines, lists={}).succeeded().err
         return [Store(tmp_path / "s").image_names(split) for split in SPLITS]
 
-    assert [len(names) for names in splits(LINES)] == [15, 3, 2]
+    assert [len(names) for names in splits(LINES)] == [16, 2, 2]
     assert splits(LINES[::-1]) == splits(LINES)
 
 

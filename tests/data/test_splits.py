@@ -118,8 +118,11 @@ def test_twins_stay_together_in_every_split_that_is_carved(prepare, columns, fla
     ],
     ids=["short", "short and unspaced", "boilerplate", "a chain"],
 )
-def test_stock_captions_join_nothing(prepare, caption):
-    assert prepare(photos(range(200), caption=caption)) == prepare(photos(range(200)))
+def test_stock_captions_join_nothing(prepare, caption, caplog):
+    splits = Counter(prepare(photos(range(200), caption=caption)).values())
+    assert "kept together" not in caplog.text
+    assert splits.total() == 200
+    assert min(splits.values()) >= 10
 
 
 @pytest.mark.parametrize("out", [None, "same"])
@@ -136,6 +139,22 @@ def test_added_photos_move_no_earlier_photo(prepare, out):
     assert {after[f"copy{n}.jpg"] for n in test[:5]} == {"test"}
     assert {after[f"copy{n}.jpg"] for n in train[:20]} == {"train"}
     assert "bridge.jpg" not in after
+
+
+def test_twins_by_a_caption_or_a_group_agree_whichever_comes_first(prepare):
+    for columns, flags in [({"caption": report}, {}), ({"id": str}, {"group_column": "id"})]:
+        first = photos(range(60), **columns)
+        added = copies(range(60), vector=lambda n: vector(n + 60), **columns)
+        assert prepare(first, **flags).items() < prepare(added + first[::-1], **flags).items()
+
+
+@pytest.mark.parametrize("prefix", ["img", "IMG_2", "scan-", "a/b"])
+def test_small_numbered_sets_have_their_shares_and_keep_them_in_any_folder(prepare, prefix):
+    before = {}
+    for size in (20, 27, 60):
+        after = prepare(photos(range(size), image=lambda n: f"{prefix}{n}.jpg"))
+        assert before.items() <= (before := after).items()
+    assert Counter(before.values()) == {"train": 48, "val": 6, "test": 6}
 
 
 def test_a_folder_with_the_same_file_names_moves_no_earlier_photo(prepare):
@@ -209,6 +228,28 @@ def test_stores_whose_features_disagree_on_a_near_copy_are_searched_together(pre
     assert len(Stores({label: Store(tmp_path / label) for label in ("blind", "sharp")})) == 2
 
 
+def as_format_2(store):
+    manifest = json.loads((store / "manifest.json").read_text()) | {"format_version": 2}
+    del manifest["carved"], manifest["twins_left_out"]
+    (store / "manifest.json").write_text(json.dumps(manifest))
+    return Store(store)
+
+
+def test_one_copy_in_an_old_store_is_borne_only_in_the_sources_own_splits(tmp_path):
+    images = [CaptionedImage(f"{n:03}.jpg", [f"photo {n}"], given(n)) for n in range(600)]
+    features = np.array([vector(n) for n in range(600)], np.float32)
+    features[2] = features[10]
+
+    def check(split):
+        encoder, told = Encoder(name=None, feature_size=48), {"split": split}
+        write_store(tmp_path, images, features, encoder, source="", understood=told)
+        return check_store(as_format_2(tmp_path), is_new=True)
+
+    assert "002.jpg (train) and 010.jpg (test)" in check("the published lists")[0]
+    with pytest.raises(InputError, match=r"002\.jpg"):
+        check("The source does not divide its images, so they were split 80/10/10.")
+
+
 def test_an_old_store_that_leaks_starts_no_run_until_it_is_mended(tmp_path):
     images = [CaptionedImage(f"{n:02}.jpg", [f"photo {n}"], given(n)) for n in range(40)]
     features = np.array([vector(n) for n in range(40)], np.float32)
@@ -216,9 +257,7 @@ def test_an_old_store_that_leaks_starts_no_run_until_it_is_mended(tmp_path):
     encoder = Encoder(name="e", feature_size=48, grid=GridShape(patches=1, width=48))
     grid, shown = enumerate(features[:, None]), {"10.jpg": b"jpeg"}
     write_store(tmp_path, images, features, encoder, source="", grid=grid, thumbnails=shown)
-    manifest = json.loads((tmp_path / "manifest.json").read_text()) | {"format_version": 2}
-    del manifest["carved"], manifest["twins_left_out"]
-    (tmp_path / "manifest.json").write_text(json.dumps(manifest))
+    as_format_2(tmp_path)
     assert "02.jpg (train) and 10.jpg (test)" in check_store(Store(tmp_path), is_new=False)[0]
     with pytest.raises(InputError, match=f"captune prepare {tmp_path} --out"):
         check_store(Store(tmp_path), is_new=True)
