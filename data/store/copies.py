@@ -36,10 +36,11 @@ _CHANCE = 2e-4
 _WITH_A_CAPTION = 1 / 3
 # Vectors that differ by this share of the set's radius differ only by rounding.
 _ROUNDING = 3e-4
-# If most photos are in crowds of more than this, those are kinds of photo, and not copies,
-_CROWD = 4
-# unless the crowds are this many and this tight.
-_MANY_CROWDS, _TIGHT_RATIO = 16, 0.2
+# If most photos are in crowds of more than this, those are kinds of photo, and not copies, unless
+# the crowds are many and plainly made of copies.
+_CROWD, _MANY_CROWDS = 4, 10
+# Two copies of a JPEG that were each saved again differ by up to this share of their features.
+_SAVED_AGAIN = 0.13
 _SAMPLE = 400
 _NUMBERS_AT_ONCE = 2**22
 # These keep squares and quotients within a float32.
@@ -62,17 +63,19 @@ class Spacing:
             return cls(float(np.abs(points).max()) or 1, _CHANCE)
         sample = np.arange(0, len(points), math.ceil(len(points) / _SAMPLE))
         _, distances = _nearest(_centred(points), sample)
+        # [sample, neighbours - 1]: whether a neighbour is plainly the last of a photo's copies.
+        sizes = np.linalg.norm(points[sample], axis=1, keepdims=True)
+        bound = np.minimum(_RATIO_WITHIN_NOISE * distances[:, 1:], _SAVED_AGAIN * sizes)
+        is_gap = distances[:, :-1] < bound
+        past_copies = (distances[:, 1:] * is_gap)[:, : max(1, len(points) // _MANY_CROWDS - 1)]
         fourth = distances[:, min(_CROWD, 2 * len(points) // 3) - 1]
-        crowd = distances[:, : len(points) // _MANY_CROWDS]
-        is_past_copies = crowd[:, :-1] < _TIGHT_RATIO * crowd[:, 1:]
-        past_copies = crowd[:, 1:].max(axis=1, where=is_past_copies, initial=0)
-        usual = np.median(np.maximum(fourth, past_copies))
+        usual = np.median(np.maximum(fourth, past_copies.max(axis=1)))
         distance = max(float(usual), noise / _RATIO_WITHIN_NOISE)
         # In d dimensions, a ratio under r has the chance r ** d. The steps between neighbours
         # give d (Levina and Bickel, 2004): rank * log(step) is exponential, with the mean 1 / d.
-        logs = np.log(distances[:, : max(6, len(points) // 2)] + _TINY)
-        steps = np.diff(logs) * np.arange(1, logs.shape[1])
-        inverse_dimension = np.quantile(steps, 0.75) / math.log(4)
+        steps = np.diff(np.log(distances + _TINY)) * np.arange(1, distances.shape[1]) * ~is_gap
+        nearer_half = steps[:, : max(5, len(points) // 2 - 1)]
+        inverse_dimension = np.quantile(nearer_half, 0.75) / math.log(4)
         return cls(distance, min(_LARGEST_RATIO, float(_CHANCE**inverse_dimension)))
 
     def ratios(self, distances: Points) -> Points:

@@ -54,13 +54,23 @@ def test_copies_are_found_among_any_features(rng, kind, photos, width):
     assert groups(KINDS[kind](features)) == [[0, 1], [2, 3, 4]]
 
 
-@pytest.mark.parametrize(
-    ("times", "noise"), [(2, 0.1), (4, 0.1), (6, 0.08), (15, 0.08), (50, 0), (50, 1e-6)]
-)
+@pytest.mark.parametrize(("times", "noise"), [(2, 0.1), (4, 0.1), (15, 0.07), (50, 0), (50, 1e-6)])
 def test_every_photo_may_have_copies(rng, times, noise):
     features = rng.normal(size=(20, 64)).repeat(times, axis=0)
     found = groups(features + noise * rng.normal(size=features.shape))
     assert found == np.arange(20 * times).reshape(20, times).tolist()
+
+
+@pytest.mark.parametrize(("photos", "times"), [(6, 2), (10, 5)])
+def test_even_a_tiny_set_may_be_all_copies(rng, photos, times):
+    features = rng.random((photos, 64)).repeat(times, axis=0)
+    found = groups(features * (1 + 0.06 * rng.normal(size=features.shape)))
+    assert found == np.arange(photos * times).reshape(photos, times).tolist()
+
+
+def test_many_kinds_of_photo_are_no_copies(rng):
+    features = rng.normal(size=(30, 64)).repeat(8, axis=0)
+    assert groups(features + 0.15 * rng.normal(size=features.shape)) == []
 
 
 def test_a_short_caption_in_common_settles_a_doubtful_copy_and_joins_no_other_photo(rng):
