@@ -59,9 +59,7 @@ def candidates() -> list[Space]:
     """A space of one configuration for each row of candidates.yaml."""
     listed = YAML(typ="safe").load(CANDIDATES)
     rows = (dict(zip(listed["columns"], row, strict=False)) for row in listed["rows"])
-    spaces = (
-        {"parameters": listed["shared"] | row, "decoding": listed["decoding"]} for row in rows
-    )
+    shared, decoding = listed["shared"], listed["decoding"]
     return [load_space({"parameters": shared | row, "decoding": decoding}) for row in rows]
 
 

@@ -1,6 +1,8 @@
 """Runs that need no Ray: real trainings driven in this process, and a journal of invented ones."""
 
 import random
+import math
+from dataclasses import replace
 from functools import partial
 
 from data.store.stores import Stores
@@ -10,7 +12,7 @@ from search.constraints.limits import constraints_on
 from search.driver import drive_on
 from search.record.description import DataRecord
 from search.record.folder import open_run
-from search.record.journal import EpochEnded, TrialEnded
+from search.record.journal import EpochEnded, TrialEnded, TrialTimed
 from search.scheduler import reuse as reusing
 from search.scheduler.coordinator import Coordinator
 from search.scheduler.executor import InProcessExecutor
@@ -51,11 +53,13 @@ class SimulatedTime(InProcessExecutor):
         self._clock = clock
 
     def train(self, spec):
-        for event in super().train(spec):
+        for event in super().train(replace(spec, deadline=spec.deadline and math.inf)):
             event.seconds = 1
             if isinstance(event, EpochEnded):
                 times = {"training_seconds": 1.9, "validation_seconds": 0.1}
                 event.result, event.seconds = event.result.model_copy(update=times), 2
+            elif isinstance(event, TrialTimed):
+                event.training_seconds, event.validation_seconds, event.seconds = 1.9, 0.1, 0
             self._clock.time += event.seconds
             yield event
 

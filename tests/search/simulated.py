@@ -6,7 +6,7 @@ from itertools import count
 from models.architectures import configure
 from models.history import is_finished
 from search.clock import Clock
-from search.record.journal import TrialEnded
+from search.record.journal import TrialEnded, TrialTimed
 from tests.search.events import complete, epoch
 
 
@@ -56,11 +56,15 @@ class Workers:
     def _next_event(self, record):
         if record.is_trained:
             return complete(record.number, record.best.objective)
-        number, parameters = record.progress + 1, record.start.parameters
+        parameters = record.start.parameters
+        if self.dispatcher.budget_plan() and not (record.timed or record.reports):
+            times = {"training_seconds": self._seconds_of(parameters), "validation_seconds": 0}
+            return TrialTimed(trial=record.number, seconds=0, **times)
+        number = min(record.progress + 1, record.max_epochs)
         if (result := self._curve(parameters, number)) is None:
             return TrialEnded(trial=record.number, state="failed", cause="diverged")
         report = epoch(record.number, number, *result if type(result) is tuple else [result])
-        seconds = self._seconds_of(parameters)
+        seconds = self._seconds_of(parameters) * (number - record.progress)
         is_best = all(report.result.val_loss < earlier.val_loss for earlier in record.epochs)
         report.result = report.result.model_copy(
             update={"training_seconds": seconds, "validation_seconds": 0, "is_best": is_best}
