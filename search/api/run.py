@@ -61,7 +61,10 @@ class Run:
 
     @property
     def best(self) -> dict[str, Any]:
-        """summary.json's `best`: the winner's `trial`, `parameters`, `val`, `test` and more."""
+        """summary.json's `best`: the winner's `trial`, `parameters`, `val`, `test` and more.
+
+        If an earlier run's model was delivered, `reused_from` names that run, and `trial` is 0.
+        """
         read_summary(self._folder)  # Refuses an unfinished run.
         best: dict[str, Any] = json.loads((self.path / Summary.name).read_bytes())["best"]
         return best
@@ -106,4 +109,5 @@ def _column(name: str, values: list[Value | None]) -> pa.Array:
     kinds = {type(value) for value in values if value is not None}
     if len(kinds) > 1 and kinds != {int, float}:
         values = [None if value is None else str(value) for value in values]
-    return pa.array(values, _TYPES.get(name))
+    has_fractions = name == "epochs" and float in kinds
+    return pa.array(values, pa.float64() if has_fractions else _TYPES.get(name))

@@ -1,5 +1,6 @@
 """A run's trials as an Optuna study, from run.json and the journal alone."""
 
+import math
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
@@ -43,7 +44,7 @@ def _trial(record: TrialRecord, distributions: dict[str, BaseDistribution]) -> F
         value=record.score if state.is_finished() else None,
         params=params,
         distributions={name: distributions[name] for name in params},
-        intermediate_values={epoch.epoch: epoch.objective for epoch in record.epochs},
+        intermediate_values={math.ceil(epoch.epoch): epoch.objective for epoch in record.epochs},
         user_attrs=about | {"parameters": dict(record.start.parameters)},
     )
     trial.datetime_start = datetime.fromtimestamp(record.start.time)
@@ -68,6 +69,8 @@ def _covering(distribution: Distribution, seen: list[Value]) -> Leaf | None:
         return Choice(values)
     ends = [end for span in ranges for end in (span.low, span.high)]
     low, high = min(*ends, *values), max(*ends, *values)
+    if any(isinstance(value, float) for value in values):  # such as a shortened `max_epochs`
+        low, high = float(low), float(high)
     log = low > 0 and all(span.log for span in ranges)
     step = ranges[0].step if len(leaves) == 1 and not log else None
     is_on_steps = step and all(_is_whole((value - low) / step) for value in values)

@@ -8,7 +8,7 @@ resamples the same images for both sides. Joined so, they hold their coverage ev
 """
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from statistics import fmean, stdev, variance
 
 import numpy as np
@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 from scipy.special import ndtri, stdtrit
 
-from models.metrics.registry import Metric
+from models.metrics.registry import METRICS, Metric
 from models.metrics.scores import Scores
 
 _UPPER = 0.975
@@ -83,17 +83,29 @@ class Difference(BaseModel):
 def figure(sample: Sample, metric: Metric) -> Figure:
     """The sample's mean and interval, kept within the metric's bounds."""
     mean, seeds = fmean(sample.by_seed), sample.by_seed
-    below, above = _half_widths([seeds], np.array(sample.by_image))
+    below, above = _half_widths(_from_seeds([seeds]), np.array(sample.by_image))
     lowest, highest = metric.bounds
     sd = stdev(seeds) if len(seeds) > 1 else None
     return Figure(mean=mean, sd=sd, low=max(lowest, mean - below), high=min(highest, mean + above))
 
 
-def difference(first: Sample, second: Sample) -> Difference:
-    """The first minus the second. Both were measured on the same images."""
+def figures_of(samples: Mapping[str, Sample]) -> dict[str, Figure]:
+    return {metric: figure(sample, METRICS[metric]) for metric, sample in samples.items()}
+
+
+def difference(first: Sample, second: Sample, *, seeds_vary_alike: bool = False) -> Difference:
+    """The first minus the second. Both were measured on the same images.
+
+    A side with one seed adds no noise between seeds, unless with `seeds_vary_alike` it is taken
+    to have the other side's.
+    """
     mean = fmean(first.by_seed) - fmean(second.by_seed)
     by_image = np.subtract(first.by_image, second.by_image)
-    below, above = _half_widths([first.by_seed, second.by_seed], by_image)
+    fewer, more = sorted([first.by_seed, second.by_seed], key=len)
+    from_seeds = _from_seeds([fewer, more])
+    if seeds_vary_alike and len(fewer) == 1:
+        from_seeds *= math.sqrt(1 + len(more))  # The variance is v / n + v, in place of v / n.
+    below, above = _half_widths(from_seeds, by_image)
     return Difference(mean=mean, low=mean - below, high=mean + above)
 
 
@@ -102,8 +114,7 @@ def students_t(freedom: float) -> float:
     return float(stdtrit(freedom, _UPPER))
 
 
-def _half_widths(seeds: list[list[float]], by_image: NDArray[np.float64]) -> tuple[float, float]:
-    from_seeds = _from_seeds(seeds)
+def _half_widths(from_seeds: float, by_image: NDArray[np.float64]) -> tuple[float, float]:
     below, above = _from_images(by_image)
     return math.hypot(from_seeds, below), math.hypot(from_seeds, above)
 

@@ -10,11 +10,11 @@ from data.io.aliases import with_aliases
 from data.io.files import read_versioned, write_json
 from models.history import DecodingScore
 from models.metrics.registry import OBJECTIVES, Metric, ObjectiveName
-from models.settings import Decoding, Value
+from models.settings import Decoding, Epochs, Value
 from search.record.intervals import Difference, Figure, Sample
 from search.record.migrate import RUN_VERSION, migrate_gallery
 from search.record.privacy import without_folders
-from search.record.state import TrialState
+from search.record.state import TrialState, max_epochs_of
 
 Group = Literal["best", "typical", "worst"]
 _SharedValue = Annotated[Value, AfterValidator(with_aliases)]
@@ -41,8 +41,8 @@ class SeedResult(BaseModel):
 
     seed: int
     threads: int
-    epochs: int
-    kept_epoch: int
+    epochs: Epochs
+    kept_epoch: Epochs
     val: dict[str, float]
     test: dict[str, float]
 
@@ -51,6 +51,7 @@ class Result(BaseModel):
     """One configuration, over its seeds."""
 
     trial: int
+    """0 for an earlier run's model, which is no trial of this one."""
     score: float
     """The mean of the objective on validation."""
     parameters: dict[str, _SharedValue]
@@ -73,14 +74,70 @@ class Finalist(Result):
     verdict: Literal["winner", "worse", "cannot be told apart", "not comparable"]
 
 
+class Origin(BaseModel):
+    """The earlier run that trained a model which `--reuse` brought in."""
+
+    run: str
+    """Its folder's name."""
+    trial: int
+    store_hash: str
+    config: dict[str, Any]
+    """What that run's best_config.yaml has."""
+
+
 class Best(Result):
-    """The winner. The seed, threads and epoch are those of the model in `model/`."""
+    """The winner. The seed, threads and epoch are those of the model in `model/`.
+
+    Its `parameters` have the lengths that were really trained.
+    """
 
     state: TrialState
     confirmed: bool
     seed: int
     threads: int
-    kept_epoch: int
+    kept_epoch: Epochs
+    planned_epochs: Epochs | None = None
+    """The epochs that the space gave it, if it had fewer: it was shortened, or else `cut_off`."""
+    cut_off: bool = False
+    """Whether it stopped part of the way through its schedule."""
+    reused_from: Origin | None = None
+
+    @property
+    def name(self) -> str:
+        """What a sentence calls it."""
+        return f"the model of {self.reused_from.run}" if self.reused_from else f"trial {self.trial}"
+
+    @property
+    def title(self) -> str:
+        return self.name[0].upper() + self.name[1:]
+
+    @property
+    def on_its_length(self) -> str:
+        """A sentence on a winner that has `planned_epochs`."""
+        trained, planned = f"{max_epochs_of(self.parameters):g}", f"{self.planned_epochs:g}"
+        if self.cut_off:
+            return f"Its training was cut off at epoch {trained} of {planned}."
+        return f"To fit the time budget, its epochs were shortened from {planned} to {trained}."
+
+
+class Baseline(BaseModel):
+    """What could be had with no search: the nearest photos' captions, or an earlier run's model."""
+
+    name: Literal["nearest", "reused"]
+    val: dict[str, Figure]
+    test: dict[str, Figure]
+    against_winner: Difference | None
+    """Its validation `metric` minus the winner's, on the photos that both have.
+
+    An earlier model is set against the one in `model/`, or if it is that, against the best seed of
+    the search's own winner.
+    """
+    metric: str
+    """The objective, or CIDEr in place of the loss."""
+    images: dict[str, int]
+    """How many it was scored on. An earlier model's figures leave out those that it had seen."""
+    run: str | None = None
+    delivered: bool = False
 
 
 class Contrast(BaseModel):
@@ -128,6 +185,23 @@ class Summary(_File):
     contrasts: list[Contrast] = []
     encoders: list[BestOnStore] = []
     kept_out: int = 0
+    baselines: list[Baseline] = []
+    outdone: Best | None = None
+    """The search's own winner, where `best` is an earlier run's model."""
+    search_counts_as_seed: bool = False
+    """Whether a trial's seeds include the search's own, and may be fewer than another's."""
+    shortfalls: list[str] = []
+    """Sentences on why the winner is of little use, and what would mend that."""
+
+    @property
+    def best_of_search(self) -> Best | None:
+        """The winner of this run's own search, which `finalists` and `encoders` are set against."""
+        return self.outdone if self.best.reused_from else self.best
+
+    @property
+    def best_of_search_is(self) -> str:
+        """The word for it in texts."""
+        return "leader" if self.best.reused_from else "winner"
 
     @property
     def metric(self) -> Metric:

@@ -29,6 +29,7 @@ from search.record.distributions import (
     cases,
     from_plain,
 )
+from search.record.lengths import planned_epochs
 from search.record.ranking import Candidate
 from search.record.state import TrialRecord
 from search.report.ranges import chosen_in, describe
@@ -86,7 +87,7 @@ class _Allowed:
 
 
 def advise(run: RunView) -> Advice:
-    if (leader := run.leader) is None:
+    if (leader := run.leader) is None or not _has_had_its_chance(run, leader):
         return Advice()
     parameters = run.about.distributions
     decoding = {name: from_plain(entry) for name, entry in run.about.space["decoding"].items()}
@@ -103,6 +104,18 @@ def advise(run: RunView) -> Advice:
         if distribution != before[section][name]
     }
     return Advice(sentences, changes)
+
+
+def _has_had_its_chance(run: RunView, leader: Candidate) -> bool:
+    """Whether the leader's values say anything of the space.
+
+    Those that do best in a training that was cut short are not the best in a whole one, and those
+    that lost to an earlier run's model are no guide either.
+    """
+    best = run.summary and run.summary.best
+    if best and (best.reused_from or best.state != "complete"):
+        return False
+    return not planned_epochs(run.run_state, leader.trial, leader.records[0].start.parameters)
 
 
 def _parameter_edges(run: RunView, leader: Candidate, parameters: _Section) -> Iterator[_Edge]:

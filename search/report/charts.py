@@ -140,7 +140,7 @@ def _learning_curves(run: RunView) -> Chart | None:
         _mark_self_critical(axes, run.compared, lambda epoch: epoch.objective)
         decoding = ", greedy" if run.objective.judges_captions else ""
         axes.set(xlabel="Epoch", ylabel=f"Validation {run.objective.label}{decoding}")
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        axes.xaxis.set_major_locator(_epoch_ticks(axes))
         legend(axes)
     return chart
 
@@ -158,9 +158,14 @@ def _winners_losses(run: RunView) -> Chart | None:
             axes.plot(best.epoch, best.val_loss, "o", color=ORANGE, zorder=3, label="kept epoch")
         _mark_self_critical(axes, run.leader.records, lambda epoch: epoch.val_loss)
         axes.set(xlabel="Epoch", ylabel="Loss per word")
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        axes.xaxis.set_major_locator(_epoch_ticks(axes))
         legend(axes)
     return chart
+
+
+def _epoch_ticks(axes: Axes) -> MaxNLocator:
+    """Ticks at whole epochs, unless the curves end too early for that."""
+    return MaxNLocator(integer=True, min_n_ticks=1 if axes.dataLim.x0 >= 1 else 3)
 
 
 def _mark_self_critical(

@@ -46,7 +46,12 @@ def retraining(run: RunView, summary: Summary) -> Command:
     where, folder = _where_to_run(run, None)
     words = ["captune", "train", str(folder / "best_config.yaml"), "--out", "retrained"]
     words += ["--seed", str(summary.best.seed), "--threads", str(summary.best.threads)]
-    return Command(f"To train the exported model again{where}:", shlex.join(words))
+    purpose = "To train the exported model again"
+    if summary.best.cut_off:
+        purpose = "To train another model for as long as the exported one got before its cut"
+    if origin := summary.best.reused_from:
+        purpose += f", on the data of {origin.run}"
+    return Command(f"{purpose}{where}:", shlex.join(words))
 
 
 def widening(run: RunView, changes: dict[str, Any], given_as: Path | None = None) -> Command:

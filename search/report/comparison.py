@@ -96,6 +96,11 @@ def _warnings(runs: list[ComparedRun]) -> list[str]:
     warnings += [f"{run.name}: {doubt}" for run in runs for doubt in run.view.doubts]
     if cut_short := [run.name for run in runs if run.summary.cut_short]:
         warnings.append(f"{', '.join(cut_short)}: the time budget cut the search short.")
+    warnings += [
+        f"{run.name}: its winner is {run.summary.best.name}, whose cost is not counted here."
+        for run in runs
+        if run.summary.best.reused_from
+    ]
     if single := [run.name for run in runs if len(run.summary.best.seeds) == 1]:
         warnings.append(
             f"{', '.join(single)}: with one seed, the intervals leave out the noise between seeds, "

@@ -62,6 +62,7 @@ def write_report(folder: RunFolder) -> list[Path]:
 def _content(run: RunView) -> dict[str, Any]:
     """The variables that both templates use. The charts are drawn here, once for both."""
     summary, run_state = run.summary, run.run_state
+    leader = run.leader and run.leader.records[0]
     shares, advice = importance.importances(run), advise(run)
     names = sorted(run.searched, key=lambda name: -shares.get(name, 0)) if run.compared else []
     return {
@@ -69,7 +70,9 @@ def _content(run: RunView) -> dict[str, Any]:
         "summary": summary,
         "demo_notice": demo_notice() if run.about.data.demo else None,
         "counts": describe_counts(run_state.counts(), run.paused_count),
-        "parameters": run.leader and run.leader.records[0].start.parameters,
+        "shortfalls": summary.shortfalls if summary else [],
+        "title": summary.best.title if summary else leader and f"Trial {leader.number}",
+        "parameters": summary.best.parameters if summary else leader and leader.start.parameters,
         "metrics": METRICS,
         "retrain": summary and commands.retraining(run, summary),
         "few_seeds": summary and few_seeds(summary),

@@ -12,6 +12,8 @@ def ranges_table(run: RunView) -> Table | None:
     if not (ranges := searched(run)):
         return None
     won = run.leader.records[0].start.settled if run.leader else {}
+    if best := run.summary and run.summary.best_of_search:
+        won |= best.parameters  # They have the lengths that were really trained.
     if run.decodings:
         won |= {f"decoding.{n}": value for n, value in chosen_in(run.decodings[0].decoding).items()}
     rows = [[name, text, short(won.get(name, ""))] for name, text in ranges.items()]

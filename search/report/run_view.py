@@ -17,7 +17,7 @@ from search.console.scores import score_text
 from search.console.table import Prose, Table
 from search.record.description import DataRecord, RunDescription
 from search.record.folder import RunFolder
-from search.record.journal import EpochEnded, Key, TrialEnded, TrialPaused, read_journal
+from search.record.journal import EpochEnded, TrialEnded, TrialPaused, read_journal
 from search.record.pinned_stores import store_of
 from search.record.priors import Priors
 from search.record.privacy import node_labels, redacted, without_folders, without_paths
@@ -105,26 +105,27 @@ class RunView:
 
     @cached_property
     def leader(self) -> Candidate | None:
-        """The winner, or the best so far."""
-        best = self.summary and self.summary.best
-        if best and best.state != "complete" and Key(best.trial) in self.run_state:
-            return Candidate([self.run_state[best.trial]])
-        finalists = self.about.space["finalists"]
-        seeds = (
-            {"none": 0, "auto": 3}[finalists] if isinstance(finalists, str) else finalists["seeds"]
-        )
-        confirmed = bool(best and best.confirmed)
-        return next(iter(rank_finalists(self.run_state, seeds, confirmed)), None)
+        """The search's winner, with the seeds behind its figures, or else the best so far."""
+        if not self.summary:
+            finalists, repeats = self.about.space["finalists"], self.run_state.retrainings
+            begun = max((key.repeat for key in repeats), default=0)
+            seeds = finalists["seeds"] if isinstance(finalists, dict) else begun
+            return next(iter(rank_finalists(self.run_state, seeds, False)), None)
+        if (best := self.summary.best_of_search) is None:
+            return None
+        records = {r.start.seed: r for r in self.run_state.trainings if r.number == best.trial}
+        found = [records[seed.seed] for seed in best.seeds if seed.seed in records]
+        return Candidate(found) if found else None
 
     @property
     def leader_is(self) -> str:
         """The word for the leader in this run's texts."""
-        return "winner" if self.summary else "leader"
+        return self.summary.best_of_search_is if self.summary else "leader"
 
     @cached_property
     def decodings(self) -> list[DecodingScore]:
         """The leader's score under each decoding option, best first."""
-        winner = self.summary.best if self.summary else self.leader
+        winner = self.summary.best_of_search if self.summary else self.leader
         return winner.decodings if winner else []
 
     @cached_property
@@ -211,7 +212,7 @@ class RunView:
         shares = [r.progress / r.max_epochs for r in self.run_state if r.state == "complete"]
         usual = median(shares or [1])
         epochs = [max(0, usual * r.max_epochs - r.progress) for r in pruned]
-        epoch_seconds = [fmean(epoch.seconds for epoch in r.epochs) for r in pruned]
+        epoch_seconds = [sum(epoch.seconds for epoch in r.epochs) / r.progress for r in pruned]
         saved = sum(n * seconds for n, seconds in zip(epochs, epoch_seconds, strict=True))
         spent = sum(record.seconds for record in self.run_state)
         held = "has held back" if self.paused_count else "stopped"
@@ -338,7 +339,7 @@ class RunView:
         for start in self.about.later_starts:
             if changed := changed_versions(before, start.versions):
                 events = self.run_state.events[: start.journal_events]
-                epochs = sum(isinstance(event, EpochEnded) for event in events)
+                epochs = sum(isinstance(e, EpochEnded) and not e.result.interim for e in events)
                 yield f"{changed}, after {counted(epochs, 'epoch')} of the run"
             before = start.versions
 

@@ -87,9 +87,17 @@ def _against_the_winner(run: RunView, bests: list[BestOnStore]) -> Table:
     for best in bests:
         seeds = best.fresh_seeds
         source = counted(seeds, "fresh seed") if seeds else f"the search, {best.state}"
+        if seeds and run.summary and run.summary.search_counts_as_seed:
+            source = f"the search and {source}"
         scores = signed(best.against_winner), mean_and_sd(best.val), interval(best.val)
         rows.append([best.features, _verdict(run, best), *scores, str(best.trial), source])
-    headings = ["Features", "Verdict", "Minus the winner", run.objective.label, "95% interval"]
+    headings = [
+        "Features",
+        "Verdict",
+        f"Minus the {run.leader_is}",
+        run.objective.label,
+        "95% interval",
+    ]
     title = "The best configuration on each store, on validation, with 95% intervals."
     won = [best.against_winner for best in bests].index(None)
     return Table(title, [*headings, "Trial", "From"], rows, won)
@@ -97,7 +105,7 @@ def _against_the_winner(run: RunView, bests: list[BestOnStore]) -> Table:
 
 def _verdict(run: RunView, best: BestOnStore) -> str:
     if (gap := best.against_winner) is None:
-        return "winner"
+        return run.leader_is
     if not gap.is_clear:
         return "cannot be told apart"
     return "worse" if run.objective.signed_score(gap.mean) < 0 else "ahead, but unconfirmed"

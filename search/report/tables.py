@@ -28,7 +28,7 @@ _Model = tuple[Sequence[str], Result]
 
 def answer_tables(summary: Summary) -> list[Table]:
     """The winner's table, and those of the others that apply to the run."""
-    makers = (_winner_table, finalists_table, _grid_table, _contrasts_table)
+    makers = (_winner_table, _baselines_table, finalists_table, _grid_table, _contrasts_table)
     return [table for make in makers if (table := make(summary))]
 
 
@@ -41,8 +41,31 @@ def _winner_table(summary: Summary) -> Table:
         for m in metrics
     ]
     headings = ["Metric", "Test", "95% interval", "Validation", "95% interval"]
-    title = f"The winner on {data_name(summary)}: {_over_seeds(summary)}."
+    title = f"The winner on {data_name(summary)}: {_over_seeds(best)}."
     return Table(title, headings, rows, metrics.index(summary.objective))
+
+
+def _baselines_table(summary: Summary) -> Table | None:
+    """What could be had with no search, and how it compares with the winner."""
+    if not summary.baselines:
+        return None
+    rows = [
+        [
+            f"The model of {entry.run}" if entry.run else "The nearest training photos",
+            *(mean_and_sd(split[entry.metric]) for split in (entry.test, entry.val)),
+            "it is the winner" if entry.delivered else signed(entry.against_winner),
+            f"{entry.images['test']:,} and {entry.images['val']:,}",
+        ]
+        for entry in summary.baselines
+    ]
+    note = "Differences are on validation, with 95% intervals."
+    if any(entry.run for entry in summary.baselines):
+        note += (
+            " An earlier model is scored on the photos that it was not trained on, and is set "
+            "against the model in `model/` on just those."
+        )
+    headings = ["Baseline", "Test", "Validation", "Against the winner", "Photos"]
+    return Table(f"Baselines by {summary.metric.for_decodings.label}.", headings, rows, note=note)
 
 
 def finalists_table(summary: Summary) -> Table | None:
@@ -51,11 +74,15 @@ def finalists_table(summary: Summary) -> Table | None:
         return None
     entries = summary.finalists
     names = differing([entry.parameters for entry in entries])
+    first = summary.best_of_search_is
     columns = {
         "Trial": [str(entry.trial) for entry in entries],
-        "Verdict": [entry.verdict for entry in entries],
+        "Verdict": [first, *(entry.verdict for entry in entries[1:])],
     }
-    note = "Retrained is the mean (sd) over fresh seeds"
+    mean, note = "Retrained", "Retrained is the mean (sd) over fresh seeds"
+    if summary.search_counts_as_seed:
+        mean, note = "All seeds", "All seeds is the mean (sd) over the search's seed and fresh ones"
+        columns["Seeds"] = [str(len(entry.seeds)) for entry in entries]
     if summary.metric.judges_captions:
         note += (
             ", all under the one decoding that is best on their mean. The retrainings' table and "
@@ -65,8 +92,8 @@ def finalists_table(summary: Summary) -> Table | None:
         note += ". In search is the one seed for which the trial was picked, so it is optimistic"
         columns["In search"] = [score_text(entry.search_score or 0) for entry in entries]
     columns |= {
-        "Retrained": [mean_and_sd(entry.val[summary.objective]) for entry in entries],
-        "Against the winner": [signed(entry.against_winner) for entry in entries],
+        mean: [mean_and_sd(entry.val[summary.objective]) for entry in entries],
+        f"Against the {first}": [signed(entry.against_winner) for entry in entries],
         "Differs in": [
             pairs({n: e.parameters[n] for n in names if n in e.parameters}) for e in entries
         ],
@@ -93,8 +120,8 @@ def _grid_table(summary: Summary) -> Table | None:
         + [mean_and_sd(entry.test[metric]) for metric in metrics]
         for entry in entries
     ]
-    title = f"Test scores on {data_name(summary)}: {_over_seeds(summary)}."
-    won = [entry.trial for entry in entries].index(summary.best.trial)
+    title = f"Test scores on {data_name(summary)}: {_over_seeds(entries[0])}."
+    won = entries.index(summary.finalists[0])
     return Table(title, [*names, *(METRICS[metric].label for metric in metrics)], rows, won)
 
 
@@ -124,8 +151,8 @@ def _contrasts_table(summary: Summary) -> Table | None:
     return Table(title, ["Change", "At", f"{summary.metric.label}, validation", *on_test], rows)
 
 
-def _over_seeds(summary: Summary) -> str:
-    seeds = len(summary.best.seeds)
+def _over_seeds(result: Result) -> str:
+    seeds = len(result.seeds)
     return f"mean (sd) over {seeds} seeds" if seeds > 1 else "one seed"
 
 
@@ -145,7 +172,8 @@ def results_table(summary: Summary, tokenizer: int) -> Table:
         )
     names = differing([entry.parameters for entry in grid])
     rows = [([short(e.parameters.get(name, "")) for name in names], e) for e in grid]
-    won = pairs({name: best.parameters[name] for name in names if name in best.parameters})
+    values = summary.finalists[0].parameters
+    won = pairs({name: values[name] for name in names if name in values})
     extra = [summary.metric, METRICS["vocabulary_used"]]
     return models_table(names, rows, extra, data, [tokenizer], f"The best on validation: {won}.")
 
@@ -200,11 +228,14 @@ def few_seeds(summary: Summary) -> str | None:
     """The caveat that two seeds give wide intervals. `Summary.certainty` has that for one seed."""
     if len(summary.best.seeds) != 2:
         return None
+    remedy = f"with `--set finalists.seeds={_ENOUGH_SEEDS}`"
+    if summary.search_counts_as_seed and not summary.best.confirmed:
+        remedy = "with no time budget"
     return (
         f"With only 2 seeds the intervals are very wide: they span {students_t(1):.1f} standard "
         f"errors each way, where 3 seeds need {students_t(2):.1f} and {_ENOUGH_SEEDS} need "
-        f"{students_t(_ENOUGH_SEEDS - 1):.1f}. To add seeds, give the run's command again with "
-        f"`--set finalists.seeds={_ENOUGH_SEEDS}`."
+        f"{students_t(_ENOUGH_SEEDS - 1):.1f}. To add seeds, give the run's command again "
+        f"{remedy}."
     )
 
 

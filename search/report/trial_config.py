@@ -5,12 +5,14 @@ from typing import Any
 from data.errors import InputError
 from data.io.aliases import with_aliases
 from search.record.folder import RunFolder, read_state
+from search.record.lengths import planned_epochs
 from search.record.pinned_stores import pinned
 
 
 def trial_config(folder: RunFolder, number: int) -> tuple[dict[str, Any], str]:
     """A trial's config, and a sentence with its state and the flags that repeat its training."""
-    run, trainings = folder.description(), read_state(folder).trainings
+    run, run_state = folder.description(), read_state(folder)
+    trainings = run_state.trainings
     # Under `finalists.top: all` a trial has retrainings only.
     if (record := next((r for r in trainings if r.number == number), None)) is None:
         last = max((r.number for r in trainings), default=0)
@@ -29,7 +31,7 @@ def trial_config(folder: RunFolder, number: int) -> tuple[dict[str, Any], str]:
         "decoding": decoding,
     }
     threads = f" --threads {record.reports[-1].threads}" if record.reports else ""
-    return (
-        config,
-        f"Trial {number}, {record.state}. It ran with --seed {record.start.seed}{threads}.",
-    )
+    state: str = record.state
+    if planned := planned_epochs(run_state, number, record.start.parameters):
+        state += f", and shortened from {planned:g} epochs to fit the time budget"
+    return config, f"Trial {number}, {state}. It ran with --seed {record.start.seed}{threads}."

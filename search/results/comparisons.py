@@ -75,7 +75,7 @@ def compare_encoders(
     if len(coordinator.stores) < 2:
         return
     winner, objective = measured[0], coordinator.run_state.objective
-    finalists = {label_in(m.candidate.records[0].start.parameters): m for m in reversed(measured)}
+    finalists = {label_in(m.parameters): m for m in reversed(measured)}
     trials = best_on_each_store(coordinator.run_state.ranking())
     for label in coordinator.stores:
         best, trial = finalists.get(label), trials.get(label)
@@ -89,7 +89,7 @@ def compare_encoders(
                 features=label,
                 trial=record.number,
                 state=record.state,
-                fresh_seeds=len(best.seeds) if record.key.repeat else 0,
+                fresh_seeds=best.fresh_seeds,
                 val=figure(sample, objective),
                 against_winner=None if best is winner else gap,
             )

@@ -43,6 +43,12 @@ class Scored:
     test: Evaluation | None = None
     export: Export | None = None
 
+    def with_references_of(self, other: "Scored") -> "Scored":
+        """The same, sharing the other's equal references, of which a worker sends a copy each."""
+        val = replace(self.val, references=other.val.references)
+        test = self.test and other.test and replace(self.test, references=other.test.references)
+        return replace(self, val=val, test=test)
+
 
 def score(trainer: Trainer, decoding: Decoding, on_test: bool) -> Scored:
     about = trainer.network.parameter_count, len(trainer.vocabulary), trainer.history

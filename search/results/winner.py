@@ -1,5 +1,6 @@
 """A finished run's winner, with the weights of each of its seeds, away from its training."""
 
+import json
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -10,6 +11,7 @@ from data.store.reader import Split, Store
 from data.store.seen import SeenPhotos
 from models.device.hardware import use_threads
 from models.evaluation import Evaluator
+from models.history import epoch_ends
 from models.plugins import is_custom
 from models.saved.folder import read_description
 from models.saved.model import Model, parts_of
@@ -26,12 +28,18 @@ class Winner:
     """The winning configuration's network, and the weights of each of its seeds.
 
     The seeds share the exported model's shapes and vocabulary, so it needs no store to load.
+
+    Attributes:
+        data: Its store in the run, but with the hash of the one that it was trained on. The two
+            differ for an earlier run's model.
     """
 
     def __init__(self, folder: RunFolder) -> None:
         self.summary, self.run = read_summary(folder), folder.description()
         self.best = self.summary.best
-        self.data = self.run.data.used_by(self.best.parameters)
+        self._searched_on = self.data = self.run.data.used_by(self.best.parameters)
+        if origin := self.best.reused_from:
+            self.data = self.data.model_copy(update={"hash": origin.store_hash})
         self.encoder = read_description(folder.path / "model").encoder
         self.network, self.vocabulary = parts_of(Model(folder.path / "model"))
         self._folder = folder
@@ -43,12 +51,23 @@ class Winner:
 
     @cached_property
     def training_store(self) -> Store | None:
-        """The store that it was trained on, if that is still where the run had it."""
+        """The run's store, if that is still where the run had it."""
         try:
             store = None if is_unprepared(self.data.path) else open_data(self.data.path)
         except InputError:
             return None
-        return store if store and store.content_hash == self.data.hash else None
+        return store if store and store.content_hash == self._searched_on.hash else None
+
+    def seen_rows(self, store: Store, split: Split) -> Rows:
+        """The rows to leave out of a store that it was not trained on.
+
+        The run's own validation split is scored as the run did, with the photos that chose it.
+        """
+        if split != "val" or store.content_hash != self._searched_on.hash:
+            return self.seen_photos(store).twins_in(store, split)
+        results = json.loads((self._folder.path / "val_captions.json").read_bytes())
+        scored = {result["image_id"] for result in results}
+        return store.rows(split)[[name not in scored for name in store.image_names(split)]]
 
     def seen_photos(self, store: Store) -> SeenPhotos:
         """The photos that it was trained or chosen on. `store` may be the run's own, moved."""
@@ -72,13 +91,13 @@ class Winner:
                 self.network.load_state_dict(self._weights[seed.seed])
             except RuntimeError as error:
                 raise self._lost(self._records[seed.seed], "They do not fit the model.") from error
-            if trained_on:
+            if trained_on and not self.best.reused_from:
                 self._require_recorded_loss(seed, trained_on)
             yield Evaluator(self.network, self.vocabulary, scored, split, seed.seed)
 
     def own_store(self, store: Store) -> Store | None:
-        """The store that it was trained on: `store` itself, or the one at the run's path."""
-        return store if store.content_hash == self.data.hash else self.training_store
+        """The run's store: `store` itself, or the one at the run's path."""
+        return store if store.content_hash == self._searched_on.hash else self.training_store
 
     def _read_weights(self, record: TrialRecord) -> None:
         path = self._folder.checkpoint(record.key)
@@ -88,7 +107,8 @@ class Winner:
         except LostCheckpointError as error:
             raise self._lost(record, str(error)) from error
         # Even where a checkpoint names no owner, no other training has its losses.
-        if [epoch.val_loss for epoch in history] != [epoch.val_loss for epoch in record.epochs]:
+        ours, theirs = ([e.val_loss for e in epoch_ends(each)] for each in (history, record.epochs))
+        if ours != theirs:
             raise self._lost(record, f"{path} belongs to another training.")
 
     def _require_recorded_loss(self, seed: SeedResult, trained_on: Store) -> None:

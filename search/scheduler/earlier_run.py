@@ -1,17 +1,20 @@
 """A run that `--reuse` names, and which of its scores the present run would measure too."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from data.errors import first_few
+from data.errors import InputError, first_few
+from data.io.aliases import with_paths
 from data.store.stores import UNLABELLED, Stores, label_in
 from models.plugins import edited_files, is_custom, module_of, top_module
 from models.settings import Value
 from search.record.description import RunDescription
 from search.record.folder import RunFolder
 from search.record.journal import read_journal
+from search.record.lengths import planned_parameters
 from search.record.priors import Source
 from search.record.state import RunState, TrialRecord
 from search.record.summary import Summary
@@ -31,6 +34,22 @@ class EarlierRun:
     def read(cls, path: Path) -> "EarlierRun":
         about, folder = RunFolder(path).description(), RunFolder(path.resolve())
         return cls(path, folder, about, RunState(about.objective, read_journal(folder.journal)))
+
+    @cached_property
+    def summary(self) -> Summary | None:
+        """The summary that goes with its `model/`, even if the run has gone on since."""
+        with suppress(InputError, OSError):  # Its journal is of use without one.
+            return Summary.read(self.folder.path)
+        return None
+
+    @property
+    def winning_parameters(self) -> dict[str, Value] | None:
+        """Those of its winner or else its leader, at the length that the space gave them."""
+        best, leader = self.summary and self.summary.best, self.run_state.leader()
+        if best and not any(record.number == best.trial for record in self.run_state.trainings):
+            return with_paths(best.parameters)
+        trial = best.trial if best else leader.number if leader else None
+        return planned_parameters(self.run_state, trial) if trial else None
 
     def as_source_of(self, out: Path) -> Source:
         return Source(
@@ -81,8 +100,7 @@ class Overlap:
         """A configuration with its store under this run's label, if this run has that store."""
         if (label := self._labels.get(label_in(parameters))) is None:
             return None
-        rest = {name: value for name, value in parameters.items() if name != "features"}
-        return rest if label == UNLABELLED else rest | {"features": label}
+        return with_label(parameters, label)
 
     def has_the_code_of(self, record: TrialRecord) -> bool:
         """Whether a training's metric and architecture are known to be this run's."""
@@ -134,3 +152,9 @@ class Overlap:
             if same := [label for label in ours if ours[label].hash == store.hash]:
                 labels[theirs] = theirs if theirs in same else same[0]
         return labels
+
+
+def with_label(parameters: dict[str, Value], label: str) -> dict[str, Value]:
+    """The parameters, with the store that has this label in place of their own."""
+    rest = {name: value for name, value in parameters.items() if name != "features"}
+    return rest if label == UNLABELLED else rest | {"features": label}

@@ -2,6 +2,7 @@
 
 A training that this run would repeat exactly is copied into its journal, with its checkpoint. Any
 other result becomes a prior: a learning curve that steers the forecast and is never reported.
+Each run's winner is tried first, and its model is kept as a baseline: see `earlier_model.py`.
 """
 
 import logging
@@ -17,7 +18,7 @@ from pathlib import Path
 from data.errors import InputError, counted
 from data.io.files import new_file
 from data.prepare.catalog import open_data
-from data.store.stores import Stores
+from data.store.stores import Stores, label_in
 from models.device.hardware import cpu_name
 from models.history import DecodingScore
 from models.metrics.comparable import ScoredUnder, why_not_comparable
@@ -31,7 +32,8 @@ from search.record.journal import Event, JournalWriter, Key, TrialPaused, read_j
 from search.record.priors import Curve, Priors
 from search.record.state import RunState, TrialRecord
 from search.scheduler.asha import Rungs
-from search.scheduler.earlier_run import EarlierRun, Overlap
+from search.scheduler.earlier_model import KeptModel, keep_model
+from search.scheduler.earlier_run import EarlierRun, Overlap, with_label
 from search.space import Asha, Space
 from search.space.identity import identity
 from search.space.parameters import Config
@@ -89,12 +91,15 @@ def reuse(runs: Sequence[EarlierRun], constraints: Constraints, folder: RunFolde
             counted(steering, "result"),
             f", since {' and '.join(overlap.reasons)}" if overlap.reasons else "",
         )
+        kept = _keep_model(run, space, stores, folder)
+        if winner := run.winning_parameters:
+            priors.winners.append(_on_our_store(winner, overlap, kept))
     priors.write(folder.path)
-    if constraints.planned <= len(run_state) < constraints.remaining:
+    if constraints.most_trials <= len(run_state) < constraints.remaining:
         log.warning(
             "`trials` is %d, and the run now has %s, so it will try no new one. "
             "Give the same command with a higher --trials to do so.",
-            constraints.planned,
+            constraints.most_trials,
             counted(len(run_state), "configuration"),
         )
 
@@ -107,6 +112,32 @@ def reusable_configurations(paths: Sequence[Path], space: Space, now: RunDescrip
     for name, most in now.limits.items():
         found = [match for match in found if (getattr(match.record.footprint, name) or 0) <= most]
     return len({match.config.identity for match in found if match.record.start.seed == now.seed})
+
+
+def _keep_model(
+    run: EarlierRun, space: Space, stores: Stores, folder: RunFolder
+) -> KeptModel | None:
+    try:
+        kept = keep_model(run, space, stores, folder)
+    except InputError as error:
+        log.warning("No model of %s is set against this run's winner. %s", run.given_as, error)
+        return None
+    metric = space.objective.for_decodings
+    log.info(
+        "Its model is delivered unless this run beats it. It has a %s of %s on %s.",
+        metric.label,
+        f"{kept.val.scores.corpus[metric.name]:.3g}",
+        counted(len(kept.val.images), "validation photo"),
+    )
+    return kept
+
+
+def _on_our_store(
+    winner: dict[str, Value], overlap: Overlap, kept: KeptModel | None
+) -> dict[str, Value]:
+    """An earlier winner's parameters, with this run's label for its store or its encoder."""
+    label = label_in(kept.best.parameters if kept else overlap.relabelled(winner) or {})
+    return with_label(winner, label)
 
 
 def _stores_of(run: RunDescription) -> Stores:
@@ -126,7 +157,7 @@ class _Match:
     """Its scores under this space's options, best first."""
 
     @cached_property
-    def saved_epochs(self) -> int:
+    def saved_epochs(self) -> float:
         about, start = self.run.about, self.record.start
         owner = checkpoint_owner(start, about.data.used_by(start.parameters).hash, about.objective)
         return saved_epochs(self.run.folder.checkpoint(self.record.key), owner)

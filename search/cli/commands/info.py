@@ -111,9 +111,10 @@ def _run_facts(path: Path) -> dict[str, Any]:
     best = None
     if summary:
         best = summary.best.model_dump(include={"trial", "score", "parameters", "confirmed"})
+        best["reused_from"] = (origin := summary.best.reused_from) and origin.run
     elif leader := run_state.leader():
         best = {"trial": leader.number, "score": leader.score, "confirmed": False}
-        best["parameters"] = leader.start.parameters
+        best |= {"parameters": leader.start.parameters, "reused_from": None}
     return {
         "format_version": about.format_version,
         "data": about.data.name,
@@ -128,6 +129,7 @@ def _run_facts(path: Path) -> dict[str, Any]:
             label: store.model_dump(include={"name", "path", "encoder"})
             for label, store in about.data.stores.items()
         },
+        "shortfalls": summary.shortfalls if summary else [],
     }
 
 
@@ -143,5 +145,6 @@ def _describe_run(facts: dict[str, Any]) -> list[str]:
     if best := facts["best"]:
         score = f"validation {facts['objective']} {score_text(best['score'], 4)}"
         caveat = "" if best["confirmed"] else ", unconfirmed"
-        lines += [f"Best: trial {best['trial']}, {score}{caveat}", f"  {pairs(best['parameters'])}"]
-    return lines
+        name = f"the model of {run}" if (run := best["reused_from"]) else f"trial {best['trial']}"
+        lines += [f"Best: {name}, {score}{caveat}", f"  {pairs(best['parameters'])}"]
+    return [*lines, *facts["shortfalls"]]

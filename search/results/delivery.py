@@ -1,0 +1,132 @@
+"""The model that a run delivers: the search's winner, or an earlier run's if that is better."""
+
+import hashlib
+import json
+import shutil
+from abc import ABC, abstractmethod
+from pathlib import Path
+
+from data.store.reader import SPLITS, Store
+from models.evaluation import Evaluation
+from models.global_state import running_network
+from models.history import DecodingScore
+from models.metrics.java import Meteor
+from models.metrics.registry import Metric
+from models.saved.folder import include_encoder_weights
+from search.record.intervals import Difference, Sample, difference, figures_of, samples_of
+from search.record.lengths import as_far_as, planned_epochs
+from search.record.summary import Best, Fingerprint, WinnerScores
+from search.report.compared_runs import tokenizers_of
+from search.results.baselines import paired
+from search.results.gallery import make_gallery
+from search.results.measurement import Measured
+from search.scheduler.coordinator import Coordinator
+from search.scheduler.earlier_model import KeptModel
+from search.trial.export import ExportedModel
+
+
+class Delivery(ABC):
+    """A model with its scores, ready to be written as a run's answer.
+
+    Attributes:
+        store: The store, without any held-out photos that the model was not scored on.
+        captions: Those of the one model that goes into `model/`.
+    """
+
+    best: Best
+    store: Store
+    captions: ExportedModel
+
+    @abstractmethod
+    def lead_of(self, baseline: Evaluation, metric: Metric) -> Difference | None:
+        """A baseline's validation score minus the one in `best`."""
+
+    @abstractmethod
+    def write(self, folder: Path) -> None:
+        """Write the model, its gallery, its captions and its scores."""
+
+
+class SearchWinner(Delivery):
+    """The best seed of the configuration that the search chose."""
+
+    def __init__(self, coordinator: Coordinator, winner: Measured) -> None:
+        self._measured, result, (record, scored) = winner, winner.result, winner.exported
+        assert scored.export
+        assert scored.test
+        self._files, self.captions = scored.export, ExportedModel(scored.val, scored.test)
+        self.store = coordinator.stores.used_by(record.start.parameters)
+        trained = result.parameters
+        if not record.is_trained:
+            trained = as_far_as(scored.history, trained)
+        has_all_seeds = 0 < winner.fresh_seeds == coordinator.seeds
+        is_settled = coordinator.confirms_if_it_pays or coordinator.finals_are_over
+        [seed] = (seed for seed in result.seeds if seed.seed == record.start.seed)
+        self.best = Best(
+            **dict(result) | {"parameters": trained},
+            state=record.state,
+            confirmed=has_all_seeds and is_settled,
+            **seed.model_dump(include={"seed", "threads", "kept_epoch"}),
+            planned_epochs=planned_epochs(coordinator.run_state, record.number, trained),
+            cut_off=trained != result.parameters,
+        )
+
+    def lead_of(self, baseline: Evaluation, metric: Metric) -> Difference | None:
+        ours = self._measured.val_samples[metric.name]
+        return difference(Sample.of([baseline.scores], metric.name), ours)
+
+    def write(self, folder: Path) -> None:
+        self._files.write(folder, self.store)
+        self.captions.write_captions(folder, self.store)
+        _scores(self.store, self._measured.val_samples, self._measured.test_samples).write(folder)
+
+
+class EarlierWinner(Delivery):
+    """An earlier run's model, with its scores on this run's photos."""
+
+    def __init__(self, coordinator: Coordinator, kept: KeptModel, meteor: Meteor) -> None:
+        earlier, objective = kept.best, coordinator.run_state.objective
+        self._kept, self._model = kept, kept.load(coordinator.stores.used_by(earlier.parameters))
+        self.store = self._model.store
+        self.captions = ExportedModel(kept.val, kept.test).with_meteor(meteor)
+        self._val = samples_of([self.captions.val.scores])
+        self._test = samples_of([self.captions.test.scores])
+        scores = self.captions.scores
+        [seed] = (seed for seed in earlier.seeds if seed.seed == earlier.seed)
+        decoded = scores["val"][objective.for_decodings.name]
+        measured = {
+            "score": scores["val"][objective.name],
+            "decodings": [DecodingScore(decoding=earlier.decoding, score=decoded)],
+            "val": figures_of(self._val),
+            "test": figures_of(self._test),
+            "seeds": [seed.model_copy(update=scores)],
+            "confirmed": False,
+        }
+        self.best = earlier.model_copy(update=measured)
+
+    def lead_of(self, baseline: Evaluation, metric: Metric) -> Difference | None:
+        return paired(baseline, self.captions.val, metric)
+
+    def write(self, folder: Path) -> None:
+        model = shutil.copytree(self._kept.folder, folder / "model")
+        include_encoder_weights(model, [self.store.manifest.encoder])
+        with running_network(self._model.network.spec.parameters.architecture):
+            make_gallery(self._model, self.best.decoding, self.captions.test).write(folder)
+        self.captions.write_captions(folder, self.store)
+        scores = _scores(self.store, self._val, self._test)
+        scores.fingerprints["train"] = self._kept.training
+        scores.write(folder)
+
+
+def _scores(store: Store, val: dict[str, Sample], test: dict[str, Sample]) -> WinnerScores:
+    def digest(content: object) -> str:
+        return hashlib.sha256(json.dumps(content).encode()).hexdigest()
+
+    fingerprints: dict[str, Fingerprint] = {
+        split: Fingerprint(
+            images=digest(store.image_names(split)),
+            references=digest([sorted(captions) for captions in store.captions(split)]),
+        )
+        for split in SPLITS
+    }
+    tokenizers = tokenizers_of(store)
+    return WinnerScores(fingerprints=fingerprints, tokenizers=tokenizers, val=val, test=test)
