@@ -68,6 +68,8 @@ class Evaluator:
         self._network, self._vocabulary, self._seed = network, vocabulary, seed
         self._store, self._split, self._rows = store, split, store.rows(split)
         self._captions = CaptionBatches(store, split, vocabulary, network)
+        self.best_captions: list[Sentence] = []
+        """Those that won the latest `rank_decodings`. A random network would not repeat them."""
 
     def loss(self) -> float:
         return mean_loss(self._network, self._captions)
@@ -96,9 +98,11 @@ class Evaluator:
         Options are left untried once `time.monotonic()` passes `deadline`, but the first is
         always scored.
         """
-        tried = []
+        tried: list[DecodingScore] = []
         for option in options:
-            score = self.score(self.caption(option), objective.for_decodings)
+            score = self.score(captions := self.caption(option), objective.for_decodings)
+            if all(score > entry.score for entry in tried):
+                self.best_captions = captions
             tried.append(DecodingScore(decoding=option, score=score))
             if time.monotonic() > deadline:
                 break

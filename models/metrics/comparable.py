@@ -38,5 +38,5 @@ def why_not_comparable(metric: Metric, scores: Iterable[ScoredUnder]) -> str | N
     if metric.depends_on_vocabulary and len({score.vocabulary for score in scores}) > 1:
         return "their vocabularies differ, and a smaller one scores better with no better captions"
     if metric.is_custom and len({score.function for score in scores}) > 1:
-        return f"{metric.name} was changed between them"
+        return f"{metric.name} was changed between them, or is random"
     return None

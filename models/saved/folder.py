@@ -93,8 +93,10 @@ def read_description(folder: Path) -> Description:
     return read_versioned(folder / DESCRIPTION, Description, REMEDY, MODEL_VERSION, migrate_model)
 
 
-def read_network(folder: Path, about: Description, trust_code: bool) -> tuple[Network, Vocabulary]:
-    """Verify the model that `about` describes, and load its network on the default device."""
+def read_network(
+    folder: Path, about: Description, trust_code: bool, device: str | None = None
+) -> tuple[Network, Vocabulary]:
+    """Verify the model that `about` describes, and load its network, by default on any GPU."""
     _verify(folder, about)
     architecture = str(about.parameters.get("architecture"))
     import_architecture(architecture, folder.resolve(), trust_code)
@@ -117,7 +119,7 @@ def read_network(folder: Path, about: Description, trust_code: bool) -> tuple[Ne
         cause = first_problem(error) if isinstance(error, ValidationError) else error
         cause = textwrap.shorten(str(cause), _LONGEST_CAUSE)
         raise InputError(f"The model in {folder} is damaged ({cause}). {REMEDY}") from error
-    network.to(default_device())
+    network.to(device or default_device())
     if about.probe:
         _require_answer(network, about.probe, folder, edited)
     elif edited:

@@ -14,7 +14,7 @@ METRICS, CHARTS = "metrics.json", "charts"
 _MODEL = ("model/model.json", "model/weights.safetensors", "model/vocabulary.json")
 _CAPTIONS = ("val_captions.json", "test_captions.json")
 _CAPTIONS_BY_ID = ("val_captions_by_id.json", "test_captions_by_id.json")
-_ANSWER = ("summary.json", "best_config.yaml", "scores.json", "gallery.json")
+_RESULTS = ("summary.json", "best_config.yaml", "scores.json", "gallery.json")
 _REPORT = ("report.html", "report.md", "results.tex", "searched_space.yaml")
 _COMPARISON = ("compare.json", "compare.md", "compare.tex")
 _IN_EVERY_REPORT = b"default-src 'none'; img-src data:"
@@ -48,11 +48,11 @@ def _described_training(folder: Path) -> Files:
     return _described_model(folder) | dict.fromkeys((METRICS, *_CAPTIONS, *_CAPTIONS_BY_ID))
 
 
-def _described_answer(run: Path) -> Files:
+def _described_winner(run: Path) -> Files:
     model = _described_model(run)
-    if not (model or json_with(run / _ANSWER[0], ("format_version", "journal_events", "best"))):
+    if not (model or json_with(run / _RESULTS[0], ("format_version", "journal_events", "best"))):
         return {}
-    return model | dict.fromkeys((*_ANSWER, *_CAPTIONS, *_CAPTIONS_BY_ID))
+    return model | dict.fromkeys((*_RESULTS, *_CAPTIONS, *_CAPTIONS_BY_ID))
 
 
 def _described_tables(run: Path) -> Files:
@@ -71,7 +71,7 @@ def _described_report(run: Path) -> Files:
     words = (re.findall(r"\w+", name.lower()) for name in space.get("parameters", ()))
     charts = [*_CHARTS, *("-".join(["score-by", *name]) for name in words)]
     files: Files = dict.fromkeys([*_REPORT, "ranges.tex", *(f"{CHARTS}/{c}.pdf" for c in charts)])
-    if not (run / _ANSWER[0]).exists():  # Only a finished run has the table of results.
+    if not (run / _RESULTS[0]).exists():  # Only a finished run has the table of results.
         del files["results.tex"]
     return files
 
@@ -93,8 +93,8 @@ TABLES = Output("table of trials", ("trials.csv",), _described_tables, shares_a_
 REPORT = Output("report", _REPORT, _described_report, shares_a_folder=True)
 ANSWER = Output(
     "winner",
-    (_ANSWER[0], *_MODEL, *_ANSWER[1:], *_CAPTIONS),
-    _described_answer,
+    (_RESULTS[0], *_MODEL, *_RESULTS[1:], *_CAPTIONS),
+    _described_winner,
     shares_a_folder=True,
     outdates=(REPORT,),
 )

@@ -277,7 +277,8 @@ def _winners_captions(folder: RunFolder, name: str) -> Iterator[tuple[list[Sente
     with suppress(OSError, ValueError, KeyError, TypeError):  # A run can do without this file.
         results = json.loads((folder.path / "val_captions.json").read_bytes())
         score = fmean(result["scores"][name] for result in results)
-        yield [[result["caption"]] for result in results], score
+        if len(results) == folder.description().data.images["val"]:  # A reused model may lack some.
+            yield [[result["caption"]] for result in results], score
 
 
 def _journals_captions(run_state: RunState) -> Iterator[tuple[list[Sentence], float]]:
