@@ -83,7 +83,7 @@ def test_a_schedule_that_does_not_fit_is_shortened_and_that_is_said_at_once(
 def test_a_far_too_long_configuration_gives_way_to_one_that_fits(search):
     starts = "start_with=[{hidden_size: 999}]"
     dispatcher = search(300, starts, slots=1, seconds_of=lambda p: p["hidden_size"] / 5)
-    assert not dispatcher.run_state[1].reports
+    assert next(e for e in dispatcher.run_state.events if e.event == "epoch_ended").trial > 1
     assert dispatcher.candidates[0].records[0].progress == 8
 
 
