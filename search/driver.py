@@ -26,6 +26,7 @@ from search.results.write import write_results
 from search.scheduler.budget import Budget
 from search.scheduler.coordinator import Coordinator
 from search.scheduler.cost import CostModel
+from search.scheduler.earlier_model import kept_models
 from search.scheduler.executor import Executor, InProcessExecutor
 from search.signals import Interrupted, interrupting
 from search.tracking.tensorboard import TensorBoardLog, show_gallery
@@ -124,7 +125,8 @@ def _finish(executor: Executor, budget: Budget) -> None:
     """Choose the winner, and write the results and the report."""
     coordinator, space = executor.coordinator, executor.coordinator.space
     run_state, constraints = coordinator.run_state, coordinator.constraints
-    if not (candidates := coordinator.candidates):
+    candidates, has_failures = coordinator.candidates, any(r.end for r in run_state.trainings)
+    if not candidates and (has_failures or not kept_models(coordinator.folder)):
         write_report(coordinator.folder)
         if not run_state.trainings:  # A reused latency may have put the last one over a limit.
             require_a_fit(constraints)
@@ -137,7 +139,8 @@ def _finish(executor: Executor, budget: Budget) -> None:
         note(_why_fewer_trials(constraints, len(run_state)))
     if constraints.rejected or space.limits.any:
         note(describe_rejected(constraints.rejected.values()))
-    note(f"Exporting and scoring trial {candidates[0].trial}.")
+    if candidates:
+        note(f"Exporting and scoring trial {candidates[0].trial}.")
     write_results(executor, candidates, budget)
     write_report(coordinator.folder)
     show_gallery(coordinator.folder)

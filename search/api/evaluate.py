@@ -100,7 +100,7 @@ def _seen_rows(winner: Winner, store: Store, split: Split) -> Rows:
     if store.content_hash != winner.data.hash:
         if manifest.doubts and (faults := faults_of_features(store.features[rows], [])):
             raise InputError(f"{store.path}: {faults[0]}")
-        seen = winner.seen_photos(store).twins_in(store, split)
+        seen = winner.seen_rows(store, split)
     elif split == "val":
         log.info("These are the validation scores that chose the winner. For fair ones, use test.")
         seen = rows[:0]

@@ -23,7 +23,7 @@ def without_unfair_verdicts(summary: Summary) -> Summary:
 
 
 def _against_the_winner(finalist: Finalist, summary: Summary) -> Finalist:
-    sizes = (ScoredUnder(entry.vocabulary_size) for entry in (finalist, summary.best))
+    sizes = (ScoredUnder(entry.vocabulary_size) for entry in (finalist, summary.finalists[0]))
     if why_not_comparable(summary.metric, sizes):
         return finalist.model_copy(update={"against_winner": None, "verdict": "not comparable"})
     return finalist

@@ -56,7 +56,7 @@ class Policy:
         self._rungs = Rungs(space.asha or Asha(), space.watched)
         # Without ASHA no trial waits for a promotion, and a quota leaves only new ones to start.
         kind = ByModel if space.asha and space.asha.promote == "model" else ByQuota
-        self._sampler = Sampler(constraints, seed, run_state)
+        self._sampler = Sampler(constraints, seed, run_state, priors.winners if priors else ())
         self._promotion = kind(space, run_state, self._rungs, self._sampler, priors or Priors())
         self._planned: float = 0 if space.trains_whole_grid else constraints.most_trials
         self._was_over = (-1, False)

@@ -1,12 +1,14 @@
 """Choosing the next configuration to try: only an allowed one, and none twice.
 
-`Sampler` goes through `start_with`, then TPE's suggestions if the space asks for those, and then
-random draws. `Tpe` wraps Optuna's Tree-structured Parzen Estimator (Bergstra and others, 2011).
+`Sampler` goes through the winners of `--reuse` and `start_with`; then the portfolio and TPE's
+suggestions, if the space asks for those; and then random draws.
+
+`Tpe` wraps Optuna's Tree-structured Parzen Estimator (Bergstra and others, 2011).
 """
 
 import logging
 import random
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain, islice
 from typing import Any
@@ -43,14 +45,25 @@ _Region = frozenset[tuple[str, Value]]
 class Sampler:
     """Proposes new configurations, given the trials in `run_state`, which the caller updates."""
 
-    def __init__(self, constraints: Constraints, seed: int, run_state: RunState) -> None:
+    def __init__(
+        self,
+        constraints: Constraints,
+        seed: int,
+        run_state: RunState,
+        winners: Sequence[Mapping[str, Value]] = (),
+    ) -> None:
         space = constraints.space
         self._parameters, self._plan, self._run_state = space.parameters, space.plan, run_state
         # A continued run needs new random numbers, or it would draw its first trials again.
         self._rng = random.Random(f"{seed}/{len(run_state)}")
         self._tpe = Tpe(space.parameters, run_state, self._rng)
         self._constraints = constraints
-        self._starts = [
+        earlier = (
+            space.parameters.find(each) or portfolio.nearest(each, space.parameters, self._rng)
+            for each in ([] if space.trains_whole_grid else winners)
+        )
+        self._starts: list[Config | None] = list(filter(constraints.allows, earlier))
+        self._starts += [
             self._start(wanted, random.Random(f"{seed}/start {index}"))
             for index, wanted in enumerate([] if space.trains_whole_grid else space.start_with)
         ]
@@ -72,7 +85,7 @@ class Sampler:
         self._candidates: list[Config] = []
 
     def has_listed_start(self) -> bool:
-        """Whether one of `start_with` is still to be tried."""
+        """Whether an earlier winner, or one of `start_with`, is still to be tried."""
         self._catch_up()
         return any(config and config.identity not in self._seen for config in self._starts)
 

@@ -29,7 +29,7 @@ def main(arguments: Namespace) -> None:
         for figure in [Figure(**figures[name])]
     ]
     title = (
-        f"Trial {summary.best.trial}, over {counted(len(summary.best.seeds), 'seed')}, on the "
+        f"{summary.best.title}, over {counted(len(summary.best.seeds), 'seed')}, on the "
         f"{counted(count, f'{arguments.split} image')} of "
         f"{about.name}, with the {arguments.tokenizer} tokenizer."
     )
