@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from data.errors import counted
-from data.prepare.catalog import FEATURE_SIZE, PUBLIC_SETS, PublicSet, is_unprepared, open_data
+from data.prepare.catalog import FEATURE_SIZE, PUBLIC_SETS, PublicSet, is_unprepared
 from data.store.stores import Stores
-from search.api.stores import check_absent_sets
+from search.api.stores import check_absent_sets, open_for
 from search.cluster.resources import RunOptions
 from search.console.output import note, pairs, say
 from search.constraints.checker import Constraints
@@ -19,8 +19,11 @@ from search.constraints.limits import check_all, constraints_on, largest_model
 from search.constraints.profiler import parameter_count, training_bytes
 from search.record.rejected import describe_causes
 from search.space import Space
+from search.space.auto import auto_entries
 from search.space.document import to_yaml
+from search.space.fitting import Compute
 from search.space.loading import fit_space
+from search.space.sections import AUTO
 
 _MOST_TO_CHECK = 50_000
 _DRAWS, _DRAWS_IF_TIMED = 400, 40
@@ -30,7 +33,7 @@ _SHAPE = ("architecture", "cell", "layers", "hidden_size", "embedding_size")
 def dry_run(
     space: Space,
     out: Path | None = None,
-    seconds: float | None = None,
+    compute: Compute | None = None,
     options: RunOptions | None = None,
 ) -> dict[str, Any]:
     """Print and return the resolved space. With a search's `options`, estimate its time too."""
@@ -39,14 +42,18 @@ def dry_run(
     absent = next(filter(is_unprepared, sources.values()), "")
     public = PUBLIC_SETS.get(absent, PUBLIC_SETS["coco2014"])
     assumed = FEATURE_SIZE, public.vocabulary_size
-    stores = None if absent else Stores({label: open_data(s) for label, s in sources.items()})
-    space = fit_space(space, stores, out, seconds)
+    stores = None if absent else Stores({n: open_for(out, n, s) for n, s in sources.items()})
+    space = fit_space(space, stores, out, compute or Compute())
     if stores:
         check_fit(space, stores, out)
     constraints = constraints_on(space, stores or assumed)
     allowed = _how_many_are_allowed(constraints)
     plain = replace(space, data=flag if isinstance(flag, str) else space.data).to_plain()
-    if absent:  # Only the captions can say how long `auto` is.
+    if absent:  # Only the captions can say what each `auto` stands for.
+        typed = space.document.content
+        for section, name in (entries := auto_entries(typed)):
+            plain[section][name] = AUTO
+        plain["start_with"] = typed.get("start_with", []) if entries else plain["start_with"]
         plain["decoding"]["max_length"] = space.decoding["max_length"].to_plain()
     say(to_yaml(plain).rstrip())
     note(allowed)

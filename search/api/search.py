@@ -38,6 +38,8 @@ from search.remote import cluster_file
 from search.remote.cluster_file import Head, JobRecord
 from search.remote.discovery import Target, choose_target
 from search.space import Space
+from search.space.auto import auto_entries
+from search.space.fitting import Compute
 from search.space.loading import fit_space
 
 
@@ -50,12 +52,14 @@ class JobError(CaptuneError):
 
 
 @overload
-def run(space: SpaceGiven, *, dry_run: Literal[True], **flags: object) -> dict[str, Any]: ...
+def run(
+    space: SpaceGiven | None = None, *, dry_run: Literal[True], **flags: object
+) -> dict[str, Any]: ...
 
 
 @overload
 def run(
-    space: SpaceGiven,
+    space: SpaceGiven | None = None,
     *,
     data: DataGiven | None = None,
     out: File | None = None,
@@ -74,7 +78,7 @@ def run(
 
 
 def run(  # type: ignore[misc]
-    space: SpaceGiven,
+    space: SpaceGiven | None = None,
     *,
     data: DataGiven | None = None,
     out: File | None = None,
@@ -93,6 +97,7 @@ def run(  # type: ignore[misc]
 ) -> Run | dict[str, Any]:
     """Search a space, given as a YAML file or a dict, or continue the search that is in `out`.
 
+    With no `space` it searches spaces/auto.yaml, fitted to the data, the hardware and the time.
     With `dry_run`, nothing is trained, and the resolved space is returned. Add `estimate` to
     have the search's time printed.
     """
@@ -104,14 +109,21 @@ def run(  # type: ignore[misc]
     seconds = None if time_budget is None else seconds_of(time_budget)
     options = RunOptions(started, seconds, cpus_per_trial, gpus_per_trial)
     if dry_run:
-        return preview(resolved, optional_path(out), seconds, options if estimate else None)
+        # Only `auto` entries depend on where it would run, and a named cluster may be down.
+        is_here = not cluster and (
+            not auto_entries(resolved.document.content)
+            or isinstance(choose_target(local, None, address, Path(out or "runs")), Private)
+        )
+        compute = Compute(seconds, cpus_per_trial, gpus_per_trial, is_here)
+        return preview(resolved, optional_path(out), compute, options if estimate else None)
     name, is_demo = name_of_data(resolved)
     folder = optional_path(out) or lasting(Path("runs") / f"{resolved.path.stem}-{name}")
     check_run_folder(folder)  # before any download
     target = choose_target(local, optional_path(cluster), address, folder)
     note(f"Running on {target}, with {'DEMO DATA' if is_demo else name}.")
     earlier = list(map(Path, paths_of(reuse)))
-    if status := _search(resolved, open_stores(resolved), folder, seed, target, options, earlier):
+    stores = open_stores(resolved, folder)
+    if status := _search(resolved, stores, folder, seed, target, options, earlier):
         raise JobError(status)
     return Run(folder, resolved.import_folders)
 
@@ -131,7 +143,8 @@ def _search(
     from search.scheduler.reuse import read_earlier_runs, reuse
     from search.trial.fingerprints import changed_code
 
-    space = fit_space(space, stores, out, options.seconds)
+    compute = Compute(options.seconds, options.cpus, options.gpus, isinstance(target, Private))
+    space = fit_space(space, stores, out, compute)
     record = check_fit(space, stores, out)
     constraints = constraints_on(space, stores, out, is_on_driver=not isinstance(target, Head))
     space = constraints.space

@@ -9,20 +9,23 @@ from typing import Any
 
 from data.errors import InputError
 from data.io.aliases import remember_paths
+from data.io.cache import COPIES, cache_folder
 from data.prepare.catalog import PUBLIC_SETS, advice_on_data, is_name, is_unprepared, open_data
 from data.prepare.demo import DEMO
+from data.store.reader import Store
 from data.store.stores import Stores
 from search.api.arguments import StrPath, overrides_of, stores_of
 from search.console.output import demo_notice, note
 from search.constraints.data_checks import require_no_grid
-from search.record.pinned_stores import remember
+from search.record.folder import RunFolder
+from search.record.pinned_stores import remember, store_of
 from search.space import Space
 from search.space.document import Document
-from search.space.loading import load_space, resolve
+from search.space.loading import default_space, load_space, resolve
 
 
 def space_on(
-    space: StrPath | Mapping[str, Any] | Document,
+    space: StrPath | Mapping[str, Any] | Document | None,
     data: StrPath | Mapping[str, StrPath] | None,
     overrides: object,
     trials: int | None = None,
@@ -30,12 +33,21 @@ def space_on(
     """The space that a call's `space`, `data`, `set` and `trials` describe.
 
     A command that has read the space to ask about its data passes the `Document`, which already
-    holds `set` and `trials`.
+    holds `set` and `trials`. With no `space`, it is spaces/auto.yaml.
     """
     stores = None if data is None else stores_of(data)
     if isinstance(space, Document):
         return resolve(space, {}, data=stores)
     changes = [*overrides_of(overrides), *([f"trials={trials}"] if trials else [])]
+    if space is None:
+        if stores is None and not any(
+            each.partition("=")[0].split(".")[0] == "data" for each in changes
+        ):
+            raise InputError(
+                "There is nothing to search on. Give your store, as in `captune run --data STORE "
+                f"--time-budget 20m`, or try `--data {DEMO}`, or name a space that has its `data`."
+            )
+        space = default_space()
     origin = space if isinstance(space, Mapping) else Path(space)
     return load_space(origin, changes, data=stores)
 
@@ -56,10 +68,10 @@ def check_absent_sets(space: Space) -> None:
             require_no_grid(space, label, source)
 
 
-def open_stores(space: Space) -> Stores:
+def open_stores(space: Space, run: Path | None = None) -> Stores:
     """Open and verify the space's stores, and tell the user if any is the demo set."""
     check_absent_sets(space)
-    stores = {label: open_data(source) for label, source in _sources(space).items()}
+    stores = {label: open_for(run, label, source) for label, source in _sources(space).items()}
     if any(store.manifest.demo for store in stores.values()):
         note(demo_notice())
     for store in stores.values():
@@ -67,6 +79,23 @@ def open_stores(space: Space) -> Stores:
         remember(store)
     remember_paths(space.parameters.to_plain())
     return Stores(stores)
+
+
+def open_for(run: Path | None, label: str, source: str) -> Store:
+    """Open a store. To a `run` that has begun, `demo` means the drawings that it began on."""
+    if source == DEMO and is_name(source) and run and RunFolder(run).is_run:
+        record = RunFolder(run).description().data.by_label.get(label)
+        is_cached = (
+            record
+            and record.demo
+            and (
+                record.path == DEMO
+                or Path(record.path).parent == (cache_folder() / COPIES).resolve()
+            )
+        )
+        if record and is_cached and (store := store_of(record, run)):
+            return store
+    return open_data(source)
 
 
 def _sources(space: Space) -> dict[str, str]:

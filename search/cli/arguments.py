@@ -26,7 +26,7 @@ def command_line() -> argparse.ArgumentParser:
     for name, summary, add_arguments in (
         ("prepare", "turn captions, and photos or features, into a store", _prepare_arguments),
         ("info", "describe a store or a run", _info_arguments),
-        ("run", "search a space for the best captioner", _run_arguments),
+        ("run", "search for the best captioner", _run_arguments),
         ("check", "try whether this machine, or a cluster, can train", _machine_arguments),
         ("train", "train and score one configuration", _train_arguments),
         ("score", "score captions against references", _score_arguments),
@@ -100,7 +100,8 @@ def _info_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _run_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("space", type=_path, metavar="SPACE", help="a YAML search space")
+    space = "a YAML search space (spaces/auto.yaml, fitted to the data, the hardware and the time)"
+    add("space", type=_path, nargs="?", metavar="SPACE", help=space)
     _space_arguments(parser)
     add("--out", type=_path, metavar="RUN", help="the run's folder (runs/<space>-<data>)")
     add("--trials", type=_count, metavar="N", help="trials in all, in place of the space's")

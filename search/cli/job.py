@@ -43,6 +43,7 @@ def _drive(ticket: dict[str, Any], out: Path, started: float) -> None:
     from search.driver import drive
     from search.record.description import DataRecord
     from search.record.folder import open_run
+    from search.space.fitting import Compute
     from search.space.loading import fit_space, load_space
 
     space = load_space(Path("space.yaml"), [f"trials={ticket['trials']}"])
@@ -53,7 +54,8 @@ def _drive(ticket: dict[str, Any], out: Path, started: float) -> None:
         if store.content_hash != data.by_label[label].hash:
             raise MachineError(f"{store.path} now holds other data than the run's. Put it back.")
     head, stores = Joined(os.environ["RAY_ADDRESS"]), Stores(opened)
-    constraints = constraints_on(fit_space(space, stores, out, ticket["seconds"]), stores, out)
+    space = fit_space(space, stores, out, Compute(ticket["seconds"]))
+    constraints = constraints_on(space, stores, out)
     options = RunOptions(started, ticket["seconds"], ticket["cpus"], ticket["gpus"])
     with open_run(out, constraints.space, data, ticket["seed"]) as folder:
         drive(head, constraints, stores, folder, options, show_progress=False)

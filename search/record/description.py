@@ -182,7 +182,7 @@ class RunDescription(_Strict):
     @field_validator("defaults")
     @classmethod
     def _check_defaults(cls, defaults: dict[str, Any]) -> dict[str, Any]:
-        for section in ("asha", "finalists", "parameters", "decoding"):
+        for section in ("asha", "finalists", "parameters", "decoding", "fitted"):
             if not isinstance(defaults.get(section, {}), dict):
                 raise ValueError(f"{section} is not a mapping")
         return defaults

@@ -81,7 +81,8 @@ class JournalMigration:
         with suppress(KeyError, TypeError, AttributeError):  # The reader names what is damaged.
             if event["event"] == "epoch_ended":
                 earlier = self._epochs[event["trial"], event.get("repeat", 0)]
-                del earlier[event["result"]["epoch"] - 1 :]  # An epoch may be reported again.
+                # An epoch may be reported again.
+                earlier[:] = [each for each in earlier if each["epoch"] < event["result"]["epoch"]]
                 earlier.append(migrate_epoch(event["result"], earlier))
                 return event | {"result": earlier[-1]}
             if event.get("state") == "failed" and "cause" not in event:

@@ -92,11 +92,14 @@ def _read_range(fields: Fields, name: str, raw: dict[str, Any], key: Key) -> Lea
     log = str(raw.get("log")).lower() in ("true", "yes", "on")
     if not log and not means_none(raw.get("log")):
         raise BadValueError((*key, "log"), "must be true or false.")
-    step = 1 if isinstance(low, int) else None
+    is_whole = isinstance(low, int) and isinstance(high, int)
+    step = 1 if is_whole else None
     if "step" in raw:
         step = fields.read(name, raw["step"], (*key, "step"))  # type: ignore[assignment]
-        if isinstance(step, str) or step == 0 or (log and not (step == 1 and isinstance(low, int))):
+        if isinstance(step, str) or step == 0 or (log and not (step == 1 and is_whole)):
             raise BadValueError((*key, "step"), "must be above 0, and cannot go with `log`.")
+    if any(isinstance(number, float) for number in (low, high, step)):
+        low, high = float(low), float(high)  # A length in epochs is an int wherever it is whole.
     if step and high - low > _MOST_STEPS * step:
         raise BadValueError(
             (*key, "step") if "step" in raw else key,
@@ -105,4 +108,4 @@ def _read_range(fields: Fields, name: str, raw: dict[str, Any], key: Key) -> Lea
     if log and low == 0:
         raise BadValueError(key, "a log range cannot start at 0. Start it at 1e-6, say.")
     span = Range(low, high, log, step)
-    return Choice((low,)) if low == high or span.size == 1 else span
+    return Choice((fields.read(name, low, key),)) if low == high or span.size == 1 else span

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from data.errors import InputError, suggest
+from data.prepare.catalog import FIRST_SET, PUBLIC_SETS
 from data.store.stores import Stores
 from models.architectures import look_for_architectures_in
 from models.metrics.custom import find_metric
@@ -23,10 +24,12 @@ from search.record.description import flattened
 from search.record.folder import RunFolder
 from search.space import Asha, AutoFinalists, Finalists, ModelLimits, Plan, Space, import_folders_of
 from search.space.aliases import content_with_paths
+from search.space.auto import FITTED, auto_entries, filled_in
 from search.space.data import Data, labelled_stores, read_data, standing_in
 from search.space.decoding import DECODING_DEFAULTS, cut_short, read_decoding
 from search.space.document import BadValueError, Document, Key, Origin
 from search.space.fields import Fields
+from search.space.fitting import Compute, TrainingSet, fitted_entries
 from search.space.foreign import refuse_foreign_file
 from search.space.parameters import ParameterSpace
 from search.space.sections import AUTO
@@ -37,6 +40,7 @@ log = logging.getLogger(__name__)
 # A wheel carries the spaces inside the package; a checkout has them at its top.
 _PACKAGE = Path(__file__).parent.parent
 _SHIPPED_SPACES = (_PACKAGE / "shipped_spaces", _PACKAGE.parent / "spaces")
+_NO_BUDGET = Compute()
 
 _MOST_GRID_CONFIGS = 10_000
 
@@ -54,16 +58,26 @@ def load_space(origin: Origin, overrides: Sequence[str] = (), *, data: Data | No
     return resolve(document, {}, data=data)
 
 
+def default_space() -> Path:
+    """The shipped spaces/auto.yaml, whatever the current folder holds."""
+    return _shipped_folder() / "auto.yaml"
+
+
 def fit_space(
-    space: Space, stores: Stores | None, run: Path | None = None, seconds: float | None = None
+    space: Space, stores: Stores | None, run: Path | None = None, compute: Compute = _NO_BUDGET
 ) -> Space:
-    """The space as it acts on its stores and in its time, under the defaults of its `run`."""
+    """The space as it acts on its stores with this `compute`, under the defaults of its `run`."""
+    if auto_entries(space.document.content):
+        absent = PUBLIC_SETS.get(next(iter(space.sources.values())), PUBLIC_SETS[FIRST_SET])
+        data = TrainingSet.of(stores or absent)
+        fitted = fitted_entries(data, compute, space.objective.judges_captions)
+        space = resolve(space.document, {FITTED: fitted}, data=space.data_flag)
     space = space.on(stores)
     if run and RunFolder(run).is_run:
         space = _as_run_began(space, stores, RunFolder(run))
     elif stores:
         _require_room_in_protocol(space, stores)
-    return replace(space, has_time_budget=seconds is not None)
+    return replace(space, has_time_budget=compute.seconds is not None)
 
 
 def resolve(
@@ -82,7 +96,7 @@ def resolve(
             document sets them, so that the run's files keep their columns.
     """
     with document.locating_errors():
-        content = content_with_paths(document)
+        content = filled_in(content_with_paths(document), defaults.get(FITTED))
         architecture = defaults.get("parameters", {}).get("architecture", Parameters().architecture)
         fields = Fields.named_in(content.get("parameters"), architecture)
         fields = fields.without(newer_parameters, content.get("parameters"))
@@ -133,12 +147,14 @@ def _as_run_began(space: Space, stores: Stores | None, folder: RunFolder) -> Spa
     """The space under the defaults that a run began with. Those that differ today are logged."""
     about = folder.description()
     newer = Parameters.model_fields.keys() - about.parameter_names
+    defaults = space.defaults | about.defaults  # A run that began with no `auto` has none fitted.
     try:
-        kept = resolve(space.document, about.defaults, data=space.data_flag, newer_parameters=newer)
+        kept = resolve(space.document, defaults, data=space.data_flag, newer_parameters=newer)
     except InputError:  # The run is another search, which `open_run` then explains.
         return space
     kept = kept.on(stores)
     today, began = flattened(space.to_plain()), flattened(kept.to_plain())
+    del today["start_with"]  # It only follows the parameters.
     if differing := [key for key in began if key in today and began[key] != today[key]]:
         listed = ", ".join(f"{key} {began[key]} (now {today[key]})" for key in differing)
         log.info("The run keeps the defaults that it began with: %s.", listed)
@@ -155,6 +171,8 @@ def _defaults(fields: Fields, kept: Mapping[str, Any]) -> dict[str, Any]:
     }
     plan = {name: kept.get(name, default) for name, default in _PLAN_DEFAULTS.items()}
     defaults = plan | {name: section | kept.get(name, {}) for name, section in sections.items()}
+    if FITTED in kept:
+        defaults[FITTED] = kept[FITTED]
     if fields.labels:  # A store that was added to `data` must not be passed over in silence.
         defaults["parameters"]["features"] = list(fields.labels)
     return defaults
@@ -164,12 +182,16 @@ def _find(path: Path) -> Path:
     """`spaces/NAME.yaml` means the shipped space of that name, unless such a file is here."""
     if path.exists() or path.parts[:1] != ("spaces",):
         return path
-    shipped = next(folder for folder in _SHIPPED_SPACES if folder.is_dir())
+    shipped = _shipped_folder()
     if (installed := shipped.joinpath(*path.parts[1:])).is_file():
         return installed
     files = sorted(file.relative_to(shipped) for file in shipped.rglob("*.yaml"))
     names = ", ".join(f"spaces/{file}" for file in files)
     raise InputError(f"{path} does not exist. Give your own file, or one of {names}.")
+
+
+def _shipped_folder() -> Path:
+    return next(folder for folder in _SHIPPED_SPACES if folder.is_dir())
 
 
 def _check_top_level(content: dict[str, Any], fields: Fields) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from data.errors import first_problem
-from models.settings import Parameters, Value
+from models.settings import LENGTHS, Parameters, Value, as_epochs
 from search.record.distributions import (
     By,
     Choice,
@@ -99,7 +99,8 @@ class ParameterSpace:
 
         def value_of(name: str) -> Value:
             if name not in known:
-                known[name] = settle(name, self.distributions[name], name)
+                value = settle(name, self.distributions[name], name)
+                known[name] = as_epochs(float(value)) if name in LENGTHS else value
             return known[name]
 
         def settle(name: str, distribution: Distribution, label: str) -> Value:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from models.metrics.registry import ObjectiveName
-from models.settings import Count, LargeCount, NonNegative, Settings
+from models.settings import Count, Length, NonNegative, Settings
 
 AUTO = "auto"
 """The value of a key that captune is to choose."""
@@ -14,7 +14,7 @@ AUTO = "auto"
 class Asha(Settings):
     """`asha`: at which epochs trials pause, and how they are promoted."""
 
-    min_epochs: LargeCount = 1
+    min_epochs: Length = 1
     reduction_factor: Annotated[int, Field(ge=2)] = 2
     watch: Literal["objective", "loss"] = "objective"
     promote: Literal["model", "quota"] = "model"

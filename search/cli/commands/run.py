@@ -5,24 +5,15 @@ from argparse import Namespace
 from itertools import count
 from pathlib import Path
 
-from data.errors import InputError, counted
+from data.errors import InputError
 from search.api.search import JobError, run
 from search.api.stores import space_on
 from search.cli.arguments import keywords_of
 from search.cli.prompts import choose_data
 from search.cluster.resources import RunOptions
-from search.console.output import demo_notice, pairs, say, tensorboard_command, wrapped
-from search.console.scores import score_text
 from search.record.description import RunDescription
 from search.record.folder import OtherSearchError, RunFolder
-from search.record.state import describe_counts
-from search.record.summary import Gallery, Summary
-from search.record.verdicts import without_unfair_verdicts
-from search.report.boundaries import advise
-from search.report.commands import widening
-from search.report.ranges import ranges_table
-from search.report.run_view import RunView
-from search.report.tables import answer_tables, few_seeds, tokens_behind_scores
+from search.report.closing import print_winner
 from search.scheduler.reuse import reusable_configurations
 from search.space import Space
 from search.space.data import data_from_flags
@@ -48,35 +39,6 @@ def main(arguments: Namespace) -> int:
     nearby = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
     print_winner(arguments.out or nearby)
     return 0
-
-
-def print_winner(out: Path) -> None:
-    """Print the outcome of the finished run in `out`, from the files that it wrote."""
-    run, summary = RunView.of(RunFolder(out)), without_unfair_verdicts(Summary.read(out))
-    best, trials = summary.best, sum(summary.trials.values())
-    say(f"\n{counted(trials, 'trial')}: {describe_counts(summary.trials)}." if trials else "")
-    score = score_text(best.score, 4)
-    say(f"Winner: trial {best.trial}, with validation {summary.objective} {score}.")
-    say(wrapped(pairs(best.parameters), "  "))
-    say(f"  decoding: {best.decoding}\n")
-    for table in filter(None, [ranges_table(run), *answer_tables(summary)]):
-        say(f"{table.as_text()}\n")
-    tokens = tokens_behind_scores([run.about.data.tokenizer])
-    for paragraph in filter(None, [tokens, summary.certainty, few_seeds(summary)]):
-        say(f"{wrapped(paragraph)}\n")
-    if (advice := advise(run)).changes:
-        command = widening(run, advice.changes, out)
-        say("\n".join(map(wrapped, [*advice.sentences, command.purpose])))
-        say(f"  {command.line}\n")
-    for exhibit in Gallery.read(out).exhibits:
-        if exhibit.group == "typical":
-            say(f"{exhibit.image}\n  model:     {exhibit.caption}")
-            say(f"  reference: {exhibit.references[0]}")
-    say(f"\nReport:  {out / 'report.html'}")
-    say(f"Results: {out} (trials.csv, summary.json, best_config.yaml, model/)")
-    say(f"Curves:  {tensorboard_command(out)}")
-    if summary.demo:
-        say(demo_notice())
 
 
 def _command_to_reuse(
@@ -105,7 +67,8 @@ def _command_to_reuse(
         "--out": [next(name for name in names if not name.exists())],
         "--reuse": earlier,
     }
-    words = ["captune", "run", str(arguments.space), *(["--local"] if arguments.local else [])]
+    words = ["captune", "run", *([str(arguments.space)] if arguments.space else [])]
+    words += ["--local"] if arguments.local else []
     for flag, values in flags.items():
         words += [word for value in values if value is not None for word in (flag, str(value))]
     return shlex.join(words)

@@ -11,6 +11,7 @@ from search.constraints.checker import Constraints
 from search.record.description import DataRecord
 from search.record.folder import open_run
 from search.space.document import to_yaml
+from search.space.fitting import Compute
 from search.space.loading import fit_space, load_space
 from tests.helpers import read_json, space_from
 
@@ -49,15 +50,20 @@ def test_other_values_are_refused(tmp_path, setting, words):
     ],
 )  # fmt: skip
 def test_only_the_deadline_ends_a_search_that_states_no_trials(tmp_path, sets, seconds, most):
-    space = fit_space(space_from(tmp_path, ENDLESS, *sets), None, None, seconds)
+    space = fit_space(space_from(tmp_path, ENDLESS, *sets), None, None, Compute(seconds))
     assert Constraints(space).most_trials == most
     as_sent_to_a_cluster = space_from(tmp_path, to_yaml(space.to_plain()))
-    assert Constraints(fit_space(as_sent_to_a_cluster, None, None, seconds)).most_trials == most
+    assert (
+        Constraints(fit_space(as_sent_to_a_cluster, None, None, Compute(seconds))).most_trials
+        == most
+    )
 
 
 def test_a_run_goes_on_with_another_budget_or_none(tmp_path, demo_store):
     for seconds, stored in ((60, "auto"), (None, 40), (600, "auto")):
-        space = fit_space(space_from(tmp_path, ENDLESS), None, run := tmp_path / "run", seconds)
+        space = fit_space(
+            space_from(tmp_path, ENDLESS), None, run := tmp_path / "run", Compute(seconds)
+        )
         with open_run(run, space, DataRecord.of(Stores(demo_store)), seed=0):
             assert read_json(run / "run.json")["space"]["trials"] == stored
 
@@ -65,6 +71,6 @@ def test_a_run_goes_on_with_another_budget_or_none(tmp_path, demo_store):
 def test_a_stored_run_has_no_portfolio_and_keeps_its_trials_and_finalists(old):
     typed = load_space(old / "space.yaml").document.content
     unstated = {key: typed[key] for key in typed.keys() - {"trials", "finalists"}}
-    space = fit_space(space_from(old, json.dumps(unstated)), None, old / "run", 60)
+    space = fit_space(space_from(old, json.dumps(unstated)), None, old / "run", Compute(60))
     assert not any([space.plan.portfolio, space.runs_to_deadline, space.has_auto_finalists])
     assert (space.plan.trials, space.finalists.top, space.finalists.seeds) == (40, 3, 3)
