@@ -291,14 +291,13 @@ class _Training:
         with on_unchanged(self._store), trainer.contained():
             decodings = trainer.validation.rank_decodings(spec.decodings, spec.objective)
             spec.fingerprints.require_same_metric(spec.objective, self._store)
-            best, is_custom = decodings[0].decoding, spec.objective.is_custom
-            captions = pack_captions(trainer.validation.caption(best)) if is_custom else ""
+        captions = trainer.validation.best_captions
         return TrialEnded(
             **spec.key._asdict(),
             state="complete",
             seconds=time.perf_counter() - self._started,
             decodings=decodings,
-            captions=captions,
+            captions=pack_captions(captions) if spec.objective.is_custom else "",
         )
 
 
