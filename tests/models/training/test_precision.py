@@ -32,6 +32,7 @@ class ProductTypes(TorchDispatchMode):
 def one_step(store, parameters):
     """The loss, the gradients, and the types in which matrices were multiplied."""
     trainer = Trainer(store, parameters)
+    torch.manual_seed(0)  # The same dropout in both precisions.
     with ProductTypes() as products:
         loss = backpropagate(trainer.network, next(trainer.captions.batches(20)))
     return loss, [weight.grad for weight in trainer.network.parameters()], products.seen
