@@ -1,10 +1,12 @@
 """The built-in demo set: drawn scenes of one shape each, with captions made from templates.
 
-It shows that captune works, with no download. Its scores say nothing about real photos.
+It shows a search with no download. Shapes are turned, stretched and shaded at random, so that no
+model gets them all right and the choice of one matters. Its scores say nothing about real photos.
 """
 
 import io
 import itertools
+import math
 import random
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -14,20 +16,23 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
 from data.captions.caption_set import CaptionedImage
+from data.io.cache import COPIES, cache_folder, taking_turns
 from data.prepare.writer import require_room, write_store
 from data.store.encoder import Encoder
 from data.store.grid import GridShape, Patches, View, require_side
-from data.store.reader import WATCHED_IMAGES, Split, Store
+from data.store.reader import WATCHED_IMAGES, Split, Store, is_store, read_manifest
 
 DEMO = "demo"
 """The name of the set, and of its encoder."""
 
+# It tells a cached set from one that was drawn otherwise, so change it along with the drawings.
+_SOURCE = "captune's built-in demo: turned and stretched shapes with generated captions"
 _SIDE = 96
 _FINEST_GRID = 12
 _CONTRAST = 60  # Each colour differs from each background by more than this in some channel.
 _SPLIT_SIZES: dict[Split, int] = {"train": 400, "val": 100, "test": 100}
 
-RADII = {"small": 9, "large": 17}
+RADII = {"small": 11, "large": 17}
 COLOURS = {
     "red": (220, 40, 40),
     "green": (40, 200, 60),
@@ -39,6 +44,15 @@ COLOURS = {
 SHAPES = ("circle", "square", "triangle", "cross")
 PLACES = {"left": (22, 48), "right": (74, 48), "top": (48, 22), "bottom": (48, 74)}
 BACKGROUNDS = {"white": (245, 245, 245), "grey": (128, 128, 128), "black": (15, 15, 15)}
+
+# Each shape's corners, as complex numbers within the unit circle.
+_OUTLINES = {
+    "circle": np.exp(2j * np.pi * np.arange(32) / 32),
+    "square": np.exp(2j * np.pi * np.arange(4) / 4),
+    "triangle": np.exp(2j * np.pi * np.arange(3) / 3),
+    "cross": np.outer(1j ** np.arange(4), [1 - 0.3j, 1 + 0.3j, 0.3 + 0.3j]).ravel(),
+}
+_MOST_SHIFT, _MOST_GROWTH, _MOST_STRETCH, _MOST_SHADE = 5, 3, 1.4, 25
 
 _WORDINGS = (
     "A {size} {colour} {shape} at the {place} of a {background} background.",
@@ -93,11 +107,33 @@ def write_demo_store(out: Path, grid: int | None = None, all_test: bool = False)
         images,
         np.stack(features),
         Encoder(name=DEMO, feature_size=len(features[0]), grid=shape),
-        source="captune's built-in demo: drawn shapes with generated captions",
+        source=_SOURCE,
         thumbnails=thumbnails,
         demo=True,
         grid=enumerate(patches),
     )
+
+
+def redraw_if_outdated(cached: Path) -> None:
+    """Draw the cached demo set again, if it holds other drawings than these.
+
+    The earlier store moves among the cache's copies, where the runs that used it find it by hash.
+    """
+
+    def is_outdated() -> bool:
+        about = read_manifest(cached) if is_store(cached) else None
+        return about is not None and about.demo and about.source != _SOURCE
+
+    if not is_outdated():
+        return
+    with taking_turns(f"{DEMO}-store"):
+        if is_outdated():  # Another command may have had its turn first.
+            earlier = Store(cached)
+            if not (copy := cache_folder() / COPIES / earlier.content_hash).exists():
+                copy.parent.mkdir(exist_ok=True)
+                cached.rename(copy)
+            grid = earlier.manifest.encoder.grid
+            write_demo_store(cached, grid.columns if grid else None, not len(earlier.rows("train")))
 
 
 def encode(picture: Image.Image) -> NDArray[np.float32]:
@@ -144,20 +180,13 @@ class _Scene:
 
     def draw(self, rng: random.Random) -> Image.Image:
         picture = Image.new("RGB", (_SIDE, _SIDE), BACKGROUNDS[self.background])
-        pen, fill = ImageDraw.Draw(picture), COLOURS[self.colour]
-        x, y = (centre + rng.randint(-3, 3) for centre in PLACES[self.place])
-        radius = RADII[self.size] + rng.randint(-1, 1)
-        left, top, right, bottom = x - radius, y - radius, x + radius, y + radius
-        if self.shape == "circle":
-            pen.ellipse((left, top, right, bottom), fill)
-        elif self.shape == "square":
-            pen.rectangle((left, top, right, bottom), fill)
-        elif self.shape == "triangle":
-            pen.polygon([(x, top), (right, bottom), (left, bottom)], fill)
-        else:
-            arm = radius // 3
-            pen.rectangle((left, y - arm, right, y + arm), fill)
-            pen.rectangle((x - arm, top, x + arm, bottom), fill)
+        fill = tuple(part + rng.randint(-_MOST_SHADE, _MOST_SHADE) for part in COLOURS[self.colour])
+        x, y = (centre + rng.randint(-_MOST_SHIFT, _MOST_SHIFT) for centre in PLACES[self.place])
+        radius = RADII[self.size] + rng.uniform(-_MOST_GROWTH, _MOST_GROWTH)
+        stretch = _MOST_STRETCH ** rng.uniform(-1, 1)
+        turned = radius * _OUTLINES[self.shape] * np.exp(1j * rng.uniform(0, math.tau))
+        corners = [(x + each.real * stretch, y + each.imag / stretch) for each in turned]
+        ImageDraw.Draw(picture).polygon(corners, fill)
         return picture
 
 

@@ -83,19 +83,14 @@ def open_stores(space: Space, run: Path | None = None) -> Stores:
 
 def open_for(run: Path | None, label: str, source: str) -> Store:
     """Open a store. To a `run` that has begun, `demo` means the drawings that it began on."""
-    if source == DEMO and is_name(source) and run and RunFolder(run).is_run:
-        record = RunFolder(run).description().data.by_label.get(label)
-        is_cached = (
-            record
-            and record.demo
-            and (
-                record.path == DEMO
-                or Path(record.path).parent == (cache_folder() / COPIES).resolve()
-            )
-        )
-        if record and is_cached and (store := store_of(record, run)):
-            return store
-    return open_data(source)
+    store = open_data(source)
+    if not (source == DEMO and is_name(source) and run and RunFolder(run).is_run):
+        return store
+    record = RunFolder(run).description().data.by_label.get(label)
+    copies = (cache_folder() / COPIES).resolve()
+    if record and record.demo and (record.path == DEMO or Path(record.path).parent == copies):
+        return store_of(record, run) or store
+    return store
 
 
 def _sources(space: Space) -> dict[str, str]:
