@@ -10,7 +10,7 @@ start_with:
     hidden_size: auto
     embeddings: tied
     feature_norm: centred_l2
-    learning_rate: 5e-3
+    learning_rate: 6e-3
     weight_decay: 0.1
     label_smoothing: 0.1
     image_dropout: 0.3
