@@ -63,10 +63,7 @@ class Spacing:
             return cls(float(np.abs(points).max()) or 1, _CHANCE)
         sample = np.arange(0, len(points), math.ceil(len(points) / _SAMPLE))
         _, distances = _nearest(_centred(points), sample)
-        # [sample, neighbours - 1]: whether a neighbour is plainly the last of a photo's copies.
-        sizes = np.linalg.norm(points[sample], axis=1, keepdims=True)
-        bound = np.minimum(_RATIO_WITHIN_NOISE * distances[:, 1:], _SAVED_AGAIN * sizes)
-        is_gap = distances[:, :-1] < bound
+        is_gap = _plain_gaps(points[sample], distances)
         past_copies = (distances[:, 1:] * is_gap)[:, : max(1, len(points) // _MANY_CROWDS - 1)]
         fourth = distances[:, min(_CROWD, 2 * len(points) // 3) - 1]
         usual = np.median(np.maximum(fourth, past_copies.max(axis=1)))
@@ -200,6 +197,13 @@ def _pairs(
         if suspects.issuperset(pairs):
             near += [(*pair, False) for pair in pairs]
     return equal, near
+
+
+def _plain_gaps(points: Points, distances: Points) -> NDArray[np.bool_]:
+    """[photos, neighbours - 1]: whether a neighbour is plainly the last of a photo's copies."""
+    sizes = np.linalg.norm(points, axis=1, keepdims=True)
+    bounds = np.minimum(_RATIO_WITHIN_NOISE * distances[:, 1:], _SAVED_AGAIN * sizes)
+    return np.less(distances[:, :-1], bounds)
 
 
 def _centred(points: Points) -> Points:
