@@ -55,7 +55,8 @@ def drive_on(executor: Executor, options: RunOptions, *, show_progress: bool = T
     coordinator, on_worker = executor.coordinator, executor.scores_on_worker
     constraints, run_state = coordinator.constraints, coordinator.run_state
     folder, started = coordinator.folder, options.started
-    images = {split: n.images for split, n in coordinator.stores.first.manifest.counts.items()}
+    counts = coordinator.stores.first.manifest.counts
+    images: dict[str, int] = {split: each.images for split, each in counts.items()}
     costs, clock = CostModel(constraints, run_state, images=images), options.clock
     budget = Budget(started, options.seconds, costs, clock, scores_on_worker=on_worker)
     coordinator.has_deadline = options.seconds is not None

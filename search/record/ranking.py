@@ -84,10 +84,10 @@ def rank_at_deadline(run_state: RunState, top: int) -> list[Candidate]:
     """
     cut_off = [Candidate([r]) for r in run_state.ranking() if r.state != "complete"][:1]
     complete = with_all_seeds(run_state, top) or [Candidate([r]) for r in best_trials(run_state, 1)]
-    winner, *rivals = _ranked(complete + cut_off) or [None]
-    if winner is None or winner.records[0].state != "complete":
-        return [winner] if winner else []
-    return [winner, *(rival for rival in rivals if len(rival.records) > 1)]
+    ranked = _ranked(complete + cut_off)
+    if ranked[:1] == cut_off:
+        return cut_off
+    return ranked[:1] + [rival for rival in ranked[1:] if len(rival.records) > 1]
 
 
 def rank_finalists(run_state: RunState, seeds: int, finals_are_over: bool) -> list[Candidate]:

@@ -22,7 +22,8 @@ from search.space.parameters import Config
 # In seconds, and about the same for any model and data.
 WORKER_START_SECONDS = 10.0
 METEOR_SECONDS, _METEOR_SECONDS_PER_IMAGE = 12.0, 0.003
-_METRICS_SECONDS_PER_IMAGE = 0.002  # the built-in ones, and their intervals
+_EXPORT_SECONDS_PER_IMAGE = 1e-4  # the record of the photos that the model has seen
+_METRICS_SECONDS_PER_IMAGE = 0.0015  # the built-in ones, and their intervals
 CLOSING_SECONDS = 7.0  # stopping Ray, loading the winner and writing files
 OVERHEAD_SECONDS = 30.0  # of a whole run: Ray, the workers' imports, closing and the report
 _REPORT_SECONDS, _SECONDS_FOR_A_CHART = 6.0, 0.2
@@ -167,7 +168,10 @@ class CostModel:
         models, baseline = on_val + on_test * test / val, 1 + test / val
         writing = network * (1 + _SHARE_OF_DECODING * (max(self._widths) - 1))
         custom = metric * (models + baseline + 1) * self._space.objective.is_custom
-        return models * writing + custom + (models + baseline) * val * _METRICS_SECONDS_PER_IMAGE
+        # The baseline's search for the nearest photos costs about as much again as its metrics.
+        built_in = (models + 2 * baseline) * val * _METRICS_SECONDS_PER_IMAGE
+        export = sum(self._images.values()) * _EXPORT_SECONDS_PER_IMAGE
+        return models * writing + custom + built_in + export
 
     def meteor(self, models: int) -> float:
         images = models * (self._images["val"] + self._images["test"])

@@ -33,7 +33,7 @@ def measured_times(record: TrialRecord, reused_factor: float) -> EpochTimes | No
     """What a training itself has shown, if anything. `reused_factor` scales another run's times."""
     if not record.reports:
         timed = record.timed
-        return timed and EpochTimes(timed.training_seconds, timed.validation_seconds)
+        return EpochTimes(timed.training_seconds, timed.validation_seconds) if timed else None
     training, validation, start = [], [], 0.0
     for report in record.reports:
         factor, result = reused_factor if report.reused_from else 1, report.result
