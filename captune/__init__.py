@@ -1,7 +1,7 @@
 """captune's public Python API. Everything in `data`, `models` and `search` is internal.
 
     store = captune.prepare("captions.csv", images="photos", out="stores/mine")
-    run = captune.run("spaces/demo.yaml", data=store, out="runs/a")
+    run = captune.run(data=store, time_budget="20m", out="runs/a")
     run.model().caption("photo.jpg")
 
 Each function is its command, with keywords for the flags. To add an architecture, subclass

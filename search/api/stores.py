@@ -39,17 +39,14 @@ def space_on(
     if isinstance(space, Document):
         return resolve(space, {}, data=stores)
     changes = [*overrides_of(overrides), *([f"trials={trials}"] if trials else [])]
-    if space is None:
-        if stores is None and not any(
-            each.partition("=")[0].split(".")[0] == "data" for each in changes
-        ):
-            raise InputError(
-                "There is nothing to search on. Give your store, as in `captune run --data STORE "
-                f"--time-budget 20m`, or try `--data {DEMO}`, or name a space that has its `data`."
-            )
-        space = default_space()
-    origin = space if isinstance(space, Mapping) else Path(space)
-    return load_space(origin, changes, data=stores)
+    given = default_space() if space is None else space
+    loaded = load_space(given if isinstance(given, Mapping) else Path(given), changes, data=stores)
+    if space is None and not (stores or loaded.data or loaded.stores):
+        raise InputError(
+            "There is nothing to search on. Give your store, as in `captune run --data STORE "
+            f"--time-budget 20m`, or try `--data {DEMO}`, or name a space that has its `data`."
+        )
+    return loaded
 
 
 def name_of_data(space: Space) -> tuple[str, bool]:
