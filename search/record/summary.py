@@ -230,6 +230,8 @@ class WinnerScores(_File):
     test: dict[str, Sample]
     tokenizers: list[int] = []
     """The versions of the tokenizer that cut the store's captions as its own version did."""
+    left_out: dict[str, list[int]] = {}
+    """For an earlier run's model, the places in each split of the photos that the samples lack."""
 
 
 class Looks(BaseModel):

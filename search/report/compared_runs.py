@@ -11,10 +11,10 @@ from data.store.reader import SPLITS, Split, Store
 from data.store.tokenizer import versions_alike
 from data.store.twins import leaked_rows
 from models.metrics.comparable import ScoredUnder, why_not_comparable
-from models.metrics.registry import CIDER, METRICS
+from models.metrics.registry import CIDER
 from search.record.description import DataRecord
 from search.record.folder import RunFolder
-from search.record.intervals import Sample, figure
+from search.record.intervals import Sample, figures_of
 from search.record.pinned_stores import store_of
 from search.record.privacy import without_folders
 from search.record.summary import Gallery, Summary, WinnerScores
@@ -92,13 +92,13 @@ def without_seen_photos(runs: list[ComparedRun]) -> tuple[list[ComparedRun], str
     """The runs as scored on the held-out photos that none was trained on, and a sentence on that.
 
     All have the same held-out photos by name, but a store that was never searched for twins may
-    hold one of them for training under another name.
+    hold one of them for training under another name, and an earlier run's model may have seen some.
     """
     seen = _seen_places(runs)
     if not any(seen.values()):
         return runs, None
     counts = " and ".join(counted(len(seen[split]), f"{split} photo") for split in HELD_OUT)
-    if any(len(seen[s]) == len(getattr(runs[0].scores, s)[CIDER.name].by_image) for s in HELD_OUT):
+    if any(seen[split].issuperset(_scored_places(runs[0], split)) for split in HELD_OUT):
         raise InputError(
             f"These runs were trained on copies of {counts}, which leaves too few to compare on. "
             "Prepare the data again, which keeps copies in one split, and repeat the runs."
@@ -111,7 +111,10 @@ def without_seen_photos(runs: list[ComparedRun]) -> tuple[list[ComparedRun], str
 
 def _seen_places(runs: list[ComparedRun]) -> dict[Split, set[int]]:
     """For each held-out split, the places in it of photos with a twin in an earlier split."""
-    seen: dict[Split, set[int]] = {split: set() for split in HELD_OUT}
+    seen: dict[Split, set[int]] = {
+        split: {place for run in runs for place in run.scores.left_out.get(split, ())}
+        for split in HELD_OUT
+    }
     for run in (by_store := {run.data.hash: run for run in runs}).values():
         if store := store_of(run.data, run.view.path):
             for split, places in seen.items():
@@ -125,15 +128,20 @@ def _seen_places(runs: list[ComparedRun]) -> dict[Split, set[int]]:
     return seen
 
 
+def _scored_places(run: ComparedRun, split: Split) -> list[int]:
+    """The place in the split of each photo that the run's samples have."""
+    left_out = set(run.scores.left_out.get(split, ()))
+    count = len(getattr(run.scores, split)[CIDER.name].by_image) + len(left_out)
+    return [place for place in range(count) if place not in left_out]
+
+
 def _without(run: ComparedRun, left_out: dict[Split, set[int]]) -> ComparedRun:
-    samples: dict[str, dict[str, Sample]] = {
-        split: {metric: each.without(places) for metric, each in getattr(run.scores, split).items()}
-        for split, places in left_out.items()
-    }
-    figures = {
-        split: {metric: figure(each, METRICS[metric]) for metric, each in by_metric.items()}
-        for split, by_metric in samples.items()
-    }
+    samples: dict[str, dict[str, Sample]] = {}
+    for split, places in left_out.items():
+        seen = {n for n, place in enumerate(_scored_places(run, split)) if place in places}
+        by_metric = getattr(run.scores, split).items()
+        samples[split] = {metric: each.without(seen) for metric, each in by_metric}
+    figures = {split: figures_of(by_metric) for split, by_metric in samples.items()}
     score = figures["val"][run.summary.objective].mean
     best = run.summary.best.model_copy(update={**figures, "score": score})
     summary = run.summary.model_copy(update={"best": best})

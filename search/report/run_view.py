@@ -212,7 +212,7 @@ class RunView:
         shares = [r.progress / r.max_epochs for r in self.run_state if r.state == "complete"]
         usual = median(shares or [1])
         epochs = [max(0, usual * r.max_epochs - r.progress) for r in pruned]
-        epoch_seconds = [sum(epoch.seconds for epoch in r.epochs) / r.progress for r in pruned]
+        epoch_seconds = list(map(_seconds_of_an_epoch, pruned))
         saved = sum(n * seconds for n, seconds in zip(epochs, epoch_seconds, strict=True))
         spent = sum(record.seconds for record in self.run_state)
         held = "has held back" if self.paused_count else "stopped"
@@ -349,6 +349,12 @@ def encoder_of(data: DataRecord) -> str:
     if len(data.stores) > 1:
         return "; ".join(f"{label}: {encoder_of(store)}" for label, store in data.stores.items())
     return without_folders(data.encoder or "not recorded")
+
+
+def _seconds_of_an_epoch(record: TrialRecord) -> float:
+    """With one validation, however many it had within an epoch."""
+    training = sum(epoch.training_seconds for epoch in record.epochs) / record.progress
+    return training + fmean(epoch.validation_seconds for epoch in record.epochs)
 
 
 def _threshold_of(record: TrialRecord) -> int:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from data.errors import counted, first_few
+from data.store.reader import Split
 from search.console.scores import score_text
 from search.record.summary import Best, Finalist, Summary
 from search.scheduler.coordinator import Coordinator
@@ -50,12 +51,10 @@ def _reused(summary: Summary, coordinator: Coordinator) -> Iterator[str]:
         yield f"No trial of this search has a score, so the model of {baseline.run} is delivered."
     yield _OPTIMISTIC
     counts = coordinator.stores.first.manifest.counts
-    val, test = (counts[split].images - baseline.images[split] for split in ("val", "test"))
-    if val or test:
-        yield (
-            f"Its figures and captions leave out {counted(val, 'validation photo')} and "
-            f"{counted(test, 'test photo')} that it had seen."
-        )
+    words: dict[Split, str] = {"val": "validation photo", "test": "test photo"}
+    seen = {word: counts[split].images - baseline.images[split] for split, word in words.items()}
+    if left_out := " and ".join(counted(count, word) for word, count in seen.items() if count):
+        yield f"Its figures and captions leave out {left_out} that it may have seen."
 
 
 def _confirmed_if_it_paid(summary: Summary, coordinator: Coordinator) -> Iterator[str]:

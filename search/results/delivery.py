@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import shutil
 from abc import ABC, abstractmethod
 from pathlib import Path
 
@@ -21,7 +20,7 @@ from search.results.baselines import paired
 from search.results.gallery import make_gallery
 from search.results.measurement import Measured
 from search.scheduler.coordinator import Coordinator
-from search.scheduler.earlier_model import KeptModel
+from search.scheduler.earlier_model import KeptModel, copy_model
 from search.trial.export import ExportedModel
 
 
@@ -29,7 +28,7 @@ class Delivery(ABC):
     """A model with its scores, ready to be written as a run's answer.
 
     Attributes:
-        store: The store, without any held-out photos that the model was not scored on.
+        store: The one of the run's stores that it was scored on.
         captions: Those of the one model that goes into `model/`.
     """
 
@@ -85,8 +84,8 @@ class EarlierWinner(Delivery):
 
     def __init__(self, coordinator: Coordinator, kept: KeptModel, meteor: Meteor) -> None:
         earlier, objective = kept.best, coordinator.run_state.objective
-        self._kept, self._model = kept, kept.load(coordinator.stores.used_by(earlier.parameters))
-        self.store = self._model.store
+        self.store = coordinator.stores.used_by(earlier.parameters)
+        self._kept, self._model = kept, kept.load(self.store)
         self.captions = ExportedModel(kept.val, kept.test).with_meteor(meteor)
         self._val = samples_of([self.captions.val.scores])
         self._test = samples_of([self.captions.test.scores])
@@ -107,13 +106,14 @@ class EarlierWinner(Delivery):
         return paired(baseline, self.captions.val, metric)
 
     def write(self, folder: Path) -> None:
-        model = shutil.copytree(self._kept.folder, folder / "model")
+        copy_model(self._kept.folder, model := folder / "model")
         include_encoder_weights(model, [self.store.manifest.encoder])
         with running_network(self._model.network.spec.parameters.architecture):
             make_gallery(self._model, self.best.decoding, self.captions.test).write(folder)
-        self.captions.write_captions(folder, self.store)
+        self.captions.write_captions(folder, self._model.store)
         scores = _scores(self.store, self._val, self._test)
         scores.fingerprints["train"] = self._kept.training
+        scores.left_out = dict(self._kept.left_out(self.store).items())
         scores.write(folder)
 
 

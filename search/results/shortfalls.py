@@ -14,6 +14,7 @@ from search.record.lengths import planned_parameters
 from search.record.state import RunState, TrialRecord, max_epochs_of
 from search.record.summary import Summary
 from search.scheduler.cost import OVERHEAD_SECONDS
+from search.scheduler.epoch_times import measured_times
 
 # A caption repeats a word that it has this often: in a row, or as half of its words.
 _REPEATS = 3
@@ -62,13 +63,15 @@ def _repeating(val: Evaluation) -> Iterator[str]:
 def _remedy(summary: Summary, run_state: RunState, budget: float) -> str:
     """The time for a few whole trainings, and at least twice the time that did not do."""
     seconds = OVERHEAD_SECONDS + _ENOUGH_TRAININGS * _whole_training(run_state)
-    if budget < math.inf and (summary.cut_short or summary.best.planned_epochs):
-        longer = _flag(max(seconds, 2 * budget))
+    longer = _flag(max(seconds, 2 * budget) if budget < math.inf else 2 * seconds)
+    own = summary.best_of_search
+    is_whole = own and own.state == "complete" and not own.planned_epochs
+    if budget < math.inf and (not is_whole or (summary.cut_short and budget < seconds)):
         return f"The time was too short. Give the same command with `{longer}`, which should do."
     return (
-        "The search was not short of time, so its trainings may be too short, their settings "
-        "unsuited, or the data too little. Raise `max_epochs`, or let captune fit a space to the "
-        f"data: `captune run --data STORE {_flag(2 * seconds)}`."
+        "The space's trainings may be too short or their settings unsuited, or the data may be too "
+        f"little. Raise `max_epochs`, or give `{longer}` and no space, to search one that is "
+        "fitted to the data and to that time."
     )
 
 
@@ -78,10 +81,8 @@ def _whole_training(run_state: RunState) -> float:
     def seconds(record: TrialRecord) -> float:
         planned = max_epochs_of(planned_parameters(run_state, record.number))
         length = record.progress if record.is_trained and planned == record.max_epochs else planned
-        if record.reports:
-            return length * sum(epoch.seconds for epoch in record.epochs) / record.progress
-        timed = record.timed
-        return length * (timed.training_seconds + timed.validation_seconds) if timed else 0
+        times = measured_times(record, reused_factor=1)
+        return length * times.total if times else 0
 
     return median(list(filter(None, map(seconds, run_state.trainings))) or [0])
 

@@ -63,13 +63,14 @@ class Winner:
 
         The run's own validation split is scored as the run did, with the photos that chose it.
         """
-        if split != "val" or store.content_hash != self._searched_on.hash:
-            return self.seen_photos(store).twins_in(store, split)
-        results = json.loads((self._folder.path / "val_captions.json").read_bytes())
+        captions = self._folder.path / "val_captions.json"
+        if split != "val" or store.content_hash != self._searched_on.hash or not captions.exists():
+            return self._seen_photos(store).twins_in(store, split)
+        results = json.loads(captions.read_bytes())
         scored = {result["image_id"] for result in results}
         return store.rows(split)[[name not in scored for name in store.image_names(split)]]
 
-    def seen_photos(self, store: Store) -> SeenPhotos:
+    def _seen_photos(self, store: Store) -> SeenPhotos:
         """The photos that it was trained or chosen on. `store` may be the run's own, moved."""
         model = self._folder.path / "model"
         if recorded := read_seen_photos(model, read_description(model).files):

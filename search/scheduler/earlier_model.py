@@ -11,6 +11,8 @@ import hashlib
 import json
 import shutil
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
@@ -54,6 +56,7 @@ from search.space import Space
 
 _KEPT, _RECORD = "reused", "baseline.json"
 _FEWEST_PHOTOS = 2  # With one, CIDEr is 0 and there is no interval.
+_NO_ROWS: Rows = np.empty(0, np.intp)
 
 
 @dataclass(frozen=True)
@@ -87,12 +90,18 @@ class KeptModel(BaseModel):
     folder: Annotated[Path, Field(exclude=True)] = Path()
     """Where the run keeps its `model/`. It is set on reading."""
 
-    def load(self, store: Store) -> LoadedModel:
-        """The model, on the store without the held-out photos that it was not scored on."""
+    def left_out(self, store: Store) -> dict[Split, list[int]]:
+        """The places in each held-out split of the photos that it was not scored on."""
         scored: dict[Split, set[str]] = {"val": {*self.val.images}, "test": {*self.test.images}}
-        for split, names in scored.items():
-            is_left_out = [name not in names for name in store.image_names(split)]
-            store = store.without(store.rows(split)[is_left_out])
+        return {
+            split: [n for n, name in enumerate(store.image_names(split)) if name not in names]
+            for split, names in scored.items()
+        }
+
+    def load(self, store: Store) -> LoadedModel:
+        """The model, on the store without those photos."""
+        for split, places in self.left_out(store).items():
+            store = store.without(store.rows(split)[places])
         about = read_description(self.folder)
         return LoadedModel(*_read_network(self.folder, about), store, about)
 
@@ -113,69 +122,93 @@ def keep_model(earlier: EarlierRun, space: Space, stores: Stores, run: RunFolder
     Raises:
         InputError: It cannot stand beside this run's winner, for the reason given.
     """
-    source, best = earlier.folder.path / "model", _with_origin(earlier)
+    source, (best, origin) = earlier.folder.path / "model", _with_origin(earlier)
     about = read_description(source)
-    architecture = str(about.parameters.get("architecture"))
-    named = space.parameters.choices_and_bounds("architecture")
-    if is_custom(architecture) and architecture not in named:
-        raise InputError(f"It needs {architecture}, which this space does not name. Add that.")
+    _require_named_architecture(about, space)
     network, vocabulary = _read_network(source, about)
     _require_within_limits(network, about, space)
-    assert best.reused_from
-    label = _fitting_store(stores, about, network, best.reused_from.store_hash)
+    label = _fitting_store(stores, about, network, origin.store_hash)
     model = LoadedModel(network, vocabulary, stores[label], about)
-    parameters = with_label(best.parameters, label)
-    with tempfile.TemporaryDirectory(prefix=f".{_KEPT}.draft-", dir=run.path) as scratch:
-        (copy := Path(scratch, "kept", "model")).mkdir(parents=True)
-        _copy(source, about, copy)
-        is_own = model.store.content_hash == best.reused_from.store_hash
+    is_its_own_store = model.store.content_hash == origin.store_hash
+    changes = {"parameters": with_label(best.parameters, label), "decoding": about.decoding}
+    with _new_entry(source, run) as entry:
         if SEEN not in about.files:
-            _add_seen_photos(copy, model.store if is_own else _training_store(earlier, best))
-        with threads_restored(), running_network(architecture, about.seed):
+            trained_on = model.store if is_its_own_store else _training_store(earlier, best)
+            _add_seen_photos(entry / "model", trained_on)
+        with threads_restored(), running_network(network.spec.parameters.architecture, about.seed):
             use_threads(min(best.threads, usable_cores()))  # The same rounding as in its run.
-            val, test = (np.empty(0, np.intp),) * 2 if is_own else _seen(model, copy, earlier)
+            val, test = (_NO_ROWS, _NO_ROWS) if is_its_own_store else _seen(model, entry, earlier)
             kept = KeptModel(
-                best=best.model_copy(update={"parameters": parameters, "decoding": about.decoding}),
+                best=best.model_copy(update=changes),
                 training=WinnerScores.read(earlier.folder.path).fingerprints["train"],
                 val=_evaluate(model, "val", val, space.objective),
                 test=_evaluate(model, "test", test, space.objective),
             )
-        write_json(copy.parent / _RECORD, kept.model_dump(mode="json"))
-        require_plain([run.path / _KEPT])
-        (run.path / _KEPT).mkdir(exist_ok=True)
-        # Several runs may have one model, which is then kept once.
-        name = hashlib.sha256(f"{digest_of(copy / WEIGHTS)} {about.decoding}".encode()).hexdigest()
-        if not (place := run.path / _KEPT / name[:16]).exists():
-            copy.parent.rename(place)
+        write_json(entry / _RECORD, kept.model_dump(mode="json"))
     return kept
 
 
-def _with_origin(earlier: EarlierRun) -> Best:
-    """The run's winner, naming the run that trained it, which may be an earlier one still."""
+def copy_model(source: Path, copy: Path) -> None:
+    """Copy a model's own files to a new folder, with any encoder that it carries."""
+    about = read_description(source)
+    read_seen_photos(source, about.files)  # Refuses a damaged one.
+    copy.mkdir(parents=True)
+    for name in (DESCRIPTION, VOCABULARY, WEIGHTS, *({SEEN} & about.files.keys())):
+        shutil.copyfile(source / name, copy / name)
+    if (encoder := find_encoder_weights(source, about.encoder)) and encoder.parent == source:
+        (shutil.copytree if encoder.is_dir() else shutil.copyfile)(encoder, copy / encoder.name)
+
+
+@contextmanager
+def _new_entry(model: Path, run: RunFolder) -> Iterator[Path]:
+    """Yield a draft with a copy of the model, which goes into `reused/` if the block succeeds.
+
+    It is named by its content, so a model that several runs have is kept once.
+    """
+    content = f"{digest_of(model / WEIGHTS)} {read_description(model).decoding}"
+    place = run.path / _KEPT / hashlib.sha256(content.encode()).hexdigest()[:16]
+    require_plain([place.parent])
+    with tempfile.TemporaryDirectory(prefix=f".{_KEPT}.draft-", dir=run.path) as scratch:
+        copy_model(model, (draft := Path(scratch, place.name)) / "model")
+        yield draft
+        place.parent.mkdir(exist_ok=True)
+        if not place.exists():
+            draft.rename(place)
+
+
+def _with_origin(earlier: EarlierRun) -> tuple[Best, Origin]:
+    """The run's winner, and the run that trained it, which may be an earlier one still."""
     if earlier.summary is None:
         raise InputError("That run has not finished, or its summary is damaged.")
     if (best := earlier.summary.best).reused_from:
-        return best
+        return best, best.reused_from
     origin = Origin(
         run=earlier.folder.path.name,
         trial=best.trial,
         store_hash=earlier.about.data.used_by(best.parameters).hash,
         config=config_of(earlier.about, best),
     )
-    return best.model_copy(update={"trial": 0, "reused_from": origin})
+    return best.model_copy(update={"trial": 0, "reused_from": origin}), origin
 
 
 def _read_network(folder: Path, about: Description) -> tuple[Network, Vocabulary]:
     """Load it on the CPU, since a driver leaves the GPUs to the trials."""
-    return read_network(folder, about, trust_code=False)
+    return read_network(folder, about, trust_code=False, device="cpu")
+
+
+def _require_named_architecture(about: Description, space: Space) -> None:
+    """A run may come from anyone, so only the user's space says which modules are imported."""
+    architecture = str(about.parameters.get("architecture"))
+    named = space.parameters.choices_and_bounds("architecture")
+    if is_custom(architecture) and architecture not in named:
+        raise InputError(f"It needs {architecture}, which this space does not name. Add that.")
 
 
 def _require_within_limits(network: Network, about: Description, space: Space) -> None:
     if (most := space.limits.parameter_count) and (count := network.parameter_count) > most:
         raise InputError(f"It has {count:,} parameters, over the limit of {most:,}.")
-    if (longest := space.limits.latency_ms) and (
-        took := latency_ms(network.spec, about.decoding)
-    ) > longest:
+    longest = space.limits.latency_ms
+    if longest and (took := latency_ms(network.spec, about.decoding)) > longest:
         raise InputError(f"It takes {took:g} ms, over the limit of {longest:g}.")
 
 
@@ -193,15 +226,6 @@ def _fitting_store(stores: Stores, about: Description, network: Network, trained
         else:
             return label
     raise refusals[0]
-
-
-def _copy(source: Path, about: Description, copy: Path) -> None:
-    """Copy a model's own files, with any encoder that it carries, and nothing else."""
-    read_seen_photos(source, about.files)  # Refuses a damaged one.
-    for name in (DESCRIPTION, VOCABULARY, WEIGHTS, *({SEEN} & about.files.keys())):
-        shutil.copyfile(source / name, copy / name)
-    if (encoder := find_encoder_weights(source, about.encoder)) and encoder.parent == source:
-        (shutil.copytree if encoder.is_dir() else shutil.copyfile)(encoder, copy / encoder.name)
 
 
 def _training_store(earlier: EarlierRun, best: Best) -> Store:
@@ -223,9 +247,9 @@ def _add_seen_photos(model: Path, trained_on: Store) -> None:
     )
 
 
-def _seen(model: LoadedModel, folder: Path, earlier: EarlierRun) -> tuple[Rows, Rows]:
+def _seen(model: LoadedModel, entry: Path, earlier: EarlierRun) -> tuple[Rows, Rows]:
     """The validation rows that it was trained on, and the test rows that it has seen at all."""
-    photos = read_seen_photos(folder, read_description(folder).files)
+    photos = read_seen_photos(entry / "model", read_description(entry / "model").files)
     assert photos
     val, test = (photos.twins_in(model.store, split) for split in ("val", "test"))
     return np.setdiff1d(val, _chosen_on(model, earlier)), test
@@ -242,7 +266,7 @@ def _chosen_on(model: LoadedModel, earlier: EarlierRun) -> list[int]:
         before = {result["image_id"]: result["caption"] for result in results}
     except (OSError, ValueError, KeyError, TypeError):  # A run can do without this file.
         return []
-    evaluator = model.evaluator("val", left_out=np.empty(0, np.intp))
+    evaluator = model.evaluator("val", left_out=_NO_ROWS)
     texts = map(model.vocabulary.text, evaluator.caption(model.about.decoding))
     photos = zip(model.store.rows("val").tolist(), evaluator.images, texts, strict=True)
     return [row for row, name, text in photos if before.get(name) == text]

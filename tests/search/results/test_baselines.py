@@ -19,7 +19,8 @@ from search.report.pages import write_report
 from search.results.nearest import NearestPhotos
 from search.results.shortfalls import repeats_a_word
 from tests.conftest import SAMPLES
-from tests.helpers import captions_of, read_events, read_json
+from tests.helpers import captions_of, make_store, read_events, read_json
+from tests.search.conftest import KNOWN, TEST
 from tests.search.made_up import run_without_ray
 
 pytestmark = pytest.mark.usefixtures("no_report")
@@ -140,6 +141,8 @@ def test_an_earlier_model_that_is_still_the_best_is_delivered(good, tmp_path, ca
     assert api.open_run(run).best["parameters"] == config["parameters"]
     evaluated = captune("evaluate", run, "--data", grown.path, "--json").succeeded()
     assert yaml.safe_load(evaluated.out)["cider"] == pytest.approx(best["test"]["cider"])
+    evaluated = captune("evaluate", run, "--data", grown.path, "--split", "val", "--json")
+    assert yaml.safe_load(evaluated.out)["cider"] == pytest.approx(best["val"]["cider"])
     assert "Best: the model of earlier" in captune("info", run).out
     print_winner(run)
     assert "Winner: the model of earlier" in capsys.readouterr().out
@@ -148,6 +151,12 @@ def test_an_earlier_model_that_is_still_the_best_is_delivered(good, tmp_path, ca
 
     again = run_without_ray(tmp_path / "again", grown, *POOR, text=SPACE, reuse=[run], seed=1)
     assert summary_of(again)["best"] == best
+
+    alone = run_without_ray(tmp_path / "alone", grown, *POOR, text=SPACE)
+    captune("compare", alone, run, "--out", tmp_path / "compared").succeeded()
+    compared = read_json(tmp_path / "compared" / "compare.json")
+    assert "leaves out 2 test photos and 2 val photos" in compared["warnings"][0]
+    assert compared["runs"]["run"]["best"]["score"] == pytest.approx(best["score"])
 
 
 def test_a_photo_that_took_a_validation_photos_name_is_still_left_out(good, tmp_path):
@@ -171,12 +180,14 @@ def test_an_earlier_model_that_is_beaten_is_only_a_baseline(store, good, tmp_pat
 
 
 def test_an_earlier_model_is_not_delivered_against_a_limit_or_another_encoder(
-    store, good, demo_store, tmp_path, caplog
+    store, good, tmp_path, caplog
 ):
-    small = ("parameters.hidden_size=4", "limits.parameter_count=1000", *POOR)
-    for out, data, reason in ("small", store, "over the limit"), ("demo", demo_store, "features"):
-        sets = small if data is store else ("parameters.hidden_size=4", *POOR)
-        run = run_without_ray(tmp_path / out, data, *sets, text=SPACE, reuse=[good])
+    other = make_store(tmp_path / "other", **KNOWN, test=TEST)
+    sets = ("parameters.hidden_size=4", *POOR)
+    cases = (store, 1000, "over the limit"), (other, 10**6, "reads features from")
+    for data, most, reason in cases:
+        out, limit = tmp_path / str(most), f"limits.parameter_count={most}"
+        run = run_without_ray(out, data, *sets, limit, text=SPACE, reuse=[good])
         assert [baseline["name"] for baseline in summary_of(run)["baselines"]] == ["nearest"]
         assert reason in caplog.text
 
@@ -195,6 +206,8 @@ def test_a_budget_too_short_for_any_score_delivers_the_earlier_model(store, good
     run = run_without_ray(tmp_path / "run", store, *POOR, text=SPACE, reuse=[good], **over)
     assert not read_events(run, "epoch_ended")
     assert weights_of(run) == weights_of(good)
+    write_report(RunFolder(run))
+    assert "No trial of this search has a score" in (run / "report.html").read_text()
 
 
 def test_a_model_with_no_record_of_its_photos_gets_one(tmp_path, captune):

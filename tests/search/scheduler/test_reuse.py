@@ -78,12 +78,13 @@ def test_a_wider_search_keeps_every_epoch_and_leaves_the_earlier_run_untouched(
     assert "Reused from" in (run / "report.html").read_text()
 
 
-def test_a_paused_training_goes_on_to_the_weights_of_an_unbroken_one(later):
+def test_a_paused_training_goes_on_to_the_scores_of_an_unbroken_one(later):
     only = ("parameters.hidden_size=4", "parameters.learning_rate=1e-5", "finalists=none")
     resumed, unbroken = later(*only), later(*only, "asha=none", reuse=(), out="unbroken")
     assert 0 < len(new_epochs(resumed)) < 4
-    weights = "model/weights.safetensors"
-    assert (resumed / weights).read_bytes() == (unbroken / weights).read_bytes()
+    # The earlier run's model is the better one, so `model/` does not hold the resumed training.
+    ours, theirs = (read_json(run / "summary.json") for run in (resumed, unbroken))
+    assert ours["outdone"]["seeds"] == theirs["best"]["seeds"]
 
 
 def test_runs_are_reused_once_however_often_they_are_named_and_may_then_go(
@@ -125,7 +126,7 @@ def test_a_winner_whose_weights_were_not_kept_is_the_only_one_trained_again(late
     others = [row for row in others if row["hidden_size"] != best["hidden_size"]]
     sizes = sorted({int(row["hidden_size"]) for row in others})
     run = later("finalists=none", f"parameters.hidden_size={sizes}", reuse=whole)
-    winner = read_json(run / "summary.json")["best"]
+    winner = read_json(run / "summary.json")["outdone"]
     assert winner["score"] == pytest.approx(float(others[0]["score"]))
     assert [epoch["trial"] for epoch in new_epochs(run)] == [winner["trial"]] * 4
 
