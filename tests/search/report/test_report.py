@@ -7,12 +7,12 @@ import sys
 import numpy as np
 import pytest
 
-from search.cli.commands.run import print_winner
 from search.console.table import Table, html_prose, latex_text, markdown_prose, markdown_text
 from search.record.folder import RunFolder
 from search.record.summary import Summary
 from search.report import importance
 from search.report.charts import score_by
+from search.report.closing import print_winner
 from search.report.comparison import Comparison
 from search.report.run_view import RunView
 from search.report.tables import finalists_table
