@@ -26,7 +26,7 @@ _TRIALS, _TIMED, _WORKERS = 1000, 50, 4
 def _curve(record: TrialRecord) -> Curve:
     rate = float(record.start.parameters["learning_rate"])
     level = random.Random(record.number).random() - abs(math.log(rate / 5e-3))
-    scores = (level + math.log(epoch + 1) for epoch in range(record.max_epochs))
+    scores = (level + math.log(epoch + 1) for epoch in range(int(record.max_epochs)))
     return Curve({}, [{"seconds": 1, "score": score} for score in scores], [])
 
 

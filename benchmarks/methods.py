@@ -94,8 +94,9 @@ def simulate(
 def time_to_target(
     trials: Iterator[Trial | None], workers: int, target: float, limit: float
 ) -> float:
-    ends = (m for m in simulate(trials, workers, lambda: limit) if m.result is not None)
-    return next((end.time for end in ends if end.result >= target), math.inf)
+    moments = simulate(trials, workers, lambda: limit)
+    reached = (m.time for m in moments if m.result is not None and m.result >= target)
+    return next(reached, math.inf)
 
 
 def captune(
@@ -144,7 +145,8 @@ def replayed(dispatcher: Dispatcher) -> Iterator[Trial | None]:
                 dispatcher.run_state[assignment.key],
             )
             curve = curve.cut_to(record.max_epochs)
-            events = islice(recorded_events(assignment.key, curve), int(record.progress), None)
+            events: Iterator[Report] = recorded_events(assignment.key, curve)
+            events = islice(events, int(record.progress), None)
             if dispatcher.budget_plan() and curve.epochs and not (record.timed or record.reports):
                 events = chain([_timed(assignment.key, curve)], events)
             yield work(curve, events)

@@ -62,7 +62,7 @@ class Sampler:
             space.parameters.find(each) or portfolio.nearest(each, space.parameters, self._rng)
             for each in ([] if space.trains_whole_grid else winners)
         )
-        self._starts: list[Config | None] = list(filter(constraints.allows, earlier))
+        self._starts: list[Config | None] = [each for each in earlier if constraints.allows(each)]
         self._starts += [
             self._start(wanted, random.Random(f"{seed}/start {index}"))
             for index, wanted in enumerate([] if space.trains_whole_grid else space.start_with)
