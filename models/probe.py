@@ -15,9 +15,9 @@ from torch import Tensor
 from data.errors import is_cuda_error, is_out_of_memory
 from data.store.grid import Grid
 from data.store.vocabulary import BOS_ID, EOS_ID
-from models.answer import Answer, root_mean_square
 from models.global_state import FULL_PRECISION, contained, running_network
 from models.network import Images, Network, Words, send
+from models.probe_answer import ProbeAnswer, root_mean_square
 
 # Encoders' features differ in size and sign, and at the wrong ones a network's units saturate.
 _SCALES, _ARE_POSITIVE = (1.0, 0.3, 0.03, 5.0), (True, True, False, False)
@@ -27,7 +27,7 @@ _ROUNDING = 1e-4  # About a hundred times what two devices differ by in float32.
 _TIMES_THE_NOISE = 4
 
 
-def take_answer(network: Network, max_length: int) -> Answer | None:
+def take_answer(network: Network, max_length: int) -> ProbeAnswer | None:
     """The network's answer, or None for one that fails on made-up inputs.
 
     It is asked again with other seeds and with features that differ by rounding, so that a network
@@ -42,10 +42,10 @@ def take_answer(network: Network, max_length: int) -> Answer | None:
         return None
     noise = max(root_mean_square(other - first) for other in others)
     tolerance = _ROUNDING * (1 + root_mean_square(first)) + _TIMES_THE_NOISE * noise
-    return Answer.of(steps, first, tolerance)
+    return ProbeAnswer.of(steps, first, tolerance)
 
 
-def gives_answer(network: Network, answer: Answer) -> bool:
+def gives_answer(network: Network, answer: ProbeAnswer) -> bool:
     """Whether the network answers as recorded. Whatever it raises is passed on."""
     return answer.is_met_by(_ask(network, answer.steps))
 

@@ -16,7 +16,6 @@ from data.io.aliases import aliases_in, with_aliases, with_paths
 from data.io.files import digest_of, read_versioned, write_json
 from data.store.encoder import Encoder
 from data.store.vocabulary import Vocabulary
-from models.answer import Answer
 from models.architectures import build_network, configure, import_architecture, spec_for
 from models.device.hardware import default_device
 from models.global_state import running_network
@@ -24,6 +23,7 @@ from models.migrate import MODEL_VERSION, migrate_model
 from models.network import Network
 from models.plugins import code_hashes, edited_files, is_custom, module_of, top_module
 from models.probe import gives_answer, take_answer
+from models.probe_answer import ProbeAnswer
 from models.saved.encoder_files import copy_encoder_weights, record_for_a_model
 from models.saved.seen import SEEN, write_seen_photos
 from models.settings import Decoding, Value
@@ -56,7 +56,7 @@ class Description(BaseModel):
     """The SHA-256 of each file of a custom architecture."""
     check: str | None = None
     """A checksum of the settings in this file that shape a caption."""
-    probe: Answer | None = None
+    probe: ProbeAnswer | None = None
     """The network's answer to the probe, which it must give again wherever it is loaded."""
 
 
@@ -149,7 +149,7 @@ def _require_known_paths(parameters: dict[str, Value], folder: Path) -> None:
         )
 
 
-def _require_answer(network: Network, recorded: Answer, folder: Path, edited: str) -> None:
+def _require_answer(network: Network, recorded: ProbeAnswer, folder: Path, edited: str) -> None:
     """Refuse a network that computes something else than when it was saved."""
     try:
         if gives_answer(network, recorded):

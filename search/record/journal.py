@@ -14,9 +14,9 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from data.errors import InputError, MachineError, first_problem
-from models.answer import Answer
 from models.history import DecodingScore, Epoch
 from models.metrics.scores import Sentence
+from models.probe_answer import ProbeAnswer
 from models.settings import Epochs, Value, as_epochs
 from search.record.distributions import parameter_of
 from search.record.migrate import JournalMigration
@@ -118,7 +118,7 @@ class EpochEnded(_Event):
     """Only where it says more than the trial's start did."""
     captions: str = ""
     """What a custom metric scored, from `pack_captions`, so that it can be asked again."""
-    probe: Answer | None = None
+    probe: ProbeAnswer | None = None
     """With a custom architecture's first epoch: how its network answered before any training."""
     at_deadline: bool = Field(default=False, exclude_if=not_)
     """Whether its worker has no time for another validation, though training is not over."""

@@ -91,13 +91,13 @@ TRAINING = Output("training", (METRICS, *_MODEL, *_CAPTIONS), _described_trainin
 COMPARISON = Output("comparison", _COMPARISON, _described_comparison, shares_a_folder=True)
 TABLES = Output("table of trials", ("trials.csv",), _described_tables, shares_a_folder=True)
 REPORT = Output("report", _REPORT, _described_report, shares_a_folder=True)
-ANSWER = Output(
+WINNER = Output(
     "winner",
     (_RESULTS[0], *_MODEL, *_RESULTS[1:], *_CAPTIONS),
     _described_winner,
     shares_a_folder=True,
     outdates=(REPORT,),
 )
-OF_A_RUN = (TABLES, ANSWER, REPORT)
+OF_A_RUN = (TABLES, WINNER, REPORT)
 EVENTS = Output("events", (), _described_events, shares_a_folder=True)
 """In a run's tensorboard/, which has a record of its own, since each machine writes it anew."""

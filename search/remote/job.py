@@ -18,7 +18,7 @@ from data.io.publishing import WHILE_WRITING, publishing
 from data.store.reader import MANIFEST, Store
 from search.record.folder import DESCRIPTION, LEASE, LOCK, RunFolder
 from search.record.journal import read_journal
-from search.record.outputs import ANSWER, OF_A_RUN
+from search.record.outputs import OF_A_RUN, WINNER
 from search.record.versions import installed_versions
 from search.remote.cluster_file import FILE, JobRecord
 from search.remote.ssh import SshConnection
@@ -147,7 +147,7 @@ class RemoteJob:
             if files := there.outputs.get(output.name):
                 with publishing(folder.path, output) as draft:
                     self.ssh.fetch(f"{run}/", draft, *_only(files))
-                    if output is ANSWER:
+                    if output is WINNER:
                         _add_encoder_weights(draft / "model", stores)
         self._update_record(job=None)
 

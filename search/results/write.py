@@ -11,7 +11,7 @@ from search.console.output import demo_notice
 from search.record.best_config import comments_on, config_of
 from search.record.description import RunDescription
 from search.record.intervals import difference
-from search.record.outputs import ANSWER
+from search.record.outputs import WINNER
 from search.record.ranking import Candidate
 from search.record.state import RunState
 from search.record.summary import Baseline, Best, Finalist, Summary
@@ -73,7 +73,7 @@ def write_results(executor: Executor, candidates: list[Candidate], budget: Budge
     )
     summary.certainty = certainty(summary, coordinator)
     summary.shortfalls = shortfalls(summary, delivery.captions.val, run_state, budget.seconds)
-    with publishing(coordinator.folder.path, ANSWER) as draft:
+    with publishing(coordinator.folder.path, WINNER) as draft:
         delivery.write(draft)
         write_text(draft / "best_config.yaml", _best_config(run, summary.best))
         without_unfair_verdicts(summary).write(draft)

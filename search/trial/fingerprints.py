@@ -28,7 +28,6 @@ from data.errors import InputError, MachineError, first_few
 from data.store.reader import Store
 from data.store.stores import Stores, label_in
 from data.store.vocabulary import Vocabulary
-from models.answer import Answer
 from models.architectures import configure
 from models.evaluation import Evaluator
 from models.global_state import running_network
@@ -39,6 +38,7 @@ from models.metrics.scores import Sentence
 from models.network import Network
 from models.plugins import code_hashes, edited_files, is_custom, module_of, top_module
 from models.probe import gives_answer, take_answer
+from models.probe_answer import ProbeAnswer
 from models.settings import Value
 from models.throttle import FREE_SECONDS, SHARE_OF_TIME, Throttle
 from models.training.checkpoint import LostCheckpointError, read_best_weights, require_loss
@@ -66,7 +66,7 @@ class Fingerprints:
     """What a worker holds a training's metric and architecture to."""
 
     metric_score: float | None = None
-    first_training: tuple[TrialStarted, Answer] | None = None
+    first_training: tuple[TrialStarted, ProbeAnswer] | None = None
     """The run's first with this architecture and store, and its network's answer."""
     keeps_preset_weights: bool = True
 
@@ -103,7 +103,7 @@ class Fingerprints:
 
 def first_answer(
     parameters: dict[str, Value], seed: int, store: Store, keeps_presets: bool, max_length: int
-) -> Answer | None:
+) -> ProbeAnswer | None:
     """What the journal is to keep of a new training's network, if its architecture is custom."""
     architecture = str(parameters["architecture"])
     if not (is_custom(architecture) and (throttle := _throttle(architecture, store)).allows_more):
@@ -216,13 +216,15 @@ def _kind_of(record: TrialRecord) -> tuple[str, str]:
     return str(record.start.parameters["architecture"]), label_in(record.start.parameters)
 
 
-def _answers(records: Iterable[TrialRecord]) -> Iterator[tuple[TrialStarted, Answer]]:
+def _answers(records: Iterable[TrialRecord]) -> Iterator[tuple[TrialStarted, ProbeAnswer]]:
     for record in records:
         if record.reports and (answer := record.reports[0].probe):
             yield record.start, answer
 
 
-def _answers_alike(start: TrialStarted, answer: Answer, store: Store, keeps_presets: bool) -> bool:
+def _answers_alike(
+    start: TrialStarted, answer: ProbeAnswer, store: Store, keeps_presets: bool
+) -> bool:
     def build() -> Network:
         return _network_to_probe(start.parameters, start.seed, store, keeps_presets)
 

@@ -20,7 +20,6 @@ import torch
 
 from data.errors import CaptuneError, InputError, MachineError, first_few, is_out_of_memory
 from data.store.reader import Store
-from models.answer import Answer
 from models.architectures import configure, find_architecture, look_for_architectures_in
 from models.device.faults import raise_if_gpu_fault
 from models.device.hardware import device_name, use_threads
@@ -28,6 +27,7 @@ from models.history import Epoch, is_finished
 from models.metrics.custom import find_metric
 from models.metrics.registry import Metric
 from models.plugins import code_hashes, edited_files
+from models.probe_answer import ProbeAnswer
 from models.settings import Decoding, Value
 from models.training.checkpoint import (
     LostCheckpointError,
@@ -205,7 +205,7 @@ class _Training:
                 return new_trainer(spec, store)
         return trainer
 
-    def _first_answer(self) -> Answer | None:
+    def _first_answer(self) -> ProbeAnswer | None:
         spec, longest = self._spec, self._trainer.greedy.max_length
         keeps = spec.fingerprints.keeps_preset_weights
         return first_answer(spec.parameters, spec.seed, self._store, keeps, longest)
@@ -238,9 +238,7 @@ class _Training:
         trainer, stops = self._trainer, self._spec.stops
         trainer.begin_epoch()
         validated = trainer.history[-1].epoch if trainer.history else 0
-        rungs = (
-            r for r in stops if validated < r and trainer.step <= trainer.step_at(r)
-        )
+        rungs = (r for r in stops if validated < r and trainer.step <= trainer.step_at(r))
         return min([trainer.epoch_end, *rungs])
 
     def _train_and_validate(self) -> tuple[Epoch, bool]:

@@ -119,7 +119,7 @@ def test_a_custom_networks_recurrent_dropout_is_off_too(store):
 
 
 def test_self_critical_epochs_go_on_from_the_best_weights_and_raise_the_reward(demo_store):
-    rates = {"self_critical_epochs": 3, "self_critical_learning_rate": 0.005}
+    rates = {"self_critical_epochs": 3, "self_critical_learning_rate": 0.002}
     trainer = Trainer(demo_store, small(max_epochs=2, batch_size=50, patience=1, **rates))
     before = best_epoch([trainer.run_epoch(), trainer.run_epoch()])
     for weight in trainer.network.parameters():

@@ -149,6 +149,13 @@ def test_a_random_metric_goes_on_until_it_changes(search, write_module, monkeypa
         search("a", BY_METRIC)
 
 
+def test_a_random_network_goes_on_under_a_custom_metric(search, write_module):
+    noise = "scores + 9 * scores.new(numpy.random.default_rng().normal(size=scores.shape)) + 0"
+    write_module("net", "import numpy" + NET.replace("return scores", f"return {noise}"))
+    search("a", BY_METRIC, WITH_NET)
+    assert len(read_events(search("a", BY_METRIC, WITH_NET, "trials=3"), "trial_ended")) == 3
+
+
 def test_evaluating_needs_the_metric_that_chose_the_winner(search, write_module):
     run = RunFolder(search("a", BY_METRIC, "trials=1"))
     write_module("mine", METRIC + "# A comment.")

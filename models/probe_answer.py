@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, Field, field_validator
 
 
-class Answer(BaseModel, frozen=True):
+class ProbeAnswer(BaseModel, frozen=True):
     """What a network made of the inputs in `models.probe`."""
 
     steps: Annotated[int, Field(ge=1, le=100)]
@@ -19,7 +19,7 @@ class Answer(BaseModel, frozen=True):
     """The root mean square by which another answer of the same network may differ."""
 
     @classmethod
-    def of(cls, steps: int, numbers: NDArray[np.float32], tolerance: float) -> "Answer":
+    def of(cls, steps: int, numbers: NDArray[np.float32], tolerance: float) -> "ProbeAnswer":
         values = base64.b64encode(numbers.astype("<f4").tobytes()).decode()
         return cls(steps=steps, values=values, tolerance=tolerance)
 
