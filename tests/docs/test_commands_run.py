@@ -40,6 +40,7 @@ captune() {{
         check*) CAPTUNE_EXECUTOR= {python} -m captune "$@"; return ;;
         prepare*--features*) ;;
         prepare*) set -- "$@" {encoder} ;;
+        run*) set -- "$@" --trials 2 --set finalists=none ;;
         train*) set -- "$@" --set parameters.max_epochs=1 ;;
     esac
     {forked} -m captune "$@"

@@ -38,7 +38,7 @@ def test_every_key_of_a_space_has_an_entry_with_its_default():
             if section in newer and name in ("layers", "feature_norm"):
                 continue  # Their other defaults are in the text.
             default = "as " if name.endswith("embedding_size") else str(field.default) or "all"
-            default = "auto" if name == "max_length" else default
+            default = "auto" if name in ("trials", "max_length") else default.lower()
             assert entries[prefix + name] == default.removesuffix(".0"), name
 
 
