@@ -75,7 +75,7 @@ def drive_on(executor: Executor, options: RunOptions, *, show_progress: bool = T
             with executor.started(on_signal=signals.append):
                 if trains:
                     _train(executor, budget, progress, is_stopped=lambda: bool(signals))
-                if on_worker and not signals:
+                if on_worker and coordinator.candidates and not signals:
                     with interrupting():
                         executor.wait_to_score(lambda: budget.until(budget.end_of_extras) > 0)
                         _finish(executor, budget)
@@ -108,9 +108,8 @@ def _train(
         if is_stopped() or has_time():
             return not is_stopped()
         # A run that ends late is better than one that ends with no model.
-        awaits_a_score = coordinator.running and not coordinator.candidates
-        has_any_time = budget.until(budget.end) > 0
-        return bool(awaits_a_score and has_any_time) or coordinator.has_scores_but_no_weights
+        awaits_a_score = not coordinator.candidates and budget.until(budget.end) > 0
+        return awaits_a_score or coordinator.has_scores_but_no_weights
 
     executor.wait_to_train(has_time)
     if has_time():

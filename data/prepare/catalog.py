@@ -9,7 +9,7 @@ from data.io.cache import cache_folder, cache_path, taking_turns
 from data.io.download import Download, fetch
 from data.io.publishing import check_output
 from data.prepare.build import Request, prepare
-from data.prepare.demo import redraw_if_outdated, DEMO, write_demo_store
+from data.prepare.demo import DEMO, redraw_if_outdated, write_demo_store
 from data.store.encoder import DEFAULT_FEATURE_SIZE
 from data.store.output import STORE
 from data.store.reader import Store, is_store, read_manifest

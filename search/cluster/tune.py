@@ -108,12 +108,11 @@ class Tuning:
             # Choose a trial only when a slot is free, so that TPE has seen the latest results.
             if len(coordinator.running) >= max(1, resources.slots + resources.coming):
                 return None
-            assignment = coordinator.assign()
-        if assignment is None:
-            self.leave_if_done()
-            return None
-        spec = coordinator.spec(assignment.key, resources.cpus)
-        return {"spec": spec, "storage": self._storage, "resources": resources}
+            if assignment := coordinator.assign():
+                spec = coordinator.spec(assignment.key, resources.cpus)
+                return {"spec": spec, "storage": self._storage, "resources": resources}
+        self.leave_if_done()
+        return None
 
     def take_result(self, result: dict[str, Any]) -> bool:
         """Record what a trial reports, and say whether it goes on."""

@@ -8,7 +8,7 @@ from search.constraints.profiler import ModelProfiler
 from search.record.folder import RunFolder
 from search.record.journal import ModelProfile, drop_torn_line
 from search.record.rejected import Cause, RejectedConfig, append_rejected, read_rejected
-from search.record.state import RunState
+from search.record.state import RunState, max_epochs_of
 from search.space import Space
 from search.space.identity import identity
 from search.space.parameters import Config
@@ -32,15 +32,17 @@ class Constraints:
         self.example: Config | None = None
         self._file: Path | None = None
         self._started: dict[int, str] = {}  # The identity of each trial that `resume` found.
+        self._shortened = 0
 
     @property
     def remaining(self) -> float:
         """How many trials the run can have: its distinct trainings, less those rejected so far.
 
-        A stored run may hold one training under two numbers, which must cost it no other.
+        A stored run may hold one training under two numbers, which must cost it no other. A trial
+        that an earlier budget shortened leaves its whole configuration still to try.
         """
         repeats = len(self._started) - len(set(self._started.values()))
-        return self.space.count - len(self.rejected) + repeats
+        return self.space.count - len(self.rejected) + repeats + self._shortened
 
     @property
     def planned(self) -> int:
@@ -124,6 +126,8 @@ class Constraints:
             self._started[record.number] = config.identity
             if self.profiler:
                 self.profiler.load(record.start.parameters, record.footprint)
+        wholes = ((r, self.space.parameters.with_choices(r.start.choices)) for r in run_state)
+        self._shortened = sum(r.max_epochs < max_epochs_of(c.parameters) for r, c in wholes if c)
         if (file := folder.kept_out) == self._file:
             return
         if file.exists():

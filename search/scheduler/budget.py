@@ -20,6 +20,7 @@ from search.space.parameters import Config
 MOST_FOR_FINALISTS = 0.6
 # Machines slow down, and with another seed early stopping may come a few epochs later.
 _MARGIN = 1.25
+_MARGIN_UNTIMED = 1.1
 # A shortened schedule is planned for this share of the time, since it is timed on few steps.
 _SHARE_TO_PLAN = 0.95
 _SHARE_FOR_EXTRAS = 0.05
@@ -95,8 +96,8 @@ class Budget:
 class BudgetPlan:
     """Divides what is left of a budget, at one moment, among new trials, leaders and finalists.
 
-    It keeps time back for the *expected finalists*: as many of the best trials so far as can still
-    be completed and retrained.
+    Where the space sets its finalists, it keeps time back for the *expected finalists*: as many of
+    the best trials so far as can still be completed and retrained.
 
     Args:
         seconds: The whole budget.
@@ -146,7 +147,9 @@ class BudgetPlan:
         retraining = self._retraining_with([record])
         if record.key.repeat:  # It adds a model to score, and maybe the search's own too.
             retraining = self._costs.scoring(2, 1) - self._costs.scoring(0, 0)
-        return self._costs.to_finish(record) + _MARGIN * retraining <= self.left
+        is_guessed = not (record.timed or record.reports)
+        needed = self._costs.to_finish(record) * (_MARGIN_UNTIMED if is_guessed else 1)
+        return needed + _MARGIN * retraining <= self.left
 
     def whole_seconds(self, record: TrialRecord) -> float:
         """The shortest budget in which the training would fit whole."""

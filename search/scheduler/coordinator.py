@@ -58,6 +58,7 @@ class Coordinator(Dispatcher):
         self._lost_workers: Counter[Key] = Counter()
         self._lost_nodes: Counter[Key] = Counter()
         self._failures = 0
+        self._restarted: Key | None = None
         for record in self._exportable():
             if record.key.repeat or not record.start.reused_from:
                 self._restart_if_lost(record)
@@ -79,10 +80,15 @@ class Coordinator(Dispatcher):
         In place of a leader that `lacks_weights`, the winner is the best trial that has them.
         """
         candidates = list(map(self._with_weights_at_hand, super().candidates))
-        if candidates and self.lacks_weights(candidates[0].records[0]):
-            best = self._best_with_weights()
-            return [Candidate([best])] if best else candidates
-        return candidates
+        if self.has_deadline:  # A rival may be complete, and its weights long deleted.
+            at_hand = [c for c in candidates if self.folder.checkpoint(c.records[0].key).exists()]
+        else:
+            at_hand = (
+                [] if candidates and self.lacks_weights(candidates[0].records[0]) else candidates
+            )
+        if candidates and not at_hand and (best := self._best_with_weights()):
+            return [Candidate([best])]
+        return at_hand or candidates
 
     @property
     def has_scores_but_no_weights(self) -> bool:
@@ -105,6 +111,7 @@ class Coordinator(Dispatcher):
         """What a worker needs to go on with a training."""
         record = self.run_state[key]
         store = self.stores.used_by(record.start.parameters)
+        plan = self.budget_plan()
         epochs = (e for e in reversed(self.run_state.events) if isinstance(e, EpochEnded))
         return TrialSpec(
             key=key,
@@ -122,7 +129,9 @@ class Coordinator(Dispatcher):
             import_folders=self.space.import_folders,
             stops=self.policy.stops_of(record),
             fingerprints=Fingerprints.of(self.folder, self.run_state, record),
-            deadline=time.time() + plan.left if (plan := self.budget_plan()) else None,
+            deadline=time.time() + plan.left
+            if plan and not self.has_scores_but_no_weights
+            else None,
             timed=record.timed,
             metric_seconds=next((e.result.metric_seconds for e in epochs if not e.reused_from), 0),
         )
@@ -234,6 +243,8 @@ class Coordinator(Dispatcher):
 
     def _restart_reused_winner(self) -> None:
         """Train a leader from `--reuse` again, if it will be exported and has no weights."""
+        if self._restarted and not self.run_state[self._restarted].end:
+            return  # Until it is back, the next of those trials only seems to lead.
         leader = self.run_state.leader()
         if not (leader and leader.start.reused_from) or leader.state == "unfinished":
             return
@@ -244,7 +255,8 @@ class Coordinator(Dispatcher):
             is_needed = not retrained(self.run_state, self.seeds)
         else:  # Under a time budget, there would be no time for it later.
             is_needed = (plan := self.budget_plan()) is not None and not plan.finalists
-        if is_needed:
+        if is_needed and not self.has_weights(leader):
+            self._restarted = leader.key
             self._restart_if_lost(leader)
 
     def _restart_if_lost(self, record: TrialRecord) -> None:

@@ -55,6 +55,8 @@ class Dispatcher:
         self.has_deadline = self.search_is_closed = False
         # The trainings that have no time for another validation, and their progress.
         self._out_of_time: dict[Key, float] = {}
+        # Those handed out before any timing, when the time for the scoring was not known.
+        self._given_a_guess: set[Key] = set()
         self._has_shortened = False
         self._most_finalists: int | None = None
         self._idle_at: tuple[int, int] | None = None
@@ -114,10 +116,10 @@ class Dispatcher:
     def take(self, event: Report) -> bool:
         """Record what a worker reports, and say whether it goes on with that training."""
         self.record(event)
-        if isinstance(event, TrialTimed) and not event.repeat:
-            plan = self.budget_plan()
-            if plan and not plan.is_worth_going_on(self.run_state[event.key]):
-                self.put_back(event.key)  # It may come back shortened.
+        if isinstance(event, TrialTimed) and (plan := self.budget_plan()):
+            fits = event.repeat or plan.is_worth_going_on(self.run_state[event.key])
+            if event.key in self._given_a_guess or not fits:
+                self.put_back(event.key)  # It comes back with the real deadline, or shortened.
         if isinstance(event, EpochEnded) and event.at_deadline:
             self._out_of_time[event.key] = event.result.epoch
             self.put_back(event.key)
@@ -194,6 +196,8 @@ class Dispatcher:
     def _hand_out(self, assignment: Assignment) -> None:
         key = assignment.key
         self.running[key] = assignment
+        if self.has_deadline and not any(r.timed or r.reports for r in self.run_state.trainings):
+            self._given_a_guess.add(key)
         if key not in self.run_state:
             self.record(assignment.start)
         elif (before := self.run_state[key]).start.parameters != assignment.start.parameters:

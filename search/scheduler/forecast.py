@@ -1,7 +1,7 @@
 """How well each trial, and each untried configuration, is likely to end.
 
 The figures come from the Gaussian process of `gaussian_process.py`, in its units of normal scores.
-Earlier runs, from `--reuse`, give that process its prior mean.
+The portfolio and earlier runs, from `--reuse`, give that process its prior mean.
 """
 
 import random
@@ -32,7 +32,8 @@ _TRIAL_VARIANCE = 0.05
 # The mean and the sd of the factor by which earlier runs' predictions carry over to this run.
 _TRANSFER_MEAN, _TRANSFER_SD = 0.7, 0.5
 _DRAWS_TO_SCALE = 200
-from search.scheduler.knobs import K
+# The portfolio's weight fades as results come in, so it costs little where it is wrong.
+_TRIALS_TO_HALVE_THE_PORTFOLIO = 10
 
 # A run that hardly tells these configurations apart must not be magnified until it does.
 _LEAST_PRIOR_SD = 0.3
@@ -98,7 +99,7 @@ class Forecaster:
         transferred = np.zeros(len(configs))  # [configs]: the trials, and then the untried ones
         for prior in self._priors:
             transferred += prior.predict(configs) / len(self._priors)
-        fading = K["PW"] / (1 + len(scored) / K["PH"])
+        fading = 1 / (1 + len(scored) / _TRIALS_TO_HALVE_THE_PORTFOLIO)
         transferred += fading * self._portfolio.predict(configs)
         transfer_sd = _TRANSFER_SD * transferred
         kernel = self._kernel(configs, configs[: len(rows)])  # [configs, trials]

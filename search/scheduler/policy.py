@@ -23,7 +23,8 @@ from search.space.parameters import Config
 _TIMINGS_FOR_CANDIDATES = 3
 # A training that is under this share of the longest so far has little chance of winning.
 _SHARE_TO_RIVAL = 0.6
-from search.scheduler.knobs import K
+# With this share of its schedule, a training is better than turning to a lesser one that fits.
+_NEARLY_WHOLE = 0.75
 
 
 @dataclass(frozen=True)
@@ -83,11 +84,10 @@ class Policy:
             held: The trial that has just reached a rung on the worker which asks.
             plan: What the time budget still allows, if there is one.
         """
-        for record in self._under_way():
-            if record.key not in busy and (not plan or plan.is_worth_going_on(record)):
+        for record in (each for each in self._under_way() if each.key not in busy):
+            if not plan or plan.is_worth_going_on(record):
                 return self._assign(record)
-            may_shorten = plan and not plan.keeps_time_for_finalists and record.key not in busy
-            if plan and may_shorten and (cut := shortened(record, plan, K["LEAST"])):
+            if cut := shortened(record, plan, _NEARLY_WHOLE):
                 return self._assign(cut)
         waiting = frozenset(r.key for r in self._run_state if self.waits(r) and r.key not in busy)
         now = Situation(busy, waiting, held, len(self._run_state) < self._planned, plan)
@@ -175,13 +175,16 @@ class Policy:
     def _last_resort(self, options: list[TrialRecord], plan: BudgetPlan) -> TrialRecord | None:
         """Work for a worker when no whole training fits.
 
-        That is a shortened one, if it would be long enough to rival the others. Otherwise it is
-        the start or the next part of one, which the run keeps for when it is continued.
+        That is one that gets nearly to its end, or else a shortened one that would be long enough
+        to rival the others. Otherwise it is a part of one, for when the run is continued.
         """
-        longest = max((record.progress for record in self._run_state), default=0)
-        cut = next(filter(None, (shortened(record, plan) for record in options)), None)
-        if cut and cut.max_epochs >= _SHARE_TO_RIVAL * longest:
-            return cut
+        for record in (each for each in options if each.reports):
+            if record.progress / record.max_epochs + plan.share_that_fits(record) >= _NEARLY_WHOLE:
+                return record
+        least = _SHARE_TO_RIVAL * max((record.progress for record in self._run_state), default=0)
+        for record in options:
+            if (cut := shortened(record, plan)) and cut.max_epochs >= least:
+                return cut if record.key in self._run_state else record  # A new one is timed first.
         return max(options, key=lambda record: bool(record.reports), default=None)
 
     def _allowed(self, options: Iterable[TrialRecord | Config]) -> Iterator[TrialRecord | Config]:

@@ -23,7 +23,8 @@ Option = TypeVar("Option")
 _SDS_ABOVE_MEAN = 2.0
 # Staying on its worker spares a trial the saving and loading.
 _BONUS_FOR_STAYING = 0.1
-from search.scheduler.knobs import K
+# At the start of a budget, a training that costs e times as much must promise this much more.
+_COST_WEIGHT = 1.0
 
 
 @dataclass(frozen=True)
@@ -111,7 +112,7 @@ class ByModel(Promotion):
     """
 
     def options(self, now: Situation) -> Iterator[TrialRecord | Config]:
-        is_due = now.may_start and (self._sampler.has_listed_start() or self._is_starting_up(now))
+        is_due = now.may_start and (self._sampler.has_listed_start() or self._is_starting_up())
         if is_due and (config := self._sampler.propose()):
             yield config
         configs = self._sampler.candidates() if now.may_start else []
@@ -132,14 +133,11 @@ class ByModel(Promotion):
         posteriors = self._able_to_complete(self._forecaster.forecast({}).trials)
         return _best_first([(o.mean, self._run_state[key]) for key, o in posteriors.items()])
 
-    def _is_starting_up(self, now: Situation) -> bool:
+    def _is_starting_up(self) -> bool:
         """Whether there are still too few results for a forecast to choose the next trial."""
         known = sum(map(len, self._priors.runs.values()))
         has_results = known or any(self._rungs.curve(record).merits for record in self._run_state)
-        wanted = self._space.plan.startup_trials
-        if now.plan:
-            wanted = min(wanted, K["STARTUP"])
-        return len(self._run_state) + known < wanted or not has_results
+        return len(self._run_state) + known < self._space.plan.startup_trials or not has_results
 
     def _threshold(self, posteriors: dict[Key, Posterior]) -> float:
         """The forecast mean of the last expected finalist. A trial that cannot reach it waits.
@@ -156,16 +154,19 @@ class ByModel(Promotion):
 def _acquisition(
     options: list[tuple[Posterior, TrialRecord | Config]], now: Situation
 ) -> list[tuple[float, TrialRecord | Config]]:
-    sds, penalties = _SDS_ABOVE_MEAN, [0.0] * len(options)
+    """Each option with its worth: its upper confidence bound, less a price for its cost.
+
+    The price falls to 0 as a time budget is spent ("cost cooling": Lee and others, 2020), so cheap
+    trials map the space first, and dear ones still get their turn.
+    """
+    penalties = [0.0] * len(options)
     if plan := now.plan:
-        sds = K["SDS_END"] + (K["SDS_START"] - K["SDS_END"]) * plan.share_left
         costs = plan.relative_costs([option for _, option in options])
-        penalties = [K["COST"] * plan.share_left * cost for cost in costs]
+        penalties = [_COST_WEIGHT * plan.share_left * cost for cost in costs]
     scored = []
     for (posterior, option), penalty in zip(options, penalties, strict=True):
         stays = isinstance(option, TrialRecord) and option.key == now.held
-        bound = posterior.mean + sds * posterior.sd
-        scored.append((bound + _BONUS_FOR_STAYING * stays - penalty, option))
+        scored.append((_upper_bound(posterior) + _BONUS_FOR_STAYING * stays - penalty, option))
     return scored
 
 

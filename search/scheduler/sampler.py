@@ -31,7 +31,7 @@ _DRAWS = 50
 _NEIGHBOURS = 10
 _CANDIDATES_FOR_A_START = 30
 _PARTS_OF_A_RANGE = 3
-from search.scheduler.knobs import K
+_ONE_BLIND_IN = 4
 
 # How hard an allowed configuration is looked for. The workers may be waiting meanwhile.
 _TIMINGS, _SWEEPS = 12, 10
@@ -79,7 +79,7 @@ class Sampler:
         self._candidates_rng = random.Random(f"{seed}/{len(run_state)} candidates")
         self._grid = space.parameters.grid()
         self._seen: dict[str, Config] = {}
-        self._trials_seen = 0
+        self._trials_seen, self._trials_at_start = 0, len(run_state)
         self._proposal: Config | None = None
         self._is_used_up = False
         self._candidates: list[Config] = []
@@ -122,6 +122,10 @@ class Sampler:
         for record in islice(self._run_state, self._trials_seen, None):
             config = self._parameters.config_of(record.start.parameters, record.start.choices)
             self._seen[config.identity] = config
+            # A shortened trial stands for its whole configuration until the run gets more time.
+            is_ours = record.number > self._trials_at_start
+            if is_ours and (whole := self._parameters.with_choices(record.start.choices)):
+                self._seen.setdefault(whole.identity, whole)
             self._proposal, self._candidates = None, []
         self._trials_seen = len(self._run_state)
 
@@ -171,12 +175,12 @@ class Sampler:
         return config
 
     def _promising(self) -> Iterator[Config]:
-        """TPE's suggestion and its neighbours, or spread-out draws until TPE has results."""
+        """TPE's suggestion and its neighbours, or the portfolio until TPE has results."""
         if self._plan.sampler != "tpe":
             return
         if sum(bool(record.reports) for record in self._run_state) < self._plan.startup_trials:
             # Some stay blind, so that a space where the portfolio is wrong is still covered.
-            if (len(self._run_state) + 1) % K["BLIND"]:
+            if (len(self._run_state) + 1) % _ONE_BLIND_IN:
                 yield from self.portfolio
             yield from self._far_from_the_rest()
             return

@@ -17,9 +17,12 @@ _EPOCHS_BEFORE_SELF_CRITICAL, _LEAST_PART_LEFT = 3, 0.25
 def shortened(record: TrialRecord, plan: BudgetPlan, least_share: float = 0) -> TrialRecord | None:
     """The training from its start, with its schedule shortened to fit the time that is left.
 
-    None if it has been scored already, or if no more than `least_share` of it would be left.
+    None if it has been scored already, if the finalists need the time, or if no more than
+    `least_share` of it would be left.
     """
-    if record.reports or not least_share < (share := plan.share_that_fits(record)) < 1:
+    if record.reports or plan.keeps_time_for_finalists:
+        return None
+    if not least_share < (share := plan.share_that_fits(record)) < 1:
         return None
     if share * record.max_epochs < FEWEST_EPOCHS:
         return None

@@ -1,7 +1,7 @@
 """Runs that need no Ray: real trainings driven in this process, and a journal of invented ones."""
 
-import random
 import math
+import random
 from dataclasses import replace
 from functools import partial
 

@@ -87,6 +87,20 @@ def test_a_far_too_long_configuration_gives_way_to_one_that_fits(search):
     assert dispatcher.candidates[0].records[0].progress == 8
 
 
+def test_a_leader_that_runs_slow_keeps_its_worker(search):
+    speeds = iter([100])
+    dispatcher = search(850, slots=1, seconds_of=lambda _: next(speeds, 108))
+    assert dispatcher.run_state[1].progress >= 7
+
+
+def test_a_shortened_configuration_is_not_started_again(search):
+    sizes = "parameters.hidden_size=[8, 9, 10, 11, 12, 13, 14, 15]"
+    run_state = search(1400, sizes, "asha=none", slots=3, seconds_of=lambda _: 100).run_state
+    tried = [record.start.parameters["hidden_size"] for record in run_state]
+    assert len(set(tried)) == len(tried)
+    assert any(record.max_epochs < 8 for record in run_state)
+
+
 def test_among_equal_trials_the_cheap_ones_go_first(search):
     dispatcher = search(
         2000,

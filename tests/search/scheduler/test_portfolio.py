@@ -19,7 +19,11 @@ SETTINGS = {
     "image_dropout": 0.3,
     "lr_scheduler": "cosine",
 }
-WIDE = "parameters: {learning_rate: {low: 1e-5, high: 1, log: true}, image_dropout: {low: 0, high: 0.9}}"
+WIDE = """
+parameters:
+  learning_rate: {low: 1e-5, high: 1, log: true}
+  image_dropout: {low: 0, high: 0.9}
+"""
 
 
 @pytest.mark.parametrize(
