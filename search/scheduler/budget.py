@@ -21,6 +21,9 @@ MOST_FOR_FINALISTS = 0.6
 # Machines slow down, and with another seed early stopping may come a few epochs later.
 _MARGIN = 1.25
 _MARGIN_UNTIMED = 1.1
+# Until some trial is complete, one that runs late may lose this last share of its schedule, in
+# which its rate has all but decayed. Starting another would cost more.
+_SHARE_TO_SPARE = 0.1
 # A shortened schedule is planned for this share of the time, since it is timed on few steps.
 _SHARE_TO_PLAN = 0.95
 _SHARE_FOR_EXTRAS = 0.05
@@ -114,6 +117,7 @@ class BudgetPlan:
         finalists = None if space.has_auto_finalists else space.finalists
         top, self._seeds = (finalists.top, finalists.seeds) if finalists else (0, 0)
         ranked = [record for record in costs.run_state.ranking() if record.can_complete]
+        self._has_complete = bool(ranked and ranked[0].end)
         self._best = ranked[: 0 if top == "all" else top]
         run_seconds = seconds + searched / slots
         self._expected = self._fitting(self._best, MOST_FOR_FINALISTS * run_seconds)
@@ -147,8 +151,11 @@ class BudgetPlan:
         retraining = self._retraining_with([record])
         if record.key.repeat:  # It adds a model to score, and maybe the search's own too.
             retraining = self._costs.scoring(2, 1) - self._costs.scoring(0, 0)
-        is_guessed = not (record.timed or record.reports)
-        needed = self._costs.to_finish(record) * (_MARGIN_UNTIMED if is_guessed else 1)
+        needed = self._costs.to_finish(record)
+        if not (record.timed or record.reports):
+            needed *= _MARGIN_UNTIMED
+        elif record.reports and not (self._has_complete or self._expected):
+            needed -= _SHARE_TO_SPARE * self._costs.of(record).seconds()
         return needed + _MARGIN * retraining <= self.left
 
     def whole_seconds(self, record: TrialRecord) -> float:

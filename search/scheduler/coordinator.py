@@ -81,14 +81,12 @@ class Coordinator(Dispatcher):
         """
         candidates = list(map(self._with_weights_at_hand, super().candidates))
         if self.has_deadline:  # A rival may be complete, and its weights long deleted.
-            at_hand = [c for c in candidates if self.folder.checkpoint(c.records[0].key).exists()]
+            kept = [c for c in candidates if self.folder.checkpoint(c.records[0].key).exists()]
         else:
-            at_hand = (
-                [] if candidates and self.lacks_weights(candidates[0].records[0]) else candidates
-            )
-        if candidates and not at_hand and (best := self._best_with_weights()):
+            kept = [c for c in candidates if not self.lacks_weights(c.records[0])]
+        if candidates and not kept and (best := self._best_with_weights()):
             return [Candidate([best])]
-        return at_hand or candidates
+        return kept or candidates
 
     @property
     def has_scores_but_no_weights(self) -> bool:

@@ -17,7 +17,7 @@ from search.scheduler.confirmation import worth_retraining
 from search.scheduler.promotion import ByModel, ByQuota, Situation
 from search.scheduler.sampler import Sampler
 from search.scheduler.shortening import shortened
-from search.space import Asha
+from search.space import Asha, AutoFinalists
 from search.space.parameters import Config
 
 _TIMINGS_FOR_CANDIDATES = 3
@@ -118,8 +118,7 @@ class Policy:
 
         While there is other work a seed waits for its last chance, since the leaders may change.
         """
-        run_state, finalists = self._run_state, self._space.finalists
-        assert finalists and finalists.top != "all"
+        run_state, finalists = self._run_state, AutoFinalists()
 
         def fits(record: TrialRecord) -> bool:
             return record.key not in busy and (not plan or plan.is_worth_going_on(record))
@@ -128,7 +127,7 @@ class Policy:
             if not record.end and fits(record):
                 return self._assign(record)
         searched = plan.trainings if plan and has_other_work else math.inf
-        for candidate in worth_retraining(run_state, finalists.top, searched):
+        for candidate in worth_retraining(run_state, int(finalists.top), searched):
             first, repeats = candidate.records[0], range(1, finalists.seeds + 1)
             begun = [n for n in repeats if Key(candidate.trial, n) in run_state]
             is_running = any(key.trial == candidate.trial for key in busy)

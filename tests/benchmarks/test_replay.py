@@ -77,7 +77,8 @@ def test_a_prior_helps_and_a_reversed_one_does_not():
 
     def time_with(reverse):
         priors = priors_from(earlier, settings(earlier), 0, reverse)
-        return time_to_target(captune(later, settings(later), 0, priors), 1, later.target, 100)
+        trials = captune(later, settings(later, ["portfolio=false"]), 0, priors)
+        return time_to_target(trials, 1, later.target, 100)
 
     assert time_with(reverse=False) < time_with(reverse=True) < math.inf
 

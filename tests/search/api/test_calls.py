@@ -41,7 +41,7 @@ def process_state():
     "words",
     [
         "prepare source",
-        "run space",
+        "run",
         "train space --out out",
         "evaluate run --data store",
         "score results --references source",

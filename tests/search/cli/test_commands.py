@@ -136,7 +136,7 @@ def test_a_terminal_user_is_asked_before_the_demo_stands_in(monkeypatch):
 
 
 def test_the_bare_program_lists_its_commands_and_the_module_is_the_program(captune):
-    assert "search a space" in captune().succeeded().out
+    assert "search for the best captioner" in captune().succeeded().out
     with Command("-m", "captune", "--version", cwd=ROOT) as command:
         assert command.finish().succeeded().out == f"captune {metadata.version('captune')}\n"
 

@@ -55,16 +55,21 @@ def test_until_an_epoch_is_scored_training_gets_all_of_the_time(budget_of):
     assert budget_of(2000, [started(1)]).end_of_training == 2000
 
 
-def test_time_is_kept_for_the_report_the_scoring_and_the_extras(budget_of):
+def test_time_is_kept_for_the_report_the_scoring_and_the_extras(budget_of, monkeypatch):
+    def near(seconds):
+        return pytest.approx(seconds, abs=0.1)
+
+    assert budget_of(2000, training(1)).end_of_training == near(1990 - 7)  # With no Java.
+    monkeypatch.setattr("shutil.which", lambda program: program)
     budget = budget_of(2000, training(1))
     assert budget.end_of_scoring == 2000 - 6
-    assert budget.end_of_extras == 1994 - 2 * (3 + 1)  # two splits, at a beam of 3
-    assert budget.end_of_training == 1986 - 30 - 7  # METEOR, and stopping Ray
+    assert budget.end_of_extras == near(1994 - 2 * 2)  # two splits, at a beam of 3
+    assert budget.end_of_training == near(1990 - 12 - 7)  # METEOR, and stopping Ray
     # A winner that is not complete has yet to try its decodings, of widths 1 and 3.
-    assert budget_of(2000, training(1)[:-1]).end_of_training == 1949 - 4
-    assert budget_of(100, training(1)).end_of_training == 86 - 5 - 7  # Extras get at most 5%.
+    assert budget_of(2000, training(1)[:-1]).end_of_training == near(1971 - 2)
+    assert budget_of(100, training(1)).end_of_training == near(90 - 5 - 7)  # Extras get 5% at most.
     again = [*training(1), *training(1, repeat=1), *training(1, repeat=2)]
-    assert budget_of(2000, again).end_of_extras == 1994 - 2 * 8
+    assert budget_of(2000, again).end_of_extras == near(1994 - 4 * 2)
 
 
 @pytest.fixture
@@ -78,22 +83,18 @@ def plan_at(clock):
 
 @pytest.mark.parametrize(("slots", "rounds"), [(1, 4), (2, 2), (3, 2), (4, 1)])
 def test_finalists_are_due_at_a_margin_above_their_time(budget_of, plan_at, slots, rounds):
-    needed = rounds * 100 + 10 + 4 * 8  # training, new workers and scoring
+    needed = rounds * 100 + 10 + (4 + 2) * 2  # training, new workers and scoring
     budget = budget_of(2000, training(1) + training(2))
     plans = [plan_at(budget, n, slots) for n in (1.26 * needed, 1.24 * needed, needed + 1)]
     assert [(p.finalists, p.finalists_are_due) for p in plans] == [(2, 0), (2, 1), (2, 1)]
 
 
 def test_the_finalists_shrink_to_what_is_left_and_to_three_fifths_of_the_budget(budget_of, plan_at):
-    events = training(1) + training(2)  # One finalist takes 126 s, and two take 242 s.
-    assert [plan_at(budget_of(2000, events), n).finalists for n in (243, 241, 125)] == [
-        2,
-        1,
-        0,
-    ]
-    due = [plan_at(budget_of(n, events), 290).finalists_are_due for n in (410, 400)]
+    events = training(1) + training(2)  # One finalist takes 118 s, and two take 222 s.
+    assert [plan_at(budget_of(2000, events), n).finalists for n in (223, 221, 117)] == [2, 1, 0]
+    due = [plan_at(budget_of(n, events), 270).finalists_are_due for n in (375, 365)]
     assert due == [True, False]
-    assert not plan_at(budget_of(200, events), 130).finalists_are_due
+    assert not plan_at(budget_of(190, events), 130).finalists_are_due
 
 
 @pytest.mark.parametrize(("reused_from", "is_due"), [(None, True), ("laptop", False)])
@@ -103,7 +104,7 @@ def test_a_continued_run_may_give_a_short_budget_to_its_finalists(
     taken = [event.model_copy(update={"reused_from": reused_from}) for event in training(1)]
     earlier = [*taken, started(2), epoch(2, 1, 0.1)]
     budget = budget_of(170, [], "finalists.top=1", earlier=earlier)
-    assert plan_at(budget, 130).finalists_are_due == is_due  # They take 126 s.
+    assert plan_at(budget, 130).finalists_are_due == is_due  # They take 118 s.
 
 
 def test_finalists_are_never_due_when_there_is_nobody_to_retrain(budget_of, plan_at):
@@ -160,11 +161,12 @@ def test_with_long_epochs_the_winner_is_confirmed_among_fewer(search_within, min
     assert len(retrained(dispatcher.run_state, seeds=2)) == finalists
 
 
-def test_when_no_trial_can_complete_the_time_goes_to_the_leader(search_within):
+def test_when_no_trial_can_complete_a_shortened_one_does(search_within):
     dispatcher, used = search_within(300, "parameters.max_epochs=9999")
+    leader = dispatcher.run_state.leader()
     assert used > 0.95
-    assert len(dispatcher.run_state) >= 8
-    assert len(dispatcher.run_state.leader().reports) > 80
+    assert leader.state == "complete"
+    assert 130 < leader.progress == leader.max_epochs < 150
 
 
 @pytest.mark.parametrize("way", ["sampler=random", "asha.promote=quota", "sampler=tpe"])

@@ -60,7 +60,7 @@ def test_the_workers_search_until_the_deadline_and_the_leader_ends(search, slots
 
 
 def test_a_budget_has_no_limit_of_trials_unless_the_space_sets_one(search):
-    assert len(search(240).run_state) > 40
+    assert len(search(160, "parameters.max_epochs=2", "sampler=random").run_state) > 40
     assert len(search(240, "trials=12").run_state) == 12
 
 
@@ -82,7 +82,8 @@ def test_a_schedule_that_does_not_fit_is_shortened_and_that_is_said_at_once(
 
 def test_a_far_too_long_configuration_gives_way_to_one_that_fits(search):
     starts = "start_with=[{hidden_size: 999}]"
-    dispatcher = search(300, starts, slots=1, seconds_of=lambda p: p["hidden_size"] / 5)
+    how = {"curve": lambda _, number: number / 10, "seconds_of": lambda p: p["hidden_size"] / 5}
+    dispatcher = search(300, starts, slots=1, **how)
     assert next(e for e in dispatcher.run_state.events if e.event == "epoch_ended").trial > 1
     assert dispatcher.candidates[0].records[0].progress == 8
 
@@ -106,6 +107,7 @@ def test_among_equal_trials_the_cheap_ones_go_first(search):
         2000,
         "portfolio=false",
         "startup_trials=3",
+        "trials=9",
         curve=lambda _, number: number / 10,
         seconds_of=lambda parameters: parameters["hidden_size"] / 20,
     )

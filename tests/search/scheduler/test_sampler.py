@@ -133,8 +133,9 @@ def test_a_long_searchs_study_stays_small_and_keeps_its_best(tmp_path):
     assert study.best_params == run_state.leader().start.choices
 
 
-def test_the_first_trials_cover_every_value_and_every_third_of_a_range(tmp_path):
+def test_blind_trials_cover_every_value_and_every_third_of_a_range(tmp_path):
     text = """
+    portfolio: false
     parameters:
       architecture: [pre_inject, par_inject, merge, init_inject]
       learning_rate: {low: 1e-3, high: 1, log: true}

@@ -43,7 +43,8 @@ def test_only_an_unscored_training_that_does_not_fit_is_shortened():
     record = TrialRecord(started(1, Config({"max_epochs": 4}, {"max_epochs": 4})), CIDER)
 
     def with_share(share, least=0):
-        return shortened(record, SimpleNamespace(share_that_fits=lambda _: share), least)
+        plan = SimpleNamespace(share_that_fits=lambda _: share, keeps_time_for_finalists=False)
+        return shortened(record, plan, least)
 
     assert with_share(0.1).start.parameters == {"max_epochs": 0.4}
     assert [with_share(1), with_share(1e-5), with_share(0.3, least=0.5)] == [None] * 3
