@@ -45,7 +45,7 @@ parameters:
   self_critical_learning_rate: {low: 1e-4, high: 6e-4, log: true}
   precision: auto
 decoding:
-  beam_width: [1, 3]
+  beam_width: [1, 5]
   length_penalty: 1
   max_length: auto
-  no_repeat_ngram: auto
+  no_repeat_ngram: [0, 3]

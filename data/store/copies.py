@@ -203,7 +203,8 @@ def _plain_gaps(points: Points, distances: Points) -> NDArray[np.bool_]:
     """[photos, neighbours - 1]: whether a neighbour is plainly the last of a photo's copies."""
     sizes = np.linalg.norm(points, axis=1, keepdims=True)
     bounds = np.minimum(_RATIO_WITHIN_NOISE * distances[:, 1:], _SAVED_AGAIN * sizes)
-    return np.less(distances[:, :-1], bounds)
+    is_plain: NDArray[np.bool_] = distances[:, :-1] < bounds
+    return is_plain
 
 
 def _centred(points: Points) -> Points:

@@ -18,7 +18,6 @@ from data.store.vocabulary import Vocabulary
 _HIDDEN_SIZES = (64, 96, 128, 192, 256, 384, 512)
 # Multiply-adds a second, on a usual core and on a usual GPU.
 _CORE_SPEED, _GPU_SPEED = 3e10, 1e12
-_LONG_CAPTION = 25
 
 
 @dataclass(frozen=True)
@@ -95,7 +94,6 @@ def fitted_entries(data: TrainingSet, compute: Compute, judges_captions: bool) -
         "parameters.warmup_epochs": _power_of_two_below(min(0.5, 500 / steps)),
         "parameters.self_critical_epochs": [0, self_critical],
         "parameters.precision": "bfloat16" if may_gain and has_bfloat16("cpu") else "float32",
-        "decoding.no_repeat_ngram": [0, 3] if data.words > _LONG_CAPTION * data.captions else 0,
         "start_with.hidden_size": usual_size,
         "start_with.batch_size": batch_size,
         "start_with.max_epochs": epochs,

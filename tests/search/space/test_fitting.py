@@ -37,11 +37,6 @@ def test_a_small_set_gets_more_epochs_of_smaller_batches_and_keeps_its_rare_word
     assert any(fitted(FLICKR, "self_critical_epochs"))
 
 
-def test_only_long_captions_try_a_ban_on_repeats():
-    assert fitted(FEW, "no_repeat_ngram") == 0
-    assert fitted(replace(FEW, words=16_000), "no_repeat_ngram") == [0, 3]
-
-
 def test_time_and_a_gpu_buy_larger_models_and_later_rungs():
     times = (1, 600, 1800, None)
     assert [max(fitted(FLICKR, "hidden_size", seconds=s)) for s in times] == [128, 192, 384, 384]
