@@ -137,7 +137,7 @@ def _carve(
     long = long_captions([images[row].captions for row in training])
     for (row, name), texts in zip(training.items(), long, strict=True):
         # Twins that share the key agree on their split, whichever of them comes first.
-        key = images[row].group or next(iter(texts), None) or without_extension(name)
+        key = images[row].group or min(texts, default=None) or without_extension(name)
         draws[row] = _draw_in_blocks(key)
         stored = without_extension(images[row].name)
         # A name gains its folders when a photo with the same name is added.

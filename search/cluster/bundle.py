@@ -5,6 +5,7 @@ from pathlib import Path
 
 import search
 from models.plugins import CAPTUNES_MODULES, code_files
+from search.scheduler import portfolio
 from search.space import Space
 
 
@@ -13,6 +14,7 @@ def write_bundle(space: Space | None, folder: Path) -> Path:
     root = Path(search.__file__).parent.parent
     folder.mkdir(parents=True)
     files = code_files(root / name for name in CAPTUNES_MODULES)
+    files[portfolio.FILE.relative_to(root)] = portfolio.FILE
     files |= space.custom_files if space else {}
     for name, file in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)

@@ -44,7 +44,7 @@ PARAMETERS = {
     "max_epochs": 4,
     "patience": "none",
 }
-TINY = "exec python -m search.run spaces/lstm_concat.yaml " + shlex.join(
+TINY = "exec python -m search.run spaces/lstm_concat.yaml --data demo " + shlex.join(
     f"--set=parameters.{name}={value}" for name, value in PARAMETERS.items()
 )
 SEARCH = (

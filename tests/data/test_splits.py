@@ -172,6 +172,15 @@ def test_a_tiny_set_has_every_split_and_keeps_it_as_it_grows(prepare):
         assert set(after.values()) == {"train", "val", "test"}
 
 
+def test_the_order_of_a_photos_captions_does_not_choose_its_split(prepare):
+    rows = [
+        photo | {"caption": report(100 * k + n)}
+        for n, photo in enumerate(photos(range(40)))
+        for k in (0, 1)
+    ]
+    assert prepare(rows) == prepare(rows[::-1])
+
+
 def test_a_subset_has_the_splits_of_the_whole(prepare):
     whole = prepare(photos(range(300)))
     assert prepare(photos(range(300)), max_images=100).items() < whole.items()

@@ -13,6 +13,7 @@ def test_the_unfinished_run_continues_from_its_last_epochs(old, captune, search_
     if began["format_version"] == 1:
         began["space"]["asha"] |= {"promote": "quota", "disk_gb": 20}
         began["space"]["decoding"] |= {"no_repeat_ngram": 0}
+    began["space"] |= {"portfolio": False}
     assert (now["space"], now["versions"]) == (began["space"], began["versions"])
     epochs = read_events(old / "run", "epoch_ended")
     assert (epochs[: len(before)], read_events(old / "run", "trial_ended")[: len(ended)]) == (

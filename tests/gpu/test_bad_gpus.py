@@ -110,8 +110,9 @@ def test_a_search_goes_on_past_a_bad_gpu_and_a_cuda_error(tmp_path):
     assert epoch["device"] == "NVIDIA A100"
     assert epoch["worker"] != spoilt
     others = {user for user in users(tmp_path) if user[0] not in (epoch["worker"], spoilt)}
-    [(scorer, device)] = others - {(driver, "cpu")}  # The driver times the model's latency.
-    assert (scorer != driver, device) == (True, "cuda")
+    # The driver times the model's latency on its CPU, and the export probes the network on one.
+    [scorer] = {process for process, _ in others - {(driver, "cpu")}}
+    assert (scorer != driver, (scorer, "cuda") in others) == (True, True)
 
 
 def test_a_configurations_cuda_error_fails_it_alone_and_an_exclusive_gpu_is_not_shared(tmp_path):
