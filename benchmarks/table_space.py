@@ -70,6 +70,9 @@ class Rows(ParameterSpace):
     def count(self) -> float:
         return len(self._configs)
 
+    def varying(self) -> list[str]:
+        return list(self._leaves)
+
     def choices_and_bounds(self, name: str) -> list[Value]:
         values = ((config.choices | config.parameters).get(name, "") for config in self._configs)
         return list(dict.fromkeys(values))

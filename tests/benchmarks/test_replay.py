@@ -7,11 +7,15 @@ from dataclasses import replace
 from itertools import islice, product
 from statistics import median
 
+import numpy as np
 import pytest
 
 from benchmarks.curve_table import Curve, CurveTable
+from benchmarks.deadlines import regrets
 from benchmarks.methods import METHODS, captune, priors_from, time_to_target
+from benchmarks.portfolio import greedy, left_out_regret, recorded
 from benchmarks.table_space import Rows, settings
+from search.scheduler import portfolio
 
 
 def curve(size, layers):
@@ -112,3 +116,28 @@ def test_a_proposal_that_is_no_row_becomes_the_nearest_untried_one(outside):
         return rows.take(config.parameters).parameters["rate"]
 
     assert [taken(rate) for rate in (8e-4, 8e-4, 1e-3)] == [1e-3, 1e-4, 1e-3]
+
+
+def test_regret_is_0_at_the_best_and_1_at_the_median():
+    assert [TABLE.regret(score) for score in (0.12, 0.045, -math.inf)] == pytest.approx([0, 1, 2])
+
+
+@pytest.mark.parametrize("method", ["captune", "stock", "stock_decoded", "random"])
+def test_a_long_budget_delivers_the_best_and_too_short_a_one_nothing(outside, method):
+    lengths = [
+        replace(c, parameters=c.parameters | {"max_epochs": 4 + n % 2})
+        for n, c in enumerate(TABLE.curves)
+    ]
+    for table in (outside, CurveTable(lengths)):
+        assert regrets(table, settings(table), method, 2, [0.1, 40], seed=0) == [2, 0]
+
+
+def test_the_portfolio_takes_what_complements_its_earlier_picks():
+    by_task = np.array([[0.2, 0.25, 1], [0.2, 0.25, 1], [0.9, 0.9, 0]])
+    assert greedy(by_task, 3) == [0, 2, 1]
+    assert left_out_regret(by_task, 1) == pytest.approx((1 + 1 + 0.9) / 3)
+
+
+def test_the_shipped_portfolio_is_the_one_that_the_recordings_give():
+    candidates, by_task = recorded()
+    assert [candidates[pick] for pick in greedy(by_task, 6)] == portfolio.shipped()
