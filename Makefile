@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
 # The suites that `make test` leaves out: each is slow, or needs more than Python.
-SUITES := docs installed published faults gpu browser cluster
+SUITES := docs installed published faults gpu browser cluster pretrained export services
 
 .PHONY: demo venv test $(SUITES:%=test-%) lint format lock
 

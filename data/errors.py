@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Collection, Iterable
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:  # A cluster's job imports this before it has checked the libraries there.
@@ -18,6 +19,25 @@ class InputError(CaptuneError):
 
 class MachineError(CaptuneError):
     """A disk or an installation is at fault, and not the configuration that was being trained."""
+
+
+_EXTRAS = {
+    "hdf5": ("h5py",),
+    "hf": ("peft",),
+    "mlflow": ("mlflow-skinny",),
+    "onnx": ("onnx", "onnxruntime", "onnxscript"),
+    "wandb": ("wandb",),
+}
+
+
+def require_extra(extra: str, needed_by: str) -> None:
+    """Refuse, with the line that installs it, unless an extra's packages are there."""
+    packages = _EXTRAS[extra]
+    if not all(find_spec(package.removesuffix("-skinny")) for package in packages):
+        raise InputError(
+            f"{needed_by} needs captune's `{extra}` extra. Add it with `pip install "
+            f"'.[{extra}]'` in captune's folder, or with `pip install {' '.join(packages)}`."
+        )
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from data.errors import InputError, first_few
+from data.errors import InputError, first_few, require_extra
 from data.io.archives import Member, is_container, list_members, refuse_tar
 from data.io.text import read_text
 
@@ -116,12 +116,9 @@ def open_arrays(path: Path, image_count: int) -> dict[str, Array]:
 
 def _open_hdf5(path: Path) -> dict[str, Array]:
     """The data sets of an HDF5 file; if it has several for each image, only the features."""
-    try:
-        import h5py
-    except ImportError as error:
-        raise InputError(
-            f"{path} is HDF5, which needs captune's `hdf5` extra. Add it with `pip install h5py`."
-        ) from error
+    require_extra("hdf5", f"{path} is HDF5, which")
+    import h5py
+
     names: list[str] = []
     try:
         file = h5py.File(path, "r", locking=False)  # It stays open while its arrays are in use.
