@@ -8,7 +8,7 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -43,6 +43,8 @@ class Output:
             one from before there were records, or one that was copied without hidden files.
         shares_a_folder: Whether it may be written into a folder that holds other things.
         outdates: The outputs that are made from it, and so go when it is replaced.
+        marks: For a name that users often take for a file of their own, a text that captune's
+            file holds. A file without it stays in place, and the output does without that one.
     """
 
     name: str
@@ -50,6 +52,7 @@ class Output:
     described: Callable[[Path], Files]
     shares_a_folder: bool = False
     outdates: tuple["Output", ...] = ()
+    marks: Mapping[str, str] = field(default_factory=dict, hash=False)
 
 
 class Record(BaseModel):
@@ -83,6 +86,16 @@ def is_unchanged(file: Path, digest: str | None) -> bool:
     """Whether a recorded file is as captune wrote it, and so may be deleted."""
     is_plain = file.is_file() and not file.is_symlink()
     return is_plain and (digest is None or digest == digest_of(file))
+
+
+def taken_names(folder: Path, output: Output) -> list[str]:
+    """Those of the output's `marks` under which the user has something of their own."""
+
+    def is_marked(file: Path, mark: str) -> bool:
+        return file.is_file() and not file.is_symlink() and mark.encode() in file.read_bytes()
+
+    present = (n for n in output.marks if lies_in(folder, n) and os.path.lexists(folder / n))
+    return [name for name in present if not is_marked(folder / name, output.marks[name])]
 
 
 def record_growing(folder: Path, output: Output, names: Iterable[str]) -> None:

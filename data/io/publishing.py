@@ -7,6 +7,7 @@ and after a kill the next writer does.
 """
 
 import json
+import logging
 import os
 import shutil
 from collections.abc import Iterable, Iterator
@@ -29,8 +30,11 @@ from data.io.ownership import (
     recorded_files,
     require_ours,
     spare_name,
+    taken_names,
     tell_of_kept,
 )
+
+log = logging.getLogger(__name__)
 
 _LOCK, _DRAFT = f"{PREFIX}lock", f"{PREFIX}draft"
 WHILE_WRITING = (_LOCK, _DRAFT)
@@ -142,11 +146,14 @@ def _sole_writer(folder: Path, wait: bool) -> Iterator[None]:
 
 def _swap(folder: Path, output: Output) -> None:
     """Put the draft's files in the place of the output's earlier ones."""
+    for name in (taken := taken_names(folder, output)):
+        (folder / _NEW / name).unlink(missing_ok=True)
+        log.warning("%s is your own, so it stays, and captune wrote none.", folder / name)
     record, new = Record.read(folder), _seal(folder / _NEW)
     earlier: Files = {}
     for each in (*output.outdates, output):
         files = recorded_files(folder, each)
-        earlier |= {name: files[name] for name in _in_order(files, each)}
+        earlier |= {name: files[name] for name in _in_order(files, each) if name not in taken}
         record.outputs[each.name] = new if each is output else {}
     record.write(folder / _NEW)
     arriving = dict.fromkeys(entry_for(folder, name) for name in reversed(_in_order(new, output)))

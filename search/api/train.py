@@ -7,6 +7,7 @@ from typing import Any
 from data.errors import InputError
 from data.io.files import write_json
 from data.io.publishing import check_output, publishing
+from data.store.reader import Store
 from models.device.hardware import usable_cores, use_threads
 from models.history import best_epoch
 from models.metrics.java import Meteor
@@ -20,7 +21,12 @@ from search.console.progress import describe_epoch
 from search.constraints.data_checks import check_fit, warn_of_slow_precision
 from search.constraints.limits import constraints_on, largest_model
 from search.constraints.profiler import parameter_count
+from search.record.description import DataRecord
+from search.record.intervals import samples_of
 from search.record.outputs import METRICS, TRAINING
+from search.record.privacy import without_folders, without_paths
+from search.results.card import write_trainings_card
+from search.results.delivery import scores_on
 from search.space import Space
 from search.space.loading import fit_space
 from search.trial.export import export
@@ -54,11 +60,11 @@ def train(
     trainer = Trainer(store, parameters, seed=seed, objective=objective, max_length=max_length)
     warn_of_slow_precision(resolved, trainer.network.device.type)
     with publishing(out, TRAINING, check=True) as draft:
-        return _train_into(draft, trainer, resolved, threads, Fingerprints(record.metric_score))
+        return _train_into(draft, trainer, resolved, threads, record)
 
 
 def _train_into(
-    folder: Path, trainer: Trainer, space: Space, threads: int, at_start: Fingerprints
+    folder: Path, trainer: Trainer, space: Space, threads: int, data: DataRecord
 ) -> dict[str, Any]:
     """Train to the end, choose the decoding, and write the model, its captions and its scores."""
     store, parameters = trainer.store, trainer.parameters
@@ -75,9 +81,12 @@ def _train_into(
     if len(options) > 1:
         decoding = trainer.validation.rank_decodings(options, objective)[0].decoding
     store.require_unchanged()
-    at_start.require_same_metric(objective, store)
+    Fingerprints(data.metric_score).require_same_metric(objective, store)
     with Meteor() as meteor:
         exported = export(trainer, decoding, meteor, folder, space.code)
+    write_trainings_card(folder, trainer, decoding, exported, data.doubts)
+    val, test = (samples_of([split.scores]) for split in (exported.val, exported.test))
+    scores_on(store, val, test).write(folder)
     metrics = {
         "parameter_count": trainer.network.parameter_count,
         "vocabulary_size": len(trainer.vocabulary),
@@ -90,9 +99,21 @@ def _train_into(
         "decoding": decoding.model_dump(),
         **exported.scores,
         "history": [epoch.model_dump(exclude={"samples"}) for epoch in trainer.history],
+        "store": _without_places(data, parameters.features, store).model_dump(),
     }
     write_json(folder / METRICS, metrics)
     return metrics
+
+
+def _without_places(data: DataRecord, label: str, store: Store) -> DataRecord:
+    """The record of the training's store as it may be shared. Its name and hash find it again."""
+    own = data.by_label[label]
+    shared = {
+        "path": Path(own.path).name,
+        "encoder": own.encoder and without_folders(own.encoder),
+        "doubts": [without_paths(doubt, [store.path]) for doubt in data.doubts],
+    }
+    return own.model_copy(update=shared | data.model_dump(include={"metric_check", "metric_score"}))
 
 
 def check_training(space: Space, out: Path) -> None:

@@ -10,11 +10,15 @@ from pathlib import Path
 from data.io.files import digest_of
 from data.io.ownership import Files, Output, json_with
 
-METRICS, CHARTS = "metrics.json", "charts"
+METRICS, SCORES, CHARTS = "metrics.json", "scores.json", "charts"
+README, CARD = "README.md", "card.json"
+README_MARK = "<!-- Written by captune. -->"
+"""A README.md with it describes a model that is being replaced. One without it is the user's."""
+_MARKS = {f"model/{README}": README_MARK}
 _MODEL = ("model/model.json", "model/weights.safetensors", "model/vocabulary.json")
 _CAPTIONS = ("val_captions.json", "test_captions.json")
 _CAPTIONS_BY_ID = ("val_captions_by_id.json", "test_captions_by_id.json")
-_RESULTS = ("summary.json", "best_config.yaml", "scores.json", "gallery.json")
+_RESULTS = ("summary.json", "best_config.yaml", SCORES, "gallery.json")
 _REPORT = ("report.html", "report.md", "results.tex", "searched_space.yaml")
 _COMPARISON = ("compare.json", "compare.md", "compare.tex")
 _IN_EVERY_REPORT = b"default-src 'none'; img-src data:"
@@ -35,6 +39,8 @@ def _described_model(folder: Path) -> Files:
         return {}
     files: Files = dict.fromkeys(_MODEL)
     files |= {f"model/{name}": digest for name, digest in about.get("files", {}).items()}
+    if json_with(folder / "model" / CARD, ("format_version", "test_over_seeds")):
+        files[f"model/{CARD}"] = None
     if weights := about["encoder"].get("weights"):
         copies = (file for file in folder.glob("model/encoder*") if file.is_file())
         digest = weights["sha256"]
@@ -45,7 +51,9 @@ def _described_model(folder: Path) -> Files:
 def _described_training(folder: Path) -> Files:
     if not json_with(folder / METRICS, ("parameter_count", "kept_epoch", "decoding", "history")):
         return {}
-    return _described_model(folder) | dict.fromkeys((METRICS, *_CAPTIONS, *_CAPTIONS_BY_ID))
+    scores = [SCORES] if json_with(folder / SCORES, ("format_version", "fingerprints")) else []
+    names = (METRICS, *scores, *_CAPTIONS, *_CAPTIONS_BY_ID)
+    return _described_model(folder) | dict.fromkeys(names)
 
 
 def _described_winner(run: Path) -> Files:
@@ -87,7 +95,7 @@ def _described_comparison(folder: Path) -> Files:
     return dict.fromkeys(_COMPARISON if is_ours else ())
 
 
-TRAINING = Output("training", (METRICS, *_MODEL, *_CAPTIONS), _described_training)
+TRAINING = Output("training", (METRICS, *_MODEL, *_CAPTIONS), _described_training, marks=_MARKS)
 COMPARISON = Output("comparison", _COMPARISON, _described_comparison, shares_a_folder=True)
 TABLES = Output("table of trials", ("trials.csv",), _described_tables, shares_a_folder=True)
 REPORT = Output("report", _REPORT, _described_report, shares_a_folder=True)
@@ -97,6 +105,7 @@ WINNER = Output(
     _described_winner,
     shares_a_folder=True,
     outdates=(REPORT,),
+    marks=_MARKS,
 )
 OF_A_RUN = (TABLES, WINNER, REPORT)
 EVENTS = Output("events", (), _described_events, shares_a_folder=True)

@@ -76,7 +76,7 @@ class SearchWinner(Delivery):
     def write(self, folder: Path) -> None:
         self._files.write(folder, self.store)
         self.captions.write_captions(folder, self.store)
-        _scores(self.store, self._measured.val_samples, self._measured.test_samples).write(folder)
+        scores_on(self.store, self._measured.val_samples, self._measured.test_samples).write(folder)
 
 
 class EarlierWinner(Delivery):
@@ -111,13 +111,15 @@ class EarlierWinner(Delivery):
         with running_network(self._model.network.spec.parameters.architecture):
             make_gallery(self._model, self.best.decoding, self.captions.test).write(folder)
         self.captions.write_captions(folder, self._model.store)
-        scores = _scores(self.store, self._val, self._test)
+        scores = scores_on(self.store, self._val, self._test)
         scores.fingerprints["train"] = self._kept.training
         scores.left_out = dict(self._kept.left_out(self.store).items())
         scores.write(folder)
 
 
-def _scores(store: Store, val: dict[str, Sample], test: dict[str, Sample]) -> WinnerScores:
+def scores_on(store: Store, val: dict[str, Sample], test: dict[str, Sample]) -> WinnerScores:
+    """The content of scores.json, for samples of the held-out splits of `store`."""
+
     def digest(content: object) -> str:
         return hashlib.sha256(json.dumps(content).encode()).hexdigest()
 

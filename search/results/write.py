@@ -17,6 +17,7 @@ from search.record.state import RunState
 from search.record.summary import Baseline, Best, Finalist, Summary
 from search.record.verdicts import without_unfair_verdicts
 from search.results.baselines import as_baseline, best_earlier_model, paired, score_nearest_photos
+from search.results.card import write_winners_card
 from search.results.certainty import certainty
 from search.results.comparisons import compare_encoders, contrasts
 from search.results.delivery import Delivery, EarlierWinner, SearchWinner
@@ -75,6 +76,7 @@ def write_results(executor: Executor, candidates: list[Candidate], budget: Budge
     summary.shortfalls = shortfalls(summary, delivery.captions.val, run_state, budget.seconds)
     with publishing(coordinator.folder.path, WINNER) as draft:
         delivery.write(draft)
+        write_winners_card(draft, delivery, summary, run.data.doubts)
         write_text(draft / "best_config.yaml", _best_config(run, summary.best))
         without_unfair_verdicts(summary).write(draft)
 

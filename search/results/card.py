@@ -1,0 +1,79 @@
+"""Giving a run's or a training's model its card, from its captions on the held-out splits."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from data.store.reader import Store
+from models.evaluation import Evaluation
+from models.metrics.registry import CIDER
+from models.settings import Decoding
+from models.training.trainer import Trainer
+from search.record.card import CardContent, Figures
+from search.record.intervals import figures_of, samples_of
+from search.record.privacy import without_paths
+from search.record.summary import Summary
+from search.report.model_card import write_card
+from search.results.baselines import as_baseline, paired, score_nearest_photos
+from search.results.delivery import Delivery
+from search.trial.export import ExportedModel
+
+
+def write_winners_card(
+    folder: Path, delivery: Delivery, summary: Summary, doubts: Iterable[str]
+) -> None:
+    """Write the card of the model in `folder`. `doubts` are the run's warnings about its data."""
+    best, store = summary.best, delivery.store
+    is_its_store = not best.reused_from or best.reused_from.store_hash == store.content_hash
+    length = [best.on_its_length] if best.planned_epochs else []
+    content = CardContent(
+        data=store.manifest.name,
+        images=_images(delivery.captions, store if is_its_store else None),
+        parameter_count=best.parameter_count,
+        vocabulary_size=best.vocabulary_size,
+        decoding=best.decoding,
+        val=_figures(delivery.captions.val),
+        test=_figures(delivery.captions.test),
+        seeds=len(best.seeds),
+        test_over_seeds=best.test if len(best.seeds) > 1 else {},
+        baselines=summary.baselines,
+        # The last of the shortfalls is advice to whoever ran the search.
+        warnings=[*summary.shortfalls[:-1], *length, *_shared(doubts, store)],
+    )
+    write_card(folder / "model", content)
+
+
+def write_trainings_card(
+    folder: Path,
+    trainer: Trainer,
+    decoding: Decoding,
+    captions: ExportedModel,
+    doubts: Iterable[str],
+) -> None:
+    """Write the card of a training's model, for which the nearest photos are scored."""
+    store = trainer.store
+    nearest = score_nearest_photos(store, CIDER)
+    content = CardContent(
+        data=store.manifest.name,
+        images=_images(captions, store),
+        parameter_count=trainer.network.parameter_count,
+        vocabulary_size=len(trainer.vocabulary),
+        decoding=decoding,
+        val=_figures(captions.val),
+        test=_figures(captions.test),
+        baselines=[as_baseline(nearest, CIDER, paired(nearest.val, captions.val, CIDER))],
+        warnings=_shared(doubts, store),
+    )
+    write_card(folder / "model", content)
+
+
+def _images(captions: ExportedModel, trained_on: Store | None) -> dict[str, int]:
+    scored = {"val": len(captions.val.images), "test": len(captions.test.images)}
+    return ({"train": len(trained_on.rows("train"))} if trained_on else {}) | scored
+
+
+def _figures(evaluation: Evaluation) -> Figures:
+    return figures_of(samples_of([evaluation.scores]))
+
+
+def _shared(doubts: Iterable[str], store: Store) -> list[str]:
+    return [without_paths(doubt, [store.path]) for doubt in doubts]
