@@ -16,6 +16,7 @@ from models.saved.model import Model, load_model
 from models.settings import Options
 from search.api.arguments import checked as _checked
 from search.api.evaluate import evaluate as _evaluate
+from search.api.export import export as _export
 from search.api.isolation import in_subprocess as _in_subprocess
 from search.api.prepare import prepare as _prepare
 from search.api.run import Run
@@ -36,6 +37,7 @@ __all__ = [
     "State",
     "Words",
     "evaluate",
+    "export",
     "load_model",
     "open_run",
     "prepare",
@@ -48,5 +50,6 @@ prepare = _checked(_in_subprocess(_prepare))
 run = _checked(_in_subprocess(_run))
 train = _checked(_in_subprocess(_train))
 evaluate = _checked(_in_subprocess(_evaluate))
+export = _checked(_in_subprocess(_export))
 score = _checked(_score)
 open_run = _checked(_open_run)

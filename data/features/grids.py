@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from data.errors import InputError
+from data.features.patches import average_pool, without_padding
 from data.features.vectors import FeatureFile, Shape, without_ones
 from data.store.grid import GridShape, Patches, in_float16, mean_of, require_side
 from data.store.reader import Features
@@ -138,18 +139,18 @@ class GivenGrid:
         if given.ndim == 3 and self._channels_first:
             given = given.transpose(1, 2, 0)
         if self._side:
-            if given.ndim == 2 and len(_without_padding(given)) < len(given):
+            if given.ndim == 2 and len(without_padding(given)) < len(given):
                 raise InputError(
                     f"The patches of {self._label(row)} end in rows of zeros, so they are padded "
                     "regions, and no map that can be shrunk. Leave out --grid to keep them as they "
                     "are, or give a map as [height, width, channels]."
                 )
-            return _average_pool(given.reshape(shape), self._side)
+            return average_pool(given.reshape(shape), self._side)
         patches = given.reshape(-1, shape[-1])
         if len(shape) == 3:
             return patches
         if self._file.counts is None:
-            real = _without_padding(patches)
+            real = without_padding(patches)
             self._padded += len(real) < len(patches)
             return real
         if not 1 <= (count := self._file.counts[row]) <= len(patches):
@@ -182,20 +183,6 @@ def advice_on_extra_tokens(patches: int) -> str:
     if not 1 <= extra <= _MOST_EXTRA_TOKENS:
         return ""
     return f" If {extra} of them are class or register tokens, which are no patches, drop those."
-
-
-def _without_padding(patches: NDArray[Any]) -> NDArray[Any]:
-    """Drop the rows of zeros at the end, keeping at least one patch."""
-    return patches[: np.flatnonzero(patches.any(axis=1)).max(initial=0) + 1]
-
-
-def _average_pool(cells: NDArray[Any], side: int) -> NDArray[Any]:
-    """Pool [rows, columns, width] to [side * side, width], like torch's adaptive_avg_pool2d."""
-    rows, columns = (
-        [slice(i * length // side, math.ceil((i + 1) * length / side)) for i in range(side)]
-        for length in cells.shape[:2]
-    )
-    return np.array([cells[r, c].mean((0, 1), dtype=np.float64) for r in rows for c in columns])
 
 
 def _is_channels_first(shape: Shape) -> bool:

@@ -4,12 +4,11 @@ import io
 import threading
 import warnings
 from contextlib import ContextDecorator, ExitStack, suppress
+from typing import Protocol
 
-import pi_heif
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from data.errors import InputError
-from data.io.archives import Member
 from data.io.bit_depth import in_8_bits
 from data.io.photo_formats import unread_format_named, unread_format_of
 
@@ -57,8 +56,20 @@ class BrokenPhotoError(InputError):
     """One photo cannot be used. The message is the reason, in a few words."""
 
 
+class PhotoFile(Protocol):
+    """A file that may hold a photo, such as a `Member` of a folder or a zip."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def size(self) -> int: ...
+
+    def read(self, most_bytes: int) -> bytes: ...
+
+
 @pillow_settings
-def open_photo(photo: Member, at_least: int | None = None) -> Image.Image:
+def open_photo(photo: PhotoFile, at_least: int | None = None) -> Image.Image:
     """Open a photo upright and in RGB. Its format is told by content, not by suffix.
 
     `at_least` lets a JPEG be decoded at a reduced size, with no side shorter than that.
@@ -86,7 +97,7 @@ def tidied(image: Image.Image) -> Image.Image:
 
 
 @pillow_settings
-def thumbnail(photo: Member) -> bytes:
+def thumbnail(photo: PhotoFile) -> bytes:
     """A small JPEG of the photo, without its metadata."""
     image = open_photo(photo, at_least=_THUMBNAIL_SIDE)
     image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
@@ -103,8 +114,8 @@ def _opened(name: str, content: bytes, at_least: int | None) -> Image.Image:
     try:
         image = Image.open(io.BytesIO(content), formats=_FORMATS)
     except UnidentifiedImageError as error:
-        if pi_heif.is_supported(content):
-            return _from_heif(content)
+        if content[4:8] == b"ftyp" and (heif := _from_heif(content)):
+            return heif
         if content.startswith(_TIFF_STARTS):
             unread = "a damaged TIFF, or one of floating-point colour, 64 bits or many bands"
         unread = unread_format_of(content) or unread
@@ -115,8 +126,12 @@ def _opened(name: str, content: bytes, at_least: int | None) -> Image.Image:
     return image
 
 
-def _from_heif(content: bytes) -> Image.Image:
-    """The main image of a HEIC file. It arrives upright, with its EXIF rotation cleared."""
+def _from_heif(content: bytes) -> Image.Image | None:
+    """The main image, if this is a HEIC file. It arrives upright, with no EXIF rotation."""
+    import pi_heif  # An ONNX export has a copy of this module, and needs it for no other format.
+
+    if not pi_heif.is_supported(content):
+        return None
     file = pi_heif.open_heif(io.BytesIO(content))
     _require_few_pixels(file.size)
     image: Image.Image = file.to_pillow()

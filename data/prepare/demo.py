@@ -12,14 +12,16 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
 from data.captions.caption_set import CaptionedImage
 from data.io.cache import COPIES, cache_folder, taking_turns
+from data.prepare.demo_encoder import SIDE
+from data.prepare.demo_encoder import encode as encode
+from data.prepare.demo_encoder import encode_patches as encode_patches
 from data.prepare.writer import require_room, write_store
 from data.store.encoder import Encoder
-from data.store.grid import GridShape, Patches, View, require_side
+from data.store.grid import GridShape, View, require_side
 from data.store.reader import WATCHED_IMAGES, Split, Store, is_store, read_manifest
 
 DEMO = "demo"
@@ -27,9 +29,7 @@ DEMO = "demo"
 
 # It tells a cached set from one that was drawn otherwise, so change it along with the drawings.
 _SOURCE = "captune's built-in demo: turned and stretched shapes with generated captions"
-_SIDE = 96
 _FINEST_GRID = 12
-_CONTRAST = 60  # Each colour differs from each background by more than this in some channel.
 _SPLIT_SIZES: dict[Split, int] = {"train": 400, "val": 100, "test": 100}
 
 RADII = {"small": 11, "large": 17}
@@ -76,7 +76,7 @@ def write_demo_store(out: Path, grid: int | None = None, all_test: bool = False)
     shape = None
     if grid:
         require_side(grid, _FINEST_GRID, _FINEST_GRID, "the demo set")
-        width = encode_patches(Image.new("RGB", (_SIDE, _SIDE)), grid).shape[1]
+        width = encode_patches(Image.new("RGB", (SIDE, SIDE)), grid).shape[1]
         shape = GridShape(patches=grid**2, width=width, columns=grid, view=View())
         require_room(out, _SPLIT_SIZES["test"] if all_test else sum(_SPLIT_SIZES.values()), shape)
     rng = random.Random(0)
@@ -136,35 +136,6 @@ def redraw_if_outdated(cached: Path) -> None:
             write_demo_store(cached, grid.columns if grid else None, not len(earlier.rows("train")))
 
 
-def encode(picture: Image.Image) -> NDArray[np.float32]:
-    """The demo's encoder, which has no weights: the shape's place, outline, size and colours."""
-    pixels, figure = _pixels_and_figure(picture)
-    mask = Image.fromarray(figure.astype(np.float32))
-    rows, columns = np.nonzero(figure)
-    outline = mask.crop((columns.min(), rows.min(), columns.max() + 1, rows.max() + 1))
-    parts = [
-        _unit(np.asarray(mask.resize((3, 3), Image.Resampling.BOX))),
-        _unit(np.asarray(outline.resize((6, 6), Image.Resampling.BOX)) - 0.7),
-        np.array([2 * outline.width / _SIDE - 0.55]) * 4,
-        _colour_histogram(pixels[figure]),
-        _colour_histogram(pixels[~figure]),
-    ]
-    return np.concatenate(parts, dtype=np.float32)
-
-
-def encode_patches(picture: Image.Image, side: int) -> Patches:
-    """[side * side, width]: each patch's place, its colour, and the picture's features.
-
-    The features are scaled by how much of the shape the patch shows.
-    """
-    pixels, figure = _pixels_and_figure(picture)
-    size, box = (side, side), Image.Resampling.BOX
-    shown = np.asarray(Image.fromarray(figure.astype(np.float32)).resize(size, box)).reshape(-1, 1)
-    colours = np.asarray(Image.fromarray(pixels).resize(size, box)).reshape(-1, 3) / 255
-    places = (np.indices(size).reshape(2, -1).T + 0.5) * 2 / side - 1
-    return np.hstack([places, colours, shown / shown.max() * encode(picture)], dtype=np.float16)
-
-
 @dataclass(frozen=True)
 class _Scene:
     """What one demo picture shows: a single shape on a plain background."""
@@ -179,7 +150,7 @@ class _Scene:
         return [wording.format(**asdict(self)) for wording in wordings]
 
     def draw(self, rng: random.Random) -> Image.Image:
-        picture = Image.new("RGB", (_SIDE, _SIDE), BACKGROUNDS[self.background])
+        picture = Image.new("RGB", (SIDE, SIDE), BACKGROUNDS[self.background])
         fill = tuple(part + rng.randint(-_MOST_SHADE, _MOST_SHADE) for part in COLOURS[self.colour])
         x, y = (centre + rng.randint(-_MOST_SHIFT, _MOST_SHIFT) for centre in PLACES[self.place])
         radius = RADII[self.size] + rng.uniform(-_MOST_GROWTH, _MOST_GROWTH)
@@ -188,22 +159,3 @@ class _Scene:
         corners = [(x + each.real * stretch, y + each.imag / stretch) for each in turned]
         ImageDraw.Draw(picture).polygon(corners, fill)
         return picture
-
-
-def _pixels_and_figure(picture: Image.Image) -> tuple[NDArray[np.uint8], NDArray[np.bool_]]:
-    """The pixels [side, side, 3], and a mask [side, side] of those that are not background."""
-    pixels = np.asarray(picture.resize((_SIDE, _SIDE)))
-    figure = np.abs(pixels - pixels[0, 0].astype(int)).max(axis=2) > _CONTRAST
-    if not figure.any():
-        figure[_SIDE // 2, _SIDE // 2] = True
-    return pixels, figure
-
-
-def _unit(values: NDArray[np.float32]) -> NDArray[np.float32]:
-    return values.ravel() / np.linalg.norm(values)
-
-
-def _colour_histogram(pixels: NDArray[np.uint8]) -> NDArray[np.float64]:
-    """The share of pixels in each cell of a 3 by 3 by 3 colour cube."""
-    cells = (pixels // 86) @ np.array([9, 3, 1])
-    return np.bincount(cells, minlength=27) / len(cells)

@@ -197,10 +197,11 @@ def sinusoids(first: int, count: int, width: int, device: torch.device) -> Tenso
 
 def _slots(owners: Tensor, per_image: int | None = None) -> State:
     """Give each caption the next free slot of its image. `owners` has each caption's image."""
-    in_order, order = owners.sort(stable=True)
-    places = torch.arange(len(owners), device=owners.device)
-    slot = torch.empty_like(owners)
-    slot[order] = places - torch.searchsorted(in_order, in_order)
+    slot = torch.zeros_like(owners)
+    if len(owners) > 1:  # An ONNX graph has one caption, and no operator for `searchsorted`.
+        in_order, order = owners.sort(stable=True)
+        places = torch.arange(len(owners), device=owners.device)
+        slot[order] = places - torch.searchsorted(in_order, in_order)
     per_image = per_image or int(slot.max()) + 1
     # The count stays on the host, which needs it for shapes.
     return {"slots": owners * per_image + slot, "slots_per_image": torch.tensor(per_image)}

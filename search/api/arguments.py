@@ -128,6 +128,7 @@ WholeNumber = Annotated[int, Field(ge=0, lt=2**32)]
 Seed = WholeNumber
 Tokenizer = Literal["words", "ptb"]
 KeyedBy = Literal["ids", "names"]
+ExportFormat = Literal["onnx", "peft"]
 
 
 def _plain(value: Any) -> Any:

@@ -32,6 +32,7 @@ def command_line() -> argparse.ArgumentParser:
         ("score", "score captions against references", _score_arguments),
         ("evaluate", "score a run's winner on another store", _evaluate_arguments),
         ("caption", "caption photos with a trained model", _caption_arguments),
+        ("export", "write a trained model in a form that needs no captune", _export_arguments),
         ("report", "write a run's report, at any time", _one_run_argument),
         ("compare", "set runs side by side", _compare_arguments),
         ("stop", "stop a run, here or on its cluster", _stop_arguments),
@@ -170,8 +171,7 @@ def _caption_arguments(parser: argparse.ArgumentParser) -> None:
     add("--split", choices=get_args(Split), default="test", help="with --data (test)")
     add("--features", type=_path, metavar="FILE", help="caption features from the model's encoder")
     add("--json", action="store_true", help="print COCO's results format")
-    trust = "import a module from the model's or run's folder"
-    add("--trust-code", action="store_true", help=trust)
+    _trust_argument(parser)
     add = parser.add_argument_group("in place of the model's own decoding").add_argument
     add("--temperature", type=float, metavar="T", help="0 is deterministic; above 0 samples")
     add("--beam-width", type=_count, metavar="N")
@@ -179,6 +179,20 @@ def _caption_arguments(parser: argparse.ArgumentParser) -> None:
     add("--no-repeat-ngram", type=_whole, metavar="N", help="write no N words in a row twice")
     add("--max-length", type=_count, metavar="N")
     add("--seed", type=_whole, metavar="N", help="for sampling")
+
+
+def _export_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", type=_path, metavar="MODEL", help="a run, a training or a model/ folder")
+    formats = "onnx for a decoder that was trained from scratch, peft for a pretrained one"
+    add("--format", choices=get_args(api.ExportFormat), required=True, help=formats)
+    add("--out", type=_path, required=True, metavar="DIR", help="the export's folder")
+    _trust_argument(parser)
+
+
+def _trust_argument(parser: argparse.ArgumentParser) -> None:
+    trust = "import a module from the model's or run's folder"
+    parser.add_argument("--trust-code", action="store_true", help=trust)
 
 
 def _one_run_argument(parser: argparse.ArgumentParser) -> None:

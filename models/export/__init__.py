@@ -1,0 +1,1 @@
+"""Writing a trained model in a form that runs without captune."""

@@ -1,0 +1,1 @@
+"""A model as a folder that captions with onnxruntime, numpy and Pillow alone."""
