@@ -23,6 +23,7 @@ from search.record.distributions import Range
 from search.record.journal import (
     EpochEnded,
     Event,
+    GuideMeasured,
     Key,
     TrialEnded,
     TrialPaused,
@@ -52,6 +53,13 @@ def describe_epoch(epoch: Epoch, objective: Metric) -> str:
     losses = f"train loss {score_text(epoch.train_loss)}, val loss {score_text(epoch.val_loss)}"
     kind = " (self-critical)" if epoch.self_critical else ""
     return f"epoch {epoch.epoch}{kind}: {losses}{score} ({duration(epoch.seconds)})"
+
+
+def _describe_report(event: GuideMeasured | EpochEnded, objective: Metric) -> str:
+    if isinstance(event, EpochEnded):
+        return describe_epoch(event.result, objective)
+    losses = f"train loss {score_text(event.train_loss)}, guide loss {score_text(event.loss)}"
+    return f"epoch {event.epoch}: {losses} ({duration(event.seconds)})"
 
 
 class Progress:
@@ -124,8 +132,8 @@ class Progress:
             case TrialTimed():
                 epoch = event.training_seconds + event.validation_seconds
                 text = f"needs about {duration(epoch)} for an epoch"
-            case EpochEnded():
-                text = describe_epoch(event.result, self._run_state.objective)
+            case GuideMeasured() | EpochEnded():
+                text = _describe_report(event, self._run_state.objective)
                 text += ", and has no time for more" if event.at_deadline else ""
             case TrialPaused():
                 record = self._run_state[event.key]

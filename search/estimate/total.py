@@ -57,9 +57,9 @@ class Estimate:
         on_test = self.retrainings if space.trains_whole_grid else seeds
         self.the_rest = OVERHEAD_SECONDS + costs.scoring(max(1, self.retrainings), on_test)
         self.total = self.search + self.retraining + self.the_rest + costs.meteor(on_test)
-        stages = (stage for cost in self.costs for stage in costs.stages(cost.length))
+        stages = (stage for cost in self.costs for stage in costs.stages(cost))
         trained = sum(share * (end - start) for start, end, share in stages)
-        self.share_of_epochs = trained / sum(cost.length for cost in self.costs)
+        self.share_of_epochs = trained / (sum(cost.length for cost in self.costs) or 1)
 
 
 def estimate(

@@ -101,6 +101,24 @@ class TrialTimed(_Event):
     """Spent on finding that out, beside the steps themselves."""
 
 
+class GuideMeasured(_Event):
+    """Within its first epoch, a pretrained model's loss was measured on a few validation photos.
+
+    That is no score. It compares only with other guides on the same store, at the same `epoch`.
+    """
+
+    event: Literal["guide_measured"] = "guide_measured"
+    epoch: Epochs
+    loss: float
+    train_loss: float
+    training_seconds: float
+    """For all of its steps so far."""
+    seconds: float
+    """Since its last report."""
+    threads: int
+    at_deadline: bool = Field(default=False, exclude_if=not_)
+
+
 class EpochEnded(_Event):
     """A training was validated after an epoch or a part of one, on the worker that this names."""
 
@@ -164,9 +182,9 @@ def unpack_captions(packed: str) -> list[Sentence]:
     return captions
 
 
-Report = TrialTimed | EpochEnded | TrialEnded
+Report = TrialTimed | GuideMeasured | EpochEnded | TrialEnded
 """The events that come from a worker."""
-Event = TrialStarted | TrialTimed | EpochEnded | TrialPaused | TrialPromoted | TrialEnded
+Event = TrialStarted | Report | TrialPaused | TrialPromoted
 _EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="event")])
 _JSON: TypeAdapter[Any] = TypeAdapter(Any)
 _CHECKED = re.compile(rb'(.*),"check":"[0-9a-f]{8}"}')
@@ -182,7 +200,7 @@ class JournalReader:
     def __init__(self, path: Path) -> None:
         self._path, self._migrate = path, JournalMigration()
         self._bytes_read = self._lines_read = 0
-        self._epochs: dict[Key, float] = {}
+        self._epochs: dict[Key, float | None] = {}  # None before a training's first validation
 
     def news(self) -> list[Event]:
         """The events since the last call."""
@@ -202,14 +220,14 @@ class JournalReader:
         if isinstance(event, TrialStarted):
             if not event.repeat and event.trial > 1 and Key(event.trial - 1) not in self._epochs:
                 raise self._damaged(f"trial {event.trial - 1} never started")
-            self._epochs[event.key] = 0
+            self._epochs[event.key] = None
         elif event.key not in self._epochs:
             raise self._damaged(f"{event.key} never started")
         elif isinstance(event, EpochEnded):
-            if not 0 < event.result.epoch <= as_epochs(self._epochs[event.key] + 1):
+            if event.result.epoch > as_epochs((self._epochs[event.key] or 0) + 1):
                 raise self._damaged(f"{event.key} lacks an earlier epoch")
             self._epochs[event.key] = event.result.epoch
-        elif isinstance(event, TrialEnded) and event.decodings and not self._epochs[event.key]:
+        elif isinstance(event, TrialEnded) and event.decodings and self._epochs[event.key] is None:
             raise self._damaged(f"{event.key} completes with no epoch")
         return event
 

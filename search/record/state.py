@@ -12,6 +12,7 @@ from models.settings import Parameters, Value, as_epochs
 from search.record.journal import (
     EpochEnded,
     Event,
+    GuideMeasured,
     Key,
     ModelProfile,
     Report,
@@ -23,6 +24,7 @@ from search.record.journal import (
 )
 
 TrialState = Literal["complete", "pruned", "failed", "unfinished"]
+PRETRAINED = "pretrained"
 
 
 @dataclass
@@ -31,6 +33,7 @@ class TrialRecord:
 
     Attributes:
         reports: Its validations, in order.
+        guides: What stood in for validations early on, if its model is pretrained.
         progress: How far it has been trained, in epochs. Ask this, and never count the reports.
         core_seconds: Spent in this run, including on epochs that had to be repeated.
         footprint: Its model's `parameter_count` and `latency_ms`.
@@ -39,6 +42,7 @@ class TrialRecord:
     start: TrialStarted
     objective: Metric
     reports: list[EpochEnded] = field(default_factory=list)
+    guides: list[GuideMeasured] = field(default_factory=list)
     end: TrialEnded | None = None
     timed: TrialTimed | None = None
     paused: bool = False
@@ -59,6 +63,10 @@ class TrialRecord:
                     self.reports.pop()
                 self.reports.append(event)
                 self.footprint = event.footprint or self.footprint
+            case GuideMeasured():
+                self.progress = event.epoch
+                self.guides = [*(g for g in self.guides if g.epoch < event.epoch), event]
+                self.core_seconds += 0 if event.reused_from else event.seconds * event.threads
             case TrialTimed():
                 self.timed = event
             case TrialPromoted():
@@ -82,6 +90,15 @@ class TrialRecord:
     def state(self) -> TrialState:
         """Its state in the run's files, where a paused trial counts as pruned."""
         return self.end.state if self.end else "pruned" if self.paused else "unfinished"
+
+    @property
+    def is_pretrained(self) -> bool:
+        return is_pretrained(self.start.parameters)
+
+    @property
+    def has_results(self) -> bool:
+        """Whether it has been validated or guided."""
+        return bool(self.reports or self.guides)
 
     @property
     def is_trained(self) -> bool:
@@ -109,7 +126,8 @@ class TrialRecord:
     @cached_property
     def seconds(self) -> float:
         after_epochs = self.end.seconds if self.end else 0
-        return sum(report.seconds for report in self.reports) + after_epochs
+        guided = sum(guide.seconds for guide in self.guides)
+        return guided + sum(report.seconds for report in self.reports) + after_epochs
 
     @cached_property
     def best(self) -> Epoch:
@@ -187,9 +205,14 @@ class RunState:
         return next(iter(self.ranking()), None)
 
 
+def is_pretrained(parameters: Mapping[str, Value]) -> bool:
+    """Whether a configuration runs its store's vision-language model."""
+    return parameters.get("architecture") == PRETRAINED
+
+
 def max_epochs_of(parameters: Mapping[str, Value]) -> float:
     """A configuration's most epochs, self-critical ones included."""
-    likelihood = parameters.get("max_epochs") or Parameters().max_epochs
+    likelihood = parameters.get("max_epochs", Parameters().max_epochs)
     phases = likelihood, parameters.get("self_critical_epochs", 0)
     return as_epochs(sum(as_epochs(float(length)) for length in phases))
 

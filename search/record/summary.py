@@ -1,10 +1,11 @@
 """What a finished run records: summary.json, scores.json and gallery.json."""
 
 from collections.abc import Callable
+from operator import not_
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BaseModel
+from pydantic import AfterValidator, BaseModel, Field
 
 from data.io.aliases import with_aliases
 from data.io.files import read_versioned, write_json
@@ -121,9 +122,9 @@ class Best(Result):
 
 
 class Baseline(BaseModel):
-    """What could be had with no search: the nearest photos' captions, or an earlier run's model."""
+    """What needs no search: the nearest photos' captions, an untrained model or an earlier one."""
 
-    name: Literal["nearest", "reused"]
+    name: Literal["nearest", "zero_shot", "reused"]
     val: dict[str, Figure]
     test: dict[str, Figure]
     against_winner: Difference | None
@@ -138,6 +139,8 @@ class Baseline(BaseModel):
     """How many it was scored on. An earlier model's figures leave out those that it had seen."""
     run: str | None = None
     delivered: bool = False
+    prompt: str | None = Field(default=None, exclude_if=not_)
+    """What the untrained model was asked."""
 
 
 class Contrast(BaseModel):
@@ -232,6 +235,8 @@ class WinnerScores(_File):
     """The versions of the tokenizer that cut the store's captions as its own version did."""
     left_out: dict[str, list[int]] = {}
     """For an earlier run's model, the places in each split of the photos that the samples lack."""
+    captions: dict[str, list[list[str]]] = {}
+    """By split, each seed's captions, if there are several seeds. They let it be scored anew."""
 
 
 class Looks(BaseModel):

@@ -17,7 +17,7 @@ from search.console.scores import score_text
 from search.console.table import Prose, Table
 from search.record.description import DataRecord, RunDescription
 from search.record.folder import RunFolder
-from search.record.journal import EpochEnded, TrialEnded, TrialPaused, read_journal
+from search.record.journal import EpochEnded, GuideMeasured, TrialEnded, TrialPaused, read_journal
 from search.record.pinned_stores import store_of
 from search.record.priors import Priors
 from search.record.privacy import node_labels, redacted, without_folders, without_paths
@@ -36,6 +36,10 @@ _DECODING_OPTIONS = {
     "max_length": "Most words",
     "no_repeat_ngram": "No n-gram twice",
 }
+_ON_GUIDES = (
+    "A pretrained model that stopped within its first epoch has no score. Its guide is its loss on "
+    "a few validation photos, which compares only with other guides at the same epoch."
+)
 
 
 @dataclass(frozen=True)
@@ -167,7 +171,7 @@ class RunView:
         spent, best = 0.0, None
         points = []
         for event in self.run_state.events:
-            if isinstance(event, EpochEnded | TrialEnded) and not event.reused_from:
+            if isinstance(event, GuideMeasured | EpochEnded | TrialEnded) and not event.reused_from:
                 spent += event.seconds
             record = self.run_state[event.key]
             is_shown = record.state == "complete" and not (event.repeat and len(self.run_state))
@@ -209,7 +213,8 @@ class RunView:
         if not pruned:
             return "ASHA has stopped no trial."
         # Early stopping would have ended them too, so they get the usual share of max_epochs.
-        shares = [r.progress / r.max_epochs for r in self.run_state if r.state == "complete"]
+        complete = (r for r in self.run_state if r.state == "complete" and r.max_epochs)
+        shares = [record.progress / record.max_epochs for record in complete]
         usual = median(shares or [1])
         epochs = [max(0, usual * r.max_epochs - r.progress) for r in pruned]
         epoch_seconds = list(map(_seconds_of_an_epoch, pruned))
@@ -247,7 +252,8 @@ class RunView:
         return Table(title, headings, rows, entries.index(best))
 
     def trials_table(self, records: list[TrialRecord], title: str) -> Table | None:
-        return _table(title, self._columns(records)) if records else None
+        note = _ON_GUIDES if any(map(_guide_of, records)) else ""
+        return _table(title, self._columns(records), note) if records else None
 
     def retrainings_table(self) -> Table | None:
         """The retrainings, and once the run has ended their scores under a finalist's decoding."""
@@ -275,6 +281,7 @@ class RunView:
             return [heading, *map(cell, records)]
 
         optional = [
+            column("Guide", _guide_of),
             column("Parameters", lambda r: str(r.footprint.parameter_count or "")),
             column("Latency in ms", lambda r: str(r.footprint.latency_ms or "")),
             column("Promoted up to", lambda r: ", ".join(str(p.until_epoch) for p in r.promotions)),
@@ -353,8 +360,14 @@ def encoder_of(data: DataRecord) -> str:
 
 def _seconds_of_an_epoch(record: TrialRecord) -> float:
     """With one validation, however many it had within an epoch."""
+    if not record.reports:
+        return record.guides[-1].training_seconds / record.progress if record.guides else 0
     training = sum(epoch.training_seconds for epoch in record.epochs) / record.progress
     return training + fmean(epoch.validation_seconds for epoch in record.epochs)
+
+
+def _guide_of(record: TrialRecord) -> str:
+    return score_text(record.guides[-1].loss) if record.guides and not record.reports else ""
 
 
 def _threshold_of(record: TrialRecord) -> int:

@@ -46,9 +46,10 @@ class Rungs:
         """Whether the trial needs a promotion to go on."""
         if record.paused:
             return True
-        if record.end or not record.reports or record.is_trained:
+        if record.end or not record.has_results or record.is_trained:
             return False
-        if record.reports[-1].result.self_critical and not self._watched.judges_captions:
+        is_self_critical = record.reports and record.reports[-1].result.self_critical
+        if is_self_critical and not self._watched.judges_captions:
             return False  # The loss rises in these epochs, even as the captions get better.
         done = record.progress
         return done >= record.promoted_until and done in self.up_to(done)

@@ -53,8 +53,13 @@ class Budget:
         self.seconds, self.costs, self._clock = seconds or math.inf, costs, clock
         self.end = started + self.seconds
         self._closing = CLOSING_SECONDS + WORKER_START_SECONDS * scores_on_worker
-        epochs = (report for record in costs.run_state for report in record.reports)
-        self._searched = sum(epoch.seconds for epoch in epochs if not epoch.reused_from)
+        self._searched = sum(
+            report.seconds
+            for record in costs.run_state
+            for reports in (record.guides, record.reports)
+            for report in reports
+            if not report.reused_from
+        )
 
     def until(self, deadline: float) -> float:
         """The seconds that are left, or a negative number once the deadline has passed."""
@@ -117,7 +122,7 @@ class BudgetPlan:
         finalists = None if space.has_auto_finalists else space.finalists
         top, self._seeds = (finalists.top, finalists.seeds) if finalists else (0, 0)
         ranked = [record for record in costs.run_state.ranking() if record.can_complete]
-        self._has_complete = bool(ranked and ranked[0].end)
+        self._has_complete = any(record.end and record.progress for record in ranked)
         self._best = ranked[: 0 if top == "all" else top]
         run_seconds = seconds + searched / slots
         self._expected = self._fitting(self._best, MOST_FOR_FINALISTS * run_seconds)
@@ -152,9 +157,9 @@ class BudgetPlan:
         if record.key.repeat:  # It adds a model to score, and maybe the search's own too.
             retraining = self._costs.scoring(2, 1) - self._costs.scoring(0, 0)
         needed = self._costs.to_finish(record)
-        if not (record.timed or record.reports):
+        if not (record.timed or record.has_results):
             needed *= _MARGIN_UNTIMED
-        elif record.reports and not (self._has_complete or self._expected):
+        elif record.has_results and not (self._has_complete or self._expected):
             needed -= _SHARE_TO_SPARE * self._costs.of(record).seconds()
         return needed + _MARGIN * retraining <= self.left
 

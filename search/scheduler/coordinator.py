@@ -5,7 +5,7 @@ import time
 from collections import Counter
 
 from data.errors import MachineError
-from data.store.stores import Stores
+from data.store.stores import Stores, label_in
 from models.training.checkpoint import saved_epochs
 from search.constraints.checker import Constraints
 from search.constraints.limits import check_in_advance
@@ -13,6 +13,7 @@ from search.record.folder import RunFolder
 from search.record.journal import (
     EpochEnded,
     Event,
+    GuideMeasured,
     JournalWriter,
     Key,
     TrialEnded,
@@ -27,6 +28,7 @@ from search.record.state import RunState, TrialRecord
 from search.scheduler.dispatcher import Dispatcher
 from search.scheduler.policy import Assignment
 from search.trial.fingerprints import Fingerprints
+from search.trial.guide import Guiding
 from search.trial.worker import TrialSpec, checkpoint_owner
 
 log = logging.getLogger(__name__)
@@ -71,7 +73,7 @@ class Coordinator(Dispatcher):
         is_over = self.finals_are_over and not self._leader_to_train_again()
         if self._failures < _FAILURES_TO_GIVE_UP:
             return is_over
-        return is_over or not any(r.reports for r in self.run_state.trainings)
+        return is_over or not any(r.has_results for r in self.run_state.trainings)
 
     @property
     def candidates(self) -> list[Candidate]:
@@ -122,7 +124,7 @@ class Coordinator(Dispatcher):
             code=self.space.code,
             checkpoint=self.folder.checkpoint(key),
             owner=self._owner(record),
-            progress=record.progress,
+            progress=record.progress if record.reports else 0,
             threads=threads,
             import_folders=self.space.import_folders,
             stops=self.policy.stops_of(record),
@@ -132,6 +134,7 @@ class Coordinator(Dispatcher):
             else None,
             timed=record.timed,
             metric_seconds=next((e.result.metric_seconds for e in epochs if not e.reused_from), 0),
+            guiding=self._guiding(record),
         )
 
     def record(self, event: Event) -> None:
@@ -142,7 +145,7 @@ class Coordinator(Dispatcher):
             self.folder.make_room_for(event.key)
         self._journal.append(event := self._with_profile(event))
         super().record(event)
-        if isinstance(event, EpochEnded):
+        if isinstance(event, GuideMeasured | EpochEnded):
             del self._lost_workers[event.key], self._lost_nodes[event.key]
         elif isinstance(event, TrialPaused):
             self._keep_to_disk_limit()
@@ -175,19 +178,38 @@ class Coordinator(Dispatcher):
 
     def has_weights(self, record: TrialRecord) -> bool:
         """Whether its checkpoint is intact, and far enough on to be scored."""
+        if not record.max_epochs:  # With no progress to tell by, loading it is the only test.
+            return self.folder.checkpoint(record.key).exists()
         saved = saved_epochs(self.folder.checkpoint(record.key), self._owner(record))
         return saved >= record.progress if record.state == "complete" else saved > 0
+
+    def _guiding(self, record: TrialRecord) -> Guiding | None:
+        """For a pretrained model's trial: its guides, and what its like on its store have shown."""
+        if record.key.repeat or not record.is_pretrained:
+            return None
+        label = label_in(record.start.parameters)
+        alike = [r for r in self.run_state if r.is_pretrained]
+        alike = [r for r in alike if label_in(r.start.parameters) == label]
+        times = [r.timed.validation_seconds for r in alike if r.timed]
+        reports = (report for r in alike for report in r.reports if not report.reused_from)
+        times += [report.result.validation_seconds for report in reports]
+        return Guiding(
+            latest=record.guides[-1] if record.guides else None,
+            validation_seconds=times[-1] if times else 0,
+            needs_a_score=not any(r.is_trained and r.progress for r in alike),
+        )
 
     def _with_profile(self, event: Event) -> Event:
         """Add the model's size to a start, and its latency to an epoch.
 
         The latency waits for an epoch, since a network that crashes would take the driver with it.
+        A pretrained model takes long to time, so only a limit has that done.
         """
         if (profiler := self.constraints.profiler) and isinstance(event, TrialStarted):
             return event.model_copy(update={"footprint": profiler.profile(event.parameters)})
         if profiler and isinstance(event, EpochEnded):
             record = self.run_state[event.key]
-            footprint = profiler.profile(record.start.parameters, timed=True)
+            footprint = profiler.profile(record.start.parameters, timed=not record.is_pretrained)
             if footprint != record.footprint:
                 return event.model_copy(update={"footprint": footprint})
         return event

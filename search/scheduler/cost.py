@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 from search.constraints.checker import Constraints
 from search.record.journal import EpochEnded, Event
-from search.record.state import RunState, TrialRecord, max_epochs_of
+from search.record.state import RunState, TrialRecord, is_pretrained, max_epochs_of
 from search.scheduler.asha import Rungs
-from search.scheduler.epoch_times import TimeRegression, measured_times
+from search.scheduler.epoch_times import EpochTimes, TimeRegression, measured_times
 from search.scheduler.gaussian_process import Kernel
 from search.space.parameters import Config
 
@@ -31,6 +31,8 @@ _REPORT_SECONDS, _SECONDS_FOR_A_CHART = 6.0, 0.2
 # Greedy decoding's share of the network's time in a validation. The rest goes to the loss.
 _SHARE_OF_DECODING = 0.5
 _LEADERS = 3
+# An untrained model writes longer captions, and so takes about this many times as long.
+_ZERO_SHOT_FACTOR = 1.5
 
 # How many trials pass a rung, measured on replays of the curves in benchmarks/. The forecast
 # promotes more than a quota does, and in a small search it finishes nearly all.
@@ -49,6 +51,7 @@ class Cost:
         validation: That part of `epoch`. A training that ends within an epoch pays all of it.
         setup: Building the network, each time that a worker takes the training up.
         scoring: Measuring every metric on one split, for the results.
+        guide: What stands in for a validation within the first epoch, for a pretrained model.
     """
 
     length: float
@@ -59,13 +62,17 @@ class Cost:
     scoring: float = 0
     self_critical_epochs: float = 0
     self_critical_extra: float = 0
+    guide: float | None = None
 
     def seconds(self, start: float = 0, end: float | None = None) -> float:
         """The time to train from one progress to another, in epochs. By default, all of it."""
         end = self.length if end is None else end
         self_critical = max(0, end - max(start, self.length - self.self_critical_epochs))
-        validations = math.ceil(end) - math.floor(start) if end > start else 0
-        training = (end - start) * (self.epoch - self.validation) + validations * self.validation
+        validations = math.ceil(end) - math.floor(start) if end > start else int(not self.length)
+        measuring = validations * self.validation
+        if self.guide is not None and end < min(1, self.length):
+            measuring = self.guide
+        training = (end - start) * (self.epoch - self.validation) + measuring
         training += self_critical * self.self_critical_extra
         return self.setup + training + (self.decoding if end >= self.length else 0)
 
@@ -112,14 +119,12 @@ class CostModel:
         self._usual_at: tuple[int, _Usual] | None = None
         self._has_java = shutil.which("java") is not None
         self._kernel = Kernel(space.parameters)
-        self._regression_at: tuple[int, TimeRegression] | None = None
+        self._regression_at: tuple[int, dict[bool, TimeRegression]] | None = None
 
     def of(self, record: TrialRecord) -> Cost:
         """A training's cost: by its own epochs or steps so far, or else by those most like it."""
-        usual, choices = self._usual, record.start.choices
-        times = (
-            measured_times(record, usual.reused_factor) or self._regression.predict([choices])[0]
-        )
+        usual, config = self._usual, Config(record.start.parameters, record.start.choices)
+        times = measured_times(record, usual.reused_factor) or self._predict([config])[0]
         if record.end:
             length = record.progress
             decoding = _scaled(record.end, record.end.seconds, usual.reused_factor)
@@ -132,16 +137,17 @@ class CostModel:
     def of_untried(self, configs: Sequence[Config]) -> list[float]:
         """The seconds of each one's epochs. They are 0 until some training has been timed."""
         lengths = (min(max_epochs_of(c.parameters), self._usual.most_epochs) for c in configs)
-        times = self._regression.predict([config.choices for config in configs])
-        return [length * each.total for length, each in zip(lengths, times, strict=True)]
+        pairs = zip(lengths, self._predict(configs), strict=True)
+        return [length * times.total or times.validation for length, times in pairs]
 
     def to_finish(self, record: TrialRecord) -> float:
         return 0 if record.end else self.of(record).seconds(record.progress)
 
     def to_next_report(self, record: TrialRecord) -> float:
         """How long a running training should stay silent. It is infinite where nothing is known."""
-        if not record.reports:  # It may be as slow as the slowest so far.
-            return max((report.result.seconds for report in self._latest), default=math.inf)
+        if not record.reports:  # It may be as slow as the slowest of its kind so far.
+            alike = (r for r in self.run_state.trainings if r.is_pretrained == record.is_pretrained)
+            return max((r.reports[-1].result.seconds for r in alike if r.reports), default=math.inf)
         validation = record.reports[-1].result.validation_seconds if record.is_trained else 0
         return median(epoch.seconds for epoch in record.epochs) + self.decoding(validation)
 
@@ -159,11 +165,15 @@ class CostModel:
         return writing + metric * len(self._widths)
 
     def scoring(self, on_val: int, on_test: int) -> float:
-        """The seconds to measure that many models on each split, and the baseline on both."""
+        """The seconds to measure that many models on each split, and the baselines on both."""
         network, metric = self.validation
+        val, test = self._images["val"], self._images["test"]
+        zero_shot = _ZERO_SHOT_FACTOR * _SHARE_OF_DECODING * (1 + test / val)  # in validations
+        if guided := [cost for cost in self._timed if cost.guide is not None]:
+            models = (on_val + on_test * test / val) * fmean(cost.scoring for cost in guided)
+            return models + zero_shot * fmean(cost.validation for cost in guided)
         if self._timed and not network:
             return (on_val + on_test) * fmean(cost.scoring for cost in self._timed)
-        val, test = self._images["val"], self._images["test"]
         # Each in validation splits. A custom metric is also checked once, on validation.
         models, baseline = on_val + on_test * test / val, 1 + test / val
         writing = network * (1 + _SHARE_OF_DECODING * (max(self._widths) - 1))
@@ -171,7 +181,8 @@ class CostModel:
         # The baseline's search for the nearest photos costs about as much again as its metrics.
         built_in = (models + 2 * baseline) * val * _METRICS_SECONDS_PER_IMAGE
         export = sum(self._images.values()) * _EXPORT_SECONDS_PER_IMAGE
-        return models * writing + custom + built_in + export
+        untrained = zero_shot * self._pretrained_validation
+        return models * writing + custom + built_in + export + untrained
 
     def meteor(self, models: int) -> float:
         images = models * (self._images["val"] + self._images["test"])
@@ -192,7 +203,7 @@ class CostModel:
             return math.inf
         at_rest = [record.seconds for record in self.run_state if record.end or record.paused]
         expected = [
-            sum(share * cost.seconds(start, end) for start, end, share in self.stages(cost.length))
+            sum(share * cost.seconds(start, end) for start, end, share in self.stages(cost))
             for cost in self._timed
         ]
         left = max(int(planned), len(self.run_state)) - len(at_rest)
@@ -203,13 +214,15 @@ class CostModel:
         left = max(self.constraints.retrainings, len(begun)) - sum(bool(r.end) for r in begun)
         return _side_by_side_alike(left, self.usual_training, slots)
 
-    def stages(self, length: float) -> list[tuple[float, float, float]]:
+    def stages(self, cost: Cost) -> list[tuple[float, float, float]]:
         """A trial from rung to rung: each stage's start, end, and share of trials that get it."""
+        length = cost.length
         if (asha := self._space.asha) is None:
             return [(0, length, 1)]
+        rule = asha.promote if cost.guide is None else "quota"
         top = self._space.finalists.top if self._space.finalists else 1
-        complete = max(_FEWEST_COMPLETE[asha.promote], 1 if top == "all" else top)
-        going_on = _TIMES_THE_QUOTA[asha.promote] / asha.reduction_factor
+        complete = max(_FEWEST_COMPLETE[rule], 1 if top == "all" else top)
+        going_on = _TIMES_THE_QUOTA[rule] / asha.reduction_factor
         ends = [*Rungs(asha, self._space.watched).below(length), length]
         return [
             (start, end, min(1, max(going_on**passed, complete / self.constraints.planned)))
@@ -226,14 +239,30 @@ class CostModel:
             self._usual_at = len(self.run_state.events), self._learn()
         return self._usual_at[1]
 
-    @property
-    def _regression(self) -> TimeRegression:
+    def _predict(self, configs: Sequence[Config]) -> list[EpochTimes]:
+        """Each one's times. Pretrained models and the others say nothing of each other's."""
         if self._regression_at is None or self._regression_at[0] != len(self.run_state.events):
-            fitted = TimeRegression(
-                self._kernel, self.run_state.trainings, self._usual.reused_factor
-            )
-            self._regression_at = len(self.run_state.events), fitted
-        return self._regression_at[1]
+            self._regression_at = len(self.run_state.events), {}
+        regressions, predicted = self._regression_at[1], {}
+        kinds = [is_pretrained(config.parameters) for config in configs]
+        for kind in set(kinds):
+            if kind not in regressions:
+                alike = [r for r in self.run_state.trainings if r.is_pretrained == kind]
+                trained = [record for record in alike if record.max_epochs]
+                regressions[kind] = TimeRegression(self._kernel, trained, self._usual.reused_factor)
+            asked = [c.choices for c, its in zip(configs, kinds, strict=True) if its == kind]
+            predicted[kind] = iter(regressions[kind].predict(asked))
+        return [next(predicted[kind]) for kind in kinds]
+
+    @property
+    def _pretrained_validation(self) -> float:
+        """The seconds of a pretrained model's validation in this run, or 0 if none has begun."""
+        if not self._space.has_pretrained:
+            return 0
+        records = [record for record in self.run_state.trainings if record.is_pretrained]
+        reports = (report for r in records for report in r.reports if not report.reused_from)
+        measured = [report.result.validation_seconds for report in reports]
+        return median(measured or [r.timed.validation_seconds for r in records if r.timed] or [0])
 
     def _leaders_validation(self) -> _Validation:
         """The slowest among the leaders, since any of them may win. Else that of those timed."""
@@ -243,7 +272,9 @@ class CostModel:
         metric = median([epoch.metric_seconds for epoch in epochs] or [0])
         networks = [epoch.validation_seconds - epoch.metric_seconds for epoch in epochs]
         timed = (r.timed.validation_seconds for r in self.run_state.trainings if r.timed)
-        return _Validation(max(networks or timed, default=0), metric)
+        # A pretrained model may yet win with its first validation.
+        network = max(*(networks or timed), self._pretrained_validation - metric, 0)
+        return _Validation(network, metric)
 
     def _learn(self) -> _Usual:
         latest = self._latest

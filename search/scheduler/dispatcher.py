@@ -11,6 +11,7 @@ from search.constraints.checker import Constraints
 from search.record.journal import (
     EpochEnded,
     Event,
+    GuideMeasured,
     Key,
     Report,
     TrialEnded,
@@ -120,11 +121,14 @@ class Dispatcher:
             fits = event.repeat or plan.is_worth_going_on(self.run_state[event.key])
             if event.key in self._given_a_guess or not fits:
                 self.put_back(event.key)  # It comes back with the real deadline, or shortened.
-        if isinstance(event, EpochEnded) and event.at_deadline:
-            self._out_of_time[event.key] = event.result.epoch
+        record = self.run_state[event.key]
+        if isinstance(event, GuideMeasured | EpochEnded) and event.at_deadline:
+            self._out_of_time[event.key] = record.progress
             self.put_back(event.key)
-        elif isinstance(event, EpochEnded) and not (event.last or event.repeat):
-            if self.policy.waits(self.run_state[event.key]):
+        elif isinstance(event, GuideMeasured | EpochEnded) and not (
+            record.is_trained or event.repeat
+        ):
+            if self.policy.waits(record):
                 self.put_back(event.key)
                 self._promote_or_pause(event.key)
             else:

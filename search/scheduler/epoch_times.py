@@ -32,12 +32,14 @@ class EpochTimes(NamedTuple):
 def measured_times(record: TrialRecord, reused_factor: float) -> EpochTimes | None:
     """What a training itself has shown, if anything. `reused_factor` scales another run's times."""
     if not record.reports:
-        timed = record.timed
+        timed, guide = record.timed, record.guides[-1] if record.guides else None
+        if timed and guide and not guide.reused_from:  # It has more steps to go by.
+            return EpochTimes(guide.training_seconds / guide.epoch, timed.validation_seconds)
         return EpochTimes(timed.training_seconds, timed.validation_seconds) if timed else None
     training, validation, start = [], [], 0.0
     for report in record.reports:
         factor, result = reused_factor if report.reused_from else 1, report.result
-        training.append(factor * result.training_seconds / (result.epoch - start))
+        training.append(factor * result.training_seconds / (result.epoch - start or math.inf))
         validation.append(factor * result.validation_seconds)
         start = result.epoch
     return EpochTimes(median(training), median(validation))

@@ -15,7 +15,7 @@ from threadpoolctl import ThreadpoolController
 
 from search.record.journal import Key, TrialPaused
 from search.record.priors import Curve, Priors
-from search.record.state import RunState, max_epochs_of
+from search.record.state import RunState, is_pretrained, max_epochs_of
 from search.scheduler.asha import Rungs
 from search.scheduler.gaussian_process import (
     KERNEL_VARIANCE,
@@ -100,7 +100,11 @@ class Forecaster:
         for prior in self._priors:
             transferred += prior.predict(configs) / len(self._priors)
         fading = 1 / (1 + len(scored) / _TRIALS_TO_HALVE_THE_PORTFOLIO)
-        transferred += fading * self._portfolio.predict(configs)
+        values = [self._run_state[key].start.parameters for key in rows]
+        values += [config.parameters for config in untried]
+        # The portfolio says nothing of pretrained models, for or against.
+        from_scratch = np.array([not is_pretrained(each) for each in values])
+        transferred += fading * self._portfolio.predict(configs) * from_scratch
         transfer_sd = _TRANSFER_SD * transferred
         kernel = self._kernel(configs, configs[: len(rows)])  # [configs, trials]
         from_transfer = np.outer(transfer_sd, transfer_sd[: len(rows)])
@@ -108,8 +112,7 @@ class Forecaster:
         pending = [(rows[key], epoch) for key, epoch in busy.items()]
         prior_mean = _TRANSFER_MEAN * transferred
         process = GaussianProcess(kernel, list(curves.values()), pending, prior_mean, self._longest)
-        lengths = [self._run_state[key].max_epochs for key in rows]
-        lengths += [max_epochs_of(config.parameters) for config in untried]
+        lengths = list(map(max_epochs_of, values))
         mean, sd = process.predict(lengths, KERNEL_VARIANCE + _TRIAL_VARIANCE + transfer_sd**2)
         posteriors = list(map(Posterior, mean.tolist(), sd.tolist()))
         return Forecast(dict(zip(curves, posteriors, strict=False)), posteriors[len(rows) :])

@@ -76,7 +76,7 @@ class GaussianProcess:
         observed = [(index, epoch) for index, curve in enumerate(curves) for epoch in curve.merits]
         # [inputs] each: the observed pairs of a trial and an epoch, and then the pending ones
         trials, epochs = np.array([*observed, *pending], dtype=float).reshape(-1, 2).T
-        self._trials, self._first = trials.astype(int), float(epochs.min(initial=1))
+        self._trials, self._first = trials.astype(int), float(epochs[epochs > 0].min(initial=1))
         self._times, known = self._time_of(epochs), slice(len(observed))
         self._covariance = (  # [inputs, inputs]
             self._individual(self._trials, self._times)

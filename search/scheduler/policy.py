@@ -4,7 +4,8 @@ import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import tee
+from itertools import chain, tee
+from operator import attrgetter
 
 from search.constraints.checker import Constraints
 from search.record.journal import Key, TrialStarted
@@ -14,6 +15,7 @@ from search.record.state import RunState, TrialRecord
 from search.scheduler.asha import Rungs
 from search.scheduler.budget import BudgetPlan
 from search.scheduler.confirmation import worth_retraining
+from search.scheduler.guided import GuidedTrials
 from search.scheduler.promotion import ByModel, ByQuota, Situation
 from search.scheduler.sampler import Sampler
 from search.scheduler.shortening import shortened
@@ -59,6 +61,7 @@ class Policy:
         kind = ByModel if space.asha and space.asha.promote == "model" else ByQuota
         self._sampler = Sampler(constraints, seed, run_state, priors.winners if priors else ())
         self._promotion = kind(space, run_state, self._rungs, self._sampler, priors or Priors())
+        self._guided = GuidedTrials(space, run_state, self._rungs)
         self._planned: float = 0 if space.trains_whole_grid else constraints.most_trials
         self._was_over = (-1, False)
 
@@ -93,7 +96,7 @@ class Policy:
         now = Situation(busy, waiting, held, len(self._run_state) < self._planned, plan)
         if not (waiting or now.may_start or plan):
             return None
-        options = self._allowed(self._promotion.options(now))
+        options = self._allowed(self._options(now))
         if plan:
             choice = self._in_time(options, now, plan)
         else:
@@ -144,12 +147,21 @@ class Policy:
         return bool(self._space.asha) and not record.start.repeat and self._rungs.holds_back(record)
 
     def leaders(self) -> list[TrialRecord]:
-        return self._promotion.leaders()
+        return self._guided.among(self._promotion.leaders())
 
     def stops_of(self, record: TrialRecord) -> list[float]:
         """The rungs at which the training may be paused."""
         can_pause = self._space.asha and not record.start.repeat
         return self._rungs.below(record.max_epochs) if can_pause else []
+
+    def _options(self, now: Situation) -> Iterable[TrialRecord | Config]:
+        """All that is worth doing, the best first."""
+        options = chain(self._guided.earned(now), self._promotion.options(now))
+        if not (now.plan and now.may_start) or self._sampler.has_listed_start():
+            return options
+        # Once no new training fits the time, one that has begun still may.
+        begun = (record for record in self._guided.unscored() if record.key in now.waiting)
+        return self._guided.taking_turns(chain(options, begun))
 
     def _in_time(
         self, options: Iterator[TrialRecord | Config], now: Situation, plan: BudgetPlan
@@ -177,14 +189,18 @@ class Policy:
         That is one that gets nearly to its end, or else a shortened one that would be long enough
         to rival the others. Otherwise it is a part of one, for when the run is continued.
         """
-        for record in (each for each in options if each.reports):
+        options = sorted(options, key=lambda record: not record.guides)
+        for record in (each for each in options if each.progress):
             if record.progress / record.max_epochs + plan.share_that_fits(record) >= _NEARLY_WHOLE:
                 return record
-        least = _SHARE_TO_RIVAL * max((record.progress for record in self._run_state), default=0)
+        longest = {
+            r.is_pretrained: r.progress for r in sorted(self._run_state, key=attrgetter("progress"))
+        }
         for record in options:
+            least = _SHARE_TO_RIVAL * longest.get(record.is_pretrained, 0)
             if (cut := shortened(record, plan)) and cut.max_epochs >= least:
                 return cut if record.key in self._run_state else record  # A new one is timed first.
-        return max(options, key=lambda record: bool(record.reports), default=None)
+        return max(options, key=lambda record: record.has_results, default=None)
 
     def _allowed(self, options: Iterable[TrialRecord | Config]) -> Iterator[TrialRecord | Config]:
         """Those that meet the constraints. It is lazy, since measuring a latency takes time."""

@@ -117,7 +117,8 @@ class ByModel(Promotion):
             yield config
         configs = self._sampler.candidates() if now.may_start else []
         forecast = self._forecaster.forecast(now.busy, configs)
-        if configs and not self._chooses_freely:
+        # Among pretrained models most trials end with only a guide, which TPE alone can read.
+        if configs and not (self._chooses_freely and self._space.has_from_scratch):
             # The candidates say what a new trial is worth, but the sampler's next one starts.
             configs = configs[:1] * len(configs)
         threshold = self._threshold(forecast.trials)

@@ -74,7 +74,9 @@ def reuse(runs: Sequence[EarlierRun], constraints: Constraints, folder: RunFolde
     journal = JournalWriter(folder.journal)
     for key, match in _numbered(found, constraints, run_state, now.seed):
         folder.make_room_for(key)
-        if match.saved_epochs:  # A run that is still going may delete it at any moment.
+        if (
+            match.saved_epochs or match.may_have_weights
+        ):  # A run that is still going may delete it at any moment.
             with suppress(FileNotFoundError), new_file(folder.checkpoint(key)) as draft:
                 shutil.copyfile(match.run.folder.checkpoint(match.record.key), draft)
         journal.append(*(events := list(_events(match, key, constraints))))
@@ -165,7 +167,15 @@ class _Match:
     @property
     def has_weights(self) -> bool:
         """Whether its checkpoint holds every epoch that it reported."""
+        if not self.record.max_epochs:
+            return self.may_have_weights
         return self.saved_epochs >= self.record.progress > 0
+
+    @property
+    def may_have_weights(self) -> bool:
+        """Whether it has a checkpoint that `saved_epochs` cannot vouch for. A worker tests it."""
+        is_early = self.record.has_results and not any(e.epoch for e in self.record.epochs)
+        return is_early and self.run.folder.checkpoint(self.record.key).exists()
 
     @property
     def work_done(self) -> tuple[float, ...]:
@@ -207,7 +217,7 @@ def _can_be_taken(match: _Match) -> bool:
         return _diverged(record)
     if record.state == "complete" and not record.key.repeat:
         return match.has_weights or bool(match.decodings)
-    return match.has_weights if record.key.repeat else bool(record.reports)
+    return match.has_weights if record.key.repeat else record.has_results
 
 
 def _diverged(record: TrialRecord) -> bool:
@@ -258,8 +268,10 @@ def _events(match: _Match, key: Key, constraints: Constraints) -> Iterator[Event
         parameters = parameters | match.parameters
     config = {"parameters": parameters, "choices": match.config.choices}
     first_rung = space.asha.min_epochs if space.asha and not key.repeat else math.inf
-    profile = profiler and profiler.profile(match.config.parameters, timed=bool(record.reports))
+    is_timed = bool(record.reports) and not record.is_pretrained
+    profile = profiler and profiler.profile(match.config.parameters, timed=is_timed)
     yield record.start.model_copy(update=origin | config | {"footprint": profile})
+    yield from (guide.model_copy(update=origin) for guide in record.guides)
     yield from (report.model_copy(update=origin | {"footprint": None}) for report in record.reports)
     if record.end and record.state == "failed":
         yield record.end.model_copy(update=origin)

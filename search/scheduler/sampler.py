@@ -7,6 +7,7 @@ suggestions, if the space asks for those; and then random draws.
 """
 
 import logging
+import math
 import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
@@ -21,7 +22,7 @@ from optuna.trial import FrozenTrial, TrialState, create_trial
 from models.settings import Value
 from search.constraints.checker import Constraints
 from search.record.distributions import Choice, Leaf
-from search.record.state import RunState, TrialRecord
+from search.record.state import RunState, TrialRecord, is_pretrained
 from search.scheduler import portfolio
 from search.space.parameters import Config, ParameterSpace
 
@@ -68,13 +69,14 @@ class Sampler:
             for index, wanted in enumerate([] if space.trains_whole_grid else space.start_with)
         ]
         has_portfolio = space.plan.portfolio and space.plan.sampler == "tpe"
-        self.portfolio = [
+        nearest = (
             portfolio.nearest(
                 settings, space.parameters, random.Random(f"{seed}/portfolio {index}")
             )
             for index, settings in enumerate(portfolio.shipped() if has_portfolio else [])
-        ]
-        """The configurations of this space that are nearest to the portfolio's."""
+        )
+        self.portfolio = [config for config in nearest if not is_pretrained(config.parameters)]
+        """The nearest configurations to the portfolio's, which are for decoders from scratch."""
         # A separate stream, so that asking for candidates does not change the proposals.
         self._candidates_rng = random.Random(f"{seed}/{len(run_state)} candidates")
         self._grid = space.parameters.grid()
@@ -178,7 +180,7 @@ class Sampler:
         """TPE's suggestion and its neighbours, or the portfolio until TPE has results."""
         if self._plan.sampler != "tpe":
             return
-        if sum(bool(record.reports) for record in self._run_state) < self._plan.startup_trials:
+        if sum(record.has_results for record in self._run_state) < self._plan.startup_trials:
             # Some stay blind, so that a space where the portfolio is wrong is still covered.
             if (len(self._run_state) + 1) % _ONE_BLIND_IN:
                 yield from self.portfolio
@@ -259,7 +261,7 @@ class Tpe:
         return study
 
     def _frozen_trial(self, record: TrialRecord, rank: int) -> FrozenTrial:
-        choices, has_result = record.start.choices, record.end or record.reports
+        choices, has_result = record.start.choices, record.end or record.has_results
         if not choices.keys() <= self._distributions.keys():
             for label, leaf in self._parameters.leaves_behind(choices).items():
                 self._distributions[label] = leaf.to_optuna()
@@ -272,9 +274,13 @@ class Tpe:
 
 
 def _rank_key(record: TrialRecord) -> tuple[float, ...]:
-    """More is better. A failure ranks last, and the loss breaks ties, as between scores of 0."""
+    """More is better. The loss breaks ties, as between scores of 0.
+
+    Trials with only a guide rank below those with a score, by their rung, and a failure ranks last.
+    """
     if record.score is None:
-        return ()
+        is_guided = record.guides and record.can_complete
+        return (-math.inf, record.progress, -record.guides[-1].loss) if is_guided else ()
     return record.objective.signed_score(record.score), -record.best.val_loss
 
 

@@ -18,13 +18,13 @@ def shortened(record: TrialRecord, plan: BudgetPlan, least_share: float = 0) -> 
     """The training from its start, with its schedule shortened to fit the time that is left.
 
     None if it has been scored already, if the finalists need the time, or if no more than
-    `least_share` of it would be left.
+    `least_share` of it would be left. A guided one must get over twice as far as it was.
     """
     if record.reports or plan.keeps_time_for_finalists:
         return None
     if not least_share < (share := plan.share_that_fits(record)) < 1:
         return None
-    if share * record.max_epochs < FEWEST_EPOCHS:
+    if share * record.max_epochs < max(FEWEST_EPOCHS, 2 * record.progress):
         return None
     start = record.start.model_copy(update={"parameters": scaled(record.start.parameters, share)})
     return TrialRecord(start, record.objective, timed=record.timed)

@@ -18,6 +18,7 @@ from models.metrics.registry import LOSS, OBJECTIVES, Metric
 from models.plugins import code_hashes, custom_code_files, homes_of
 from models.settings import Decoding, Parameters, Settings, Value
 from search.record.distributions import Bounds, Choice
+from search.record.state import PRETRAINED
 from search.space.data import Data, named_data
 from search.space.decoding import SHORTEST_AUTO, auto_length
 from search.space.document import Document
@@ -99,6 +100,16 @@ class Space:
     def has_auto_finalists(self) -> bool:
         return isinstance(self.finalists, AutoFinalists)
 
+    @cached_property
+    def has_pretrained(self) -> bool:
+        """Whether any configuration runs a store's vision-language model."""
+        return PRETRAINED in self.parameters.choices_and_bounds("architecture")
+
+    @cached_property
+    def has_from_scratch(self) -> bool:
+        """Whether any configuration has another architecture."""
+        return self.parameters.choices_and_bounds("architecture") != [PRETRAINED]
+
     @property
     def runs_to_deadline(self) -> bool:
         """Whether new trials start for as long as the time lasts, and not just `plan.trials`."""
@@ -113,7 +124,10 @@ class Space:
     def watched(self) -> Metric:
         """What ASHA ranks trials by: the objective, unless another is asked for and can serve."""
         asked = OBJECTIVES.get(self.asha.watch, self.objective) if self.asha else self.objective
-        vocabularies = map(ScoredUnder, self.parameters.choices_and_bounds("min_token_count"))
+        thresholds = self.parameters.choices_and_bounds("min_token_count") * self.has_from_scratch
+        # Each store's vision-language model has a tokenizer of its own.
+        models = list(self.stores or [UNLABELLED]) * self.has_pretrained
+        vocabularies = map(ScoredUnder, [*thresholds, *models])
         return self.objective if why_not_comparable(asked, vocabularies) else asked
 
     @property

@@ -23,6 +23,7 @@ from search.record.distributions import (
     When,
     parameter_of,
 )
+from search.record.state import PRETRAINED
 from search.space.document import BadValueError
 from search.space.entries import read_distribution
 from search.space.fields import Fields
@@ -35,6 +36,8 @@ Narrower = Callable[[str, Leaf], Leaf]
 
 _MOST_CONFIGS_TO_COUNT = 50_000
 _DRAWS_TO_MATCH = 200
+# All that has an effect on a pretrained model under `max_epochs: 0`.
+_WITHOUT_TRAINING = frozenset({"architecture", "features", "max_epochs", "precision", "prompt"})
 
 
 @dataclass(frozen=True)
@@ -117,9 +120,12 @@ class ParameterSpace:
             choices[label] = choose(label, distribution)
             return choices[label]
 
+        in_use = self.fields.in_use[architecture := str(value_of("architecture"))]
+        if architecture == PRETRAINED and value_of("max_epochs") == 0:
+            in_use = {name: needs for name, needs in in_use.items() if name in _WITHOUT_TRAINING}
         parameters = {
             name: value_of(name)
-            for name, needs in self.fields.in_use[str(value_of("architecture"))].items()
+            for name, needs in in_use.items()
             if needs is None or needs.is_met_by(value_of(needs.other))
         }
         return self.config_of(parameters, choices)
@@ -299,6 +305,12 @@ class ParameterSpace:
         """Whether the parameter matters, under each value of those that decide it."""
         for architecture in self.choices_and_bounds("architecture"):
             in_use = self.fields.in_use[str(architecture)]
+            if architecture == PRETRAINED and name not in _WITHOUT_TRAINING:
+                lengths = self.choices_and_bounds("max_epochs")
+                if 0 in lengths:
+                    yield False
+                if lengths == [0]:
+                    continue
             if needs := in_use.get(name):
                 yield from map(needs.is_met_by, self.choices_and_bounds(needs.other))
             else:

@@ -98,6 +98,13 @@ class TensorBoardLog:
                 summaries = self._session_start(event) if in_table else []
             case journal.TrialTimed():
                 summaries = []
+            case journal.GuideMeasured():
+                summaries = [
+                    scalar_pb("2 loss/guide, on a few validation photos", event.loss),
+                    scalar_pb("2 loss/training", event.train_loss),
+                    scalar_pb("loss/train", event.train_loss),
+                    scalar_pb("epochs", event.epoch),
+                ]
             case journal.EpochEnded():
                 summaries = self._epoch(event)
             case journal.TrialPaused():

@@ -23,7 +23,7 @@ from data.store.reader import Store
 from models.architectures import configure, find_architecture, look_for_architectures_in
 from models.device.faults import raise_if_gpu_fault
 from models.device.hardware import device_name, use_threads
-from models.history import Epoch, is_finished
+from models.history import DecodingScore, Epoch, best_epoch, is_finished
 from models.metrics.custom import find_metric
 from models.metrics.registry import Metric
 from models.plugins import code_hashes, edited_files
@@ -40,6 +40,7 @@ from models.training.trainer import Trainer
 from search.record.journal import (
     EpochEnded,
     FailureCause,
+    GuideMeasured,
     Key,
     Report,
     TrialEnded,
@@ -47,8 +48,10 @@ from search.record.journal import (
     TrialTimed,
     pack_captions,
 )
+from search.record.state import is_pretrained
 from search.space.identity import completed, identity
 from search.trial.fingerprints import Fingerprints, first_answer
+from search.trial.guide import Guiding, guide_loss, guide_share
 from search.trial.pace import Pace
 
 Result = TypeVar("Result")
@@ -63,13 +66,15 @@ class TrialSpec:
     Attributes:
         code: The hashes of the user's files, as the driver imported them.
         owner: The text by which the checkpoint is known to be this training's.
-        progress: How far the journal has it, in epochs. Later epochs are to be reported.
+        progress: How far the journal has it validated, in epochs. Later epochs are to be reported.
         stops: The rungs at which it may be paused, so that it must be validated and saved.
         fingerprints: What the user's metric and architecture must compute.
         deadline: The `time.time()` by which its last validation must be reported.
         timed: What its first steps have shown, if they have been timed.
         metric_seconds: What a custom objective takes for the validation split, if that is known.
             A sample cannot tell, since such a metric is only ever given a whole split.
+        guiding: Set if a guide stands in for the validations within its first epoch.
+        is_baseline: Whether it is only to be scored as it starts, and so has no checkpoint.
     """
 
     key: Key
@@ -90,6 +95,8 @@ class TrialSpec:
     deadline: float | None = None
     timed: TrialTimed | None = None
     metric_seconds: float = 0
+    guiding: Guiding | None = None
+    is_baseline: bool = False
 
 
 class Storage:
@@ -113,7 +120,7 @@ def checkpoint_owner(start: TrialStarted, store_hash: str, objective: Metric) ->
 
 
 def run_trial(spec: TrialSpec, storage: Storage, gpu_share: float = 1) -> Iterator[Report]:
-    """Train, yielding an event for each validation and one for the end. It pauses at each yield.
+    """Train, yielding an event for each validation or guide, and for the end. It pauses at each.
 
     With a deadline, a training that nothing is known of first yields a `TrialTimed`. Its last
     report in time is marked `at_deadline`. Asked for more after that, it goes on with no deadline.
@@ -155,6 +162,8 @@ def load_trainer(spec: TrialSpec, store: Store, storage: Storage) -> Trainer:
     """The training as its checkpoint has it, with the weights of its best epoch."""
     store.require_unchanged()
     trainer = new_trainer(spec, store)
+    if spec.is_baseline:
+        return trainer
     storage.restore(trainer, spec.checkpoint, spec.owner)
     if not trainer.history:
         raise LostCheckpointError(f"{spec.checkpoint} is missing, or has no validation yet.")
@@ -170,7 +179,10 @@ class _Training:
         self._spec, self._storage, self._store = spec, storage, storage.store(spec)
         self._started = time.perf_counter()
         self._trainer = trainer = self._restored()
-        self._started -= trainer.running.seconds if trainer.running else 0  # No report has them.
+        self._guide = spec.guiding.latest if spec.guiding else None
+        if trainer.running:  # Its steps' seconds count, unless a guide has reported them.
+            reported = self._guide.training_seconds if self._guide and not trainer.history else 0
+            self._started -= max(0, trainer.running.seconds - reported)
         self._probe = None if trainer.history and spec.progress else self._first_answer()
         self._pace = Pace(spec.deadline)
 
@@ -178,12 +190,17 @@ class _Training:
         spec, trainer, pace = self._spec, self._trainer, self._pace
         # The checkpoint is written first, so a crash can leave it ahead of the journal.
         for epoch in trainer.history:
-            if epoch.epoch > spec.progress:
+            if epoch.epoch > spec.progress or not spec.progress:
                 yield self._report(epoch, epoch.seconds)
-        if spec.deadline is not None and not trainer.finished:
+        if spec.deadline is not None and trainer.parameters.max_epochs and not trainer.finished:
             yield from self._time_itself()
         while not trainer.finished:
-            epoch, is_cut_off = self._train_and_validate()
+            is_cut_off = self._train_until(goal := self._next_validation())
+            progress = trainer.progress if is_cut_off else goal
+            if self._guide_will_do(progress):
+                yield self._measure_guide(progress, is_cut_off)
+                continue
+            epoch = self._validate(progress)
             at_deadline = not trainer.finished and (is_cut_off or pace.is_out_of_time)
             may_stop = trainer.finished or at_deadline or epoch.epoch in spec.stops
             if may_stop or pace.saves_after(epoch.seconds):
@@ -222,7 +239,8 @@ class _Training:
             with on_unchanged(self._store):
                 training = time_first_steps(trainer, last_step) if is_news else 0
                 began = time.perf_counter()
-                validation = time_validation(trainer) + metric_seconds
+                of_its_like = spec.guiding and spec.guiding.validation_seconds
+                validation = of_its_like or time_validation(trainer) + metric_seconds
             if is_news:
                 yield TrialTimed(
                     **spec.key._asdict(),
@@ -232,18 +250,21 @@ class _Training:
                 )
         # A custom metric is called once more, to check that it has not changed.
         self._pace.validation_seconds = validation + metric_seconds
+        if self._may_end_with_a_guide:
+            self._pace.validation_seconds = validation * guide_share(len(trainer.validation.images))
 
     def _next_validation(self) -> float:
         """The progress of the next rung, or of the epoch's end if that comes first."""
         trainer, stops = self._trainer, self._spec.stops
         trainer.begin_epoch()
         validated = trainer.history[-1].epoch if trainer.history else 0
-        rungs = (r for r in stops if validated < r and trainer.step <= trainer.step_at(r))
+        passed = max(validated, self._guide.epoch if self._guide else 0)
+        rungs = (r for r in stops if passed < r and trainer.step <= trainer.step_at(r))
         return min([trainer.epoch_end, *rungs])
 
-    def _train_and_validate(self) -> tuple[Epoch, bool]:
-        """Returns the next validation, and whether the deadline brought it forward."""
-        trainer, store, goal = self._trainer, self._store, self._next_validation()
+    def _train_until(self, goal: float) -> bool:
+        """Train up to that progress. Returns whether the deadline stopped it before."""
+        trainer, store = self._trainer, self._store
         last_step = trainer.step_at(goal)
         while trainer.step < last_step:
             with on_unchanged(store):
@@ -251,11 +272,50 @@ class _Training:
             if trainer.step == last_step or self._pace.is_out_of_time:
                 break
             self._save()
-        is_cut_off = trainer.step < last_step
-        with on_unchanged(store), self._pace.validating():
-            epoch = trainer.validate(None if is_cut_off else goal)
-            self._spec.fingerprints.require_same_metric(self._spec.objective, store)
-        return epoch, is_cut_off
+        return trainer.step < last_step
+
+    def _validate(self, progress: float) -> Epoch:
+        with on_unchanged(self._store), self._pace.validating():
+            epoch = self._trainer.validate(progress)
+            self._spec.fingerprints.require_same_metric(self._spec.objective, self._store)
+        return epoch
+
+    @property
+    def _is_guided(self) -> bool:
+        return bool(self._spec.guiding) and not (self._trainer.history or self._spec.progress)
+
+    @property
+    def _may_end_with_a_guide(self) -> bool:
+        """Whether a guide will do at the deadline too."""
+        guiding = self._spec.guiding
+        return self._is_guided and guiding is not None and not guiding.needs_a_score
+
+    def _guide_will_do(self, progress: float) -> bool:
+        if not self._is_guided or progress >= self._trainer.epoch_end:
+            return False
+        return self._may_end_with_a_guide or not self._pace.is_out_of_time
+
+    def _measure_guide(self, progress: float, is_cut_off: bool) -> GuideMeasured:
+        """Measure the guide, and save the training, which may be paused here."""
+        running, pace = self._trainer.begin_epoch(), self._pace
+        with on_unchanged(self._store):
+            train_loss, loss = running.train_loss(), guide_loss(self._trainer)
+        self._save()
+        at_deadline = self._may_end_with_a_guide and (is_cut_off or pace.is_out_of_time)
+        self._guide = GuideMeasured(
+            **self._spec.key._asdict(),
+            epoch=progress,
+            loss=loss,
+            train_loss=train_loss,
+            training_seconds=running.seconds,
+            seconds=time.perf_counter() - self._started,
+            threads=torch.get_num_threads(),
+            at_deadline=at_deadline,
+        )
+        self._started = time.perf_counter()
+        if at_deadline:
+            pace.deadline = math.inf
+        return self._guide
 
     def _save(self) -> None:
         spec, trainer = self._spec, self._trainer
@@ -287,7 +347,7 @@ class _Training:
         spec, trainer = self._spec, self._trainer
         trainer.load_best_weights()
         with on_unchanged(self._store), trainer.contained():
-            decodings = trainer.validation.rank_decodings(spec.decodings, spec.objective)
+            decodings = self._ranked_decodings()
             spec.fingerprints.require_same_metric(spec.objective, self._store)
         captions = trainer.validation.best_captions
         return TrialEnded(
@@ -297,6 +357,17 @@ class _Training:
             decodings=decodings,
             captions=pack_captions(captions) if spec.objective.is_custom else "",
         )
+
+    def _ranked_decodings(self) -> list[DecodingScore]:
+        """A pretrained model writes slowly, so it keeps the greedy score of its validation."""
+        spec, trainer, objective = self._spec, self._trainer, self._spec.objective
+        is_known = is_pretrained(spec.parameters) and trainer.greedy in spec.decodings
+        if not (is_known and objective.judges_captions and not objective.is_custom):
+            return trainer.validation.rank_decodings(spec.decodings, objective)
+        greedy = DecodingScore(decoding=trainer.greedy, score=best_epoch(trainer.history).objective)
+        others = [option for option in spec.decodings if option != trainer.greedy]
+        scores = [greedy, *trainer.validation.rank_decodings(others, objective)]
+        return sorted(scores, key=lambda entry: (-entry.score, entry.decoding.sort_key))
 
 
 def _reason(error: Exception) -> str:

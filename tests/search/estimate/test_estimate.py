@@ -63,7 +63,7 @@ def test_the_savings_that_it_assumes_are_near_the_schedulers_own(promote):
     dispatcher = Dispatcher(Constraints(replace(space, parameters=Rows(table))), seed=0)
     time_to_target(replayed(dispatcher), 2, math.inf, math.inf)
     trained = sum(record.progress for record in dispatcher.run_state)
-    stages = CostModel(Constraints(space), dispatcher.run_state).stages(8)
+    stages = CostModel(Constraints(space), dispatcher.run_state).stages(Cost(8, 1, 0))
     assumed = 16 * sum(share * (end - start) for start, end, share in stages)
     assert 2 / 3 < assumed / trained < 3 / 2
 
