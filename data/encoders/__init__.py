@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d
 
 from data.bfloat16 import warn_if_bfloat16_is_slow
@@ -13,6 +13,7 @@ from data.encoders.backbone import (
     Backbone,
     Preprocessing,
     as_map,
+    avoid_weight_copies,
     check_features,
     load_weights,
     measure_view,
@@ -63,7 +64,7 @@ class PhotoEncoder:
         self.transform = pillow_settings(backbone.transform)
         network: Any = backbone.network.eval()
         answers = pillow_settings(probe)(backbone)
-        _avoid_weight_copies(network, in_bfloat16=self._in_bfloat16)
+        avoid_weight_copies(network, in_bfloat16=self._in_bfloat16)
         self._network = network.to(self.device, memory_format=torch.channels_last)
         self._name, self._backbone, self._side = name, backbone, grid
         folder = backbone.preprocessing.get("local_folder")
@@ -135,24 +136,3 @@ def _build(
 
 def _as_rows(pooled: Tensor) -> Features:
     return pooled.flatten(1).float().cpu().numpy()
-
-
-def _avoid_weight_copies(network: nn.Module, *, in_bfloat16: bool) -> None:
-    """Change a frozen network so that a forward pass does not copy its weights."""
-    for module in network.modules():
-        if in_bfloat16 and type(module) is nn.Linear:
-            module.to(torch.bfloat16)  # Or autocast would convert it for every batch.
-        if isinstance(module, nn.MultiheadAttention) and module.batch_first:
-            module.register_forward_pre_hook(_with_tokens_first_in_memory)
-
-
-def _with_tokens_first_in_memory(_: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
-    """A hook that lays out attention's query, key and value as [tokens, photos, width] in memory.
-
-    torch transposes them to that order, and if they are then not contiguous it copies a frozen
-    weight for each token, as in SigLIP.
-    """
-    moved: dict[int, Tensor] = {
-        id(tokens): tokens.transpose(0, 1).contiguous().transpose(0, 1) for tokens in inputs[:3]
-    }
-    return tuple(moved.get(id(given), given) for given in inputs)

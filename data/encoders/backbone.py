@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from PIL import Image
 from timm.models import load_state_dict
 from torch import Tensor, nn
@@ -163,6 +164,27 @@ def _shares_seen(
         arrived = profile.sum() / profile[len(profile) // 2]
         shares.append(float(len(profile) / arrived * side / length))
     return shares[0], shares[1]
+
+
+def avoid_weight_copies(network: nn.Module, *, in_bfloat16: bool) -> None:
+    """Change a frozen network so that a forward pass does not copy its weights."""
+    for module in network.modules():
+        if in_bfloat16 and type(module) is nn.Linear:
+            module.to(torch.bfloat16)  # Or autocast would convert it for every batch.
+        if isinstance(module, nn.MultiheadAttention) and module.batch_first:
+            module.register_forward_pre_hook(_with_tokens_first_in_memory)
+
+
+def _with_tokens_first_in_memory(_: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    """A hook that lays out attention's query, key and value as [tokens, photos, width] in memory.
+
+    torch transposes them to that order, and if they are then not contiguous it copies a frozen
+    weight for each token, as in SigLIP.
+    """
+    moved: dict[int, Tensor] = {
+        id(tokens): tokens.transpose(0, 1).contiguous().transpose(0, 1) for tokens in inputs[:3]
+    }
+    return tuple(moved.get(id(given), given) for given in inputs)
 
 
 def unknown_encoder_error(name: str, known: list[str]) -> InputError:

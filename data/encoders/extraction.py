@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from data.encoders import PhotoEncoder
+from data.encoders.image_tokens import TokenEncoder
 from data.errors import InputError, first_few
 from data.io.archives import Member
 from data.io.files import new_file
@@ -31,6 +32,8 @@ log = logging.getLogger(__name__)
 
 # On a CPU, a small batch keeps its activations in the cache.
 _BATCH_SIZES = {"cpu": 8, "cuda": 64}
+# A vision-language model's photos are larger, and each takes seconds on a CPU.
+_BATCH_SIZES_FOR_TOKENS = {"cpu": 1, "cuda": 16}
 _SECONDS_BETWEEN_SAVES = 3
 _BYTES_BETWEEN_SAVES = 2**25
 
@@ -43,7 +46,7 @@ class Extraction:
     folder.
     """
 
-    def __init__(self, encoder: PhotoEncoder, folder: Path) -> None:
+    def __init__(self, encoder: PhotoEncoder | TokenEncoder, folder: Path) -> None:
         self._encoder, self._folder = encoder, folder
         # The probe's last digits vary with the CPU, so it is saved with the results instead.
         self._encoder_id = encoder.record.model_dump_json(exclude={"probe"})
@@ -108,7 +111,8 @@ class Extraction:
     def _batches(self, photos: Mapping[int, Member]) -> Iterator[dict[int, Tensor | None]]:
         """Yield batches of transformed photos by row, decoded in threads. A broken one is None."""
         device = self._encoder.device.type
-        rows, size = list(photos), _BATCH_SIZES[device]
+        sizes = _BATCH_SIZES_FOR_TOKENS if self._encoder.record.language_model else _BATCH_SIZES
+        rows, size = list(photos), sizes[device]
         # A GPU is kept busy by decoding a batch ahead. On a CPU that would only stall its threads.
         ahead = 1 if device == "cuda" else 0
         queue: list[dict[int, Future[Tensor | None]]] = []

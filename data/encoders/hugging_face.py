@@ -41,14 +41,8 @@ def from_hugging_face(
         raise InputError("For local Hugging Face weights, give their folder as --encoder ./FOLDER.")
     import transformers  # It takes seconds, which timm's encoders need not wait for.
 
-    source, checkpoint = _locate(name, revision, recorded)
-    asked_for = f"{name}@{revision}" if revision else name
-    remedy = "Check the name and the network, or give a local copy as --encoder ./FOLDER."
-    with (
-        _as_input_error(f"{asked_for} cannot be loaded", remedy),
-        _quietly(transformers.logging),
-        _without_hub_kernels(),
-    ):
+    source, checkpoint = locate(name, revision, recorded)
+    with loading(name, revision):
         processor, model, missing = retrying_while_busy(
             lambda: _load(transformers, source, revision)
         )
@@ -139,7 +133,7 @@ def _outputs(model: Any, pixels: Tensor) -> Any:
     return model(pixel_values=pixels, noise=order.expand(len(pixels), -1), return_dict=True)
 
 
-def _locate(name: str, revision: str | None, recorded: Preprocessing) -> tuple[str, Preprocessing]:
+def locate(name: str, revision: str | None, recorded: Preprocessing) -> tuple[str, Preprocessing]:
     """The name or folder to load; and for a folder, its path and checksums, to be recorded."""
     folder = Path(str(recorded.get("local_folder", name)))
     if not folder.is_dir():
@@ -157,21 +151,44 @@ def _locate(name: str, revision: str | None, recorded: Preprocessing) -> tuple[s
     return str(folder), {"local_folder": str(folder.resolve()), "local_weights": digests}
 
 
+@contextmanager
+def loading(name: str, revision: str | None) -> Iterator[None]:
+    """Within this, transformers loads quietly, fetches no kernel, and fails with an InputError."""
+    import transformers
+
+    asked_for = f"{name}@{revision}" if revision else name
+    remedy = "Check the name and the network, or give a local copy as --encoder ./FOLDER."
+    with (
+        _as_input_error(f"{asked_for} cannot be loaded", remedy),
+        quietly(transformers.logging),
+        _without_hub_kernels(),
+    ):
+        yield
+
+
+def read_config(transformers: Any, name: str, revision: str | None) -> Any:
+    """A model's config, refused if the model is quantized or does not say how to preprocess."""
+    revision = revision or "main"
+    auto = transformers.AutoConfig
+    config = auto.from_pretrained(name, revision=revision, trust_remote_code=False)
+    _require_plain_encoder(name, config)
+    _require_own_preprocessing(transformers, name, revision, config)
+    # A config.json may name kernels on the hub for these two. None picks torch's own.
+    config._attn_implementation = config._experts_implementation = None
+    return config
+
+
 def _load(transformers: Any, name: str, revision: str | None) -> tuple[Any, Any, dict[str, Tensor]]:
     """The processor, the vision model, and those of its tensors that the checkpoint lacks."""
     source = {"revision": revision or "main", "trust_remote_code": False}
-    config = transformers.AutoConfig.from_pretrained(name, **source)
-    _require_plain_encoder(name, config)
-    _require_own_preprocessing(transformers, name, source["revision"], config)
+    config = read_config(transformers, name, revision)
     processor = transformers.AutoImageProcessor.from_pretrained(name, **source)
     _require_whole_photos(name, processor)
-    # A config.json may name kernels on the hub for these two. None picks torch's own.
-    config._attn_implementation = config._experts_implementation = None
-    whole, loading = transformers.AutoModel.from_pretrained(
+    whole, report = transformers.AutoModel.from_pretrained(
         name, config=config, output_loading_info=True, **source
     )
     tensors = whole.float().state_dict(keep_vars=True)
-    missing = {key: tensors[key] for key in sorted(loading["missing_keys"]) if key in tensors}
+    missing = {key: tensors[key] for key in sorted(report["missing_keys"]) if key in tensors}
     return processor, getattr(whole, "vision_model", whole), missing
 
 
@@ -247,7 +264,7 @@ def _without_hub_kernels() -> Iterator[None]:
 
 
 @contextmanager
-def _quietly(logging: Any) -> Iterator[None]:
+def quietly(logging: Any) -> Iterator[None]:
     """Mute the warnings and progress bars of `transformers`, and restore its settings after."""
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()

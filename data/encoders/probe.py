@@ -1,5 +1,8 @@
 """Measuring an encoder's answers to fixed inputs, by which it is known again later."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -22,9 +25,7 @@ def probe(backbone: Backbone) -> Probe:
     """
     pixels = backbone.transform(synthetic_photos()[0])
     batch = _fixed_input(pixels.shape)
-    # A program's settings can make autocast or oneDNN compute float32 in bfloat16.
-    exact = torch.backends.mkldnn.flags(enabled=False, allow_tf32=None)
-    with torch.autocast("cpu", enabled=False), exact:
+    with in_true_float32():
         output, states = backbone.with_states(batch)
     features = output.flatten().double().numpy()
     maps = as_map(states, batch, backbone.extra_tokens)
@@ -34,12 +35,25 @@ def probe(backbone: Backbone) -> Probe:
         and mean.shape == features.shape
         and np.linalg.norm(mean - features) <= _ROUNDING * np.linalg.norm(features)
     )
-    projection = np.random.RandomState(0).standard_normal((_PROJECTIONS, len(features)))
     return Probe(
         pixels=_rounded(adaptive_avg_pool2d(pixels.float(), _CELLS).flatten().tolist()),
-        features=_rounded((projection @ features).tolist()),
+        features=projected(output),
         pools_by_mean=bool(pools_by_mean),
     )
+
+
+@contextmanager
+def in_true_float32() -> Iterator[None]:
+    """Undo a program's settings that make autocast or oneDNN compute float32 in bfloat16."""
+    exact = torch.backends.mkldnn.flags(enabled=False, allow_tf32=None)
+    with torch.autocast("cpu", enabled=False), exact:
+        yield
+
+
+def projected(output: Tensor) -> list[float]:
+    """A few fixed random projections of an output's numbers."""
+    projection = np.random.RandomState(0).standard_normal((_PROJECTIONS, output.numel()))
+    return _rounded((projection @ output.flatten().double().numpy()).tolist())
 
 
 def _fixed_input(shape: torch.Size) -> Tensor:

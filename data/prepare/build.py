@@ -152,10 +152,12 @@ def _from_photos(
     # These bring in torch, which a store made from features has no need to wait for.
     from data.encoders import PhotoEncoder
     from data.encoders.extraction import Extraction
+    from data.encoders.image_tokens import TokenEncoder, is_vision_language
 
     name = encoder_to_use(request.encoder, request.weights)
     precision = request.precision or "float32"
-    encoder = PhotoEncoder(name, request.weights, precision=precision, grid=request.grid)
+    kind = TokenEncoder if is_vision_language(name) else PhotoEncoder
+    encoder = kind(name, request.weights, precision=precision, grid=request.grid)
     job = hashlib.sha256(bytes(request.out.resolve())).hexdigest()[:16]
     extraction = Extraction(encoder, folder := cache_folder() / "extractions" / job)
     names = sorted(image.name for image in chosen.values())

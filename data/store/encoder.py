@@ -34,12 +34,36 @@ class Probe(BaseModel):
     """Random projections of the network's output for a fixed tensor."""
     pools_by_mean: bool
     """Whether that output was the mean of the network's last feature map."""
+    logits: list[float] | None = None
+    """Of a vision-language model, random projections of its logits after a fixed prefix."""
 
     def difference_from(self, other: "Probe") -> Literal["preprocessing", "weights"] | None:
         """What sets the two encoders apart, or None if they differ by no more than rounding."""
         if not _is_close(self.pixels, other.pixels, _PIXEL_TOLERANCE):
             return "preprocessing"
-        return None if _is_close(self.features, other.features, _FEATURE_TOLERANCE) else "weights"
+        is_alike = _is_close(self.features, other.features, _FEATURE_TOLERANCE)
+        return None if is_alike and self.allows_logits(other.logits) else "weights"
+
+    def allows_logits(self, logits: list[float] | None) -> bool:
+        """Whether `logits` are the recorded ones, but for rounding, or either are unknown."""
+        return not (self.logits and logits) or _is_close(self.logits, logits, _FEATURE_TOLERANCE)
+
+
+class LanguageModel(BaseModel):
+    """The language side of a vision-language model, described so that nobody must load it."""
+
+    family: str
+    """The whole model's `model_type` in transformers, such as `idefics3`."""
+    vocabulary_size: int
+    layers: int
+    parameters: int
+    """How many weights it has, with its embeddings and its output layer."""
+    projections: dict[str, tuple[int, int]]
+    """The input and output widths of the linear maps in each layer, by names such as `q_proj`."""
+    attention_projections: list[str]
+    """Those of the names that belong to attention."""
+    tokenizer: str
+    """A SHA-256 of the vocabulary, the chat template, and the tokens of a fixed prompt."""
 
 
 class Encoder(BaseModel):
@@ -59,6 +83,8 @@ class Encoder(BaseModel):
     probe: Probe | None = None
     feature_mean: list[float] | None = None
     """In a model, the first numbers of the training images' mean vector."""
+    language_model: LanguageModel | None = None
+    """Set for a vision-language model. The grid then holds the tokens that this is fed."""
 
     @property
     def is_averaged(self) -> bool:
@@ -69,6 +95,11 @@ class Encoder(BaseModel):
         """Where it was read from, if it is a Hugging Face model in a local folder."""
         folder = (self.preprocessing or {}).get("local_folder")
         return Path(str(folder)) if folder else None
+
+    @property
+    def local_weights(self) -> list[str]:
+        """The SHA-256 of each file of weights in that folder."""
+        return list((self.preprocessing or {}).get("local_weights", ()))
 
     @property
     def pinned_name(self) -> str | None:

@@ -17,6 +17,7 @@ from models.saved.encoder_files import find_encoder_weights, local_path
 
 if TYPE_CHECKING:
     from data.encoders import PhotoEncoder
+    from data.encoders.image_tokens import TokenEncoder
 
 Encode = Callable[[list[Image.Image]], tuple[Features, Grid | None]]
 
@@ -30,7 +31,8 @@ def load_encoder(folder: Path, recorded: Encoder, device_type: str, *, needs_gri
             f"The encoder of {folder} is unknown, since its store was made from features "
             f"with no --encoder. So it cannot read photos. {_GIVE_FEATURES}"
         )
-    side = _side_of(recorded, folder) if needs_grid or recorded.is_averaged else None
+    is_pooled = (needs_grid or recorded.is_averaged) and not recorded.language_model
+    side = _side_of(recorded, folder) if is_pooled else None
     if recorded.name == demo.DEMO:
         return lambda pictures: (
             np.stack([demo.encode(picture) for picture in pictures]),
@@ -62,13 +64,15 @@ def load_encoder(folder: Path, recorded: Encoder, device_type: str, *, needs_gri
 
 def _as_recorded(
     folder: Path, recorded: Encoder, device_type: str, side: int | None
-) -> "PhotoEncoder":
+) -> "PhotoEncoder | TokenEncoder":
     """Load the recorded revision or local weights, and refuse them if they answer differently."""
     found = find_encoder_weights(folder, recorded)
     if (path := local_path(recorded)) and not found:
         raise InputError(f"Its weights, {path}, are missing or have changed. Put them back.")
     from data.encoders import PhotoEncoder  # timm takes seconds to import.
+    from data.encoders.image_tokens import TokenEncoder
 
+    kind = TokenEncoder if recorded.language_model else PhotoEncoder
     preprocessing, weights = dict(recorded.preprocessing or {}), found if recorded.weights else None
     name = str(recorded.pinned_name)
     if found and recorded.local_folder:
@@ -77,12 +81,12 @@ def _as_recorded(
     precision = recorded.precision if has_bfloat16(device_type) else "float32"
     remedy = "Use the files and the library versions that it was trained with, or train it again."
     try:
-        encoder = PhotoEncoder(name, weights, preprocessing, precision, side)
+        encoder = kind(name, weights, preprocessing, precision, side)
     except InputError:
         if not (recorded.revision and recorded.probe):
             raise
         # A mirror or an offline cache may have only a later commit, often with the same weights.
-        encoder = PhotoEncoder(str(recorded.name), weights, preprocessing, precision, side)
+        encoder = kind(str(recorded.name), weights, preprocessing, precision, side)
         remedy = f"Revision {recorded.revision} could not be fetched: get it, or train it again."
     now = encoder.record.probe
     if recorded.probe and now and (changed := recorded.probe.difference_from(now)):

@@ -1,6 +1,7 @@
 """Encoders with local weights, which a model carries with it and never names by their path.
 
-A file from --weights is kept as `encoder.SUFFIX`, and a Hugging Face folder as `encoder/`.
+A file from --weights is kept as `encoder.SUFFIX`, and a Hugging Face folder as `encoder/`. A
+vision-language model is too large to carry: the cache notes where it lies on this machine.
 """
 
 import json
@@ -10,6 +11,7 @@ from pathlib import Path
 
 from data.io.files import digest_of, write_json
 from data.io.model_folders import has_weights, settings_files, weight_files
+from data.store.base_model import noted_copy
 from data.store.encoder import Encoder
 from data.store.reader import Store
 
@@ -45,12 +47,14 @@ def find_encoder_weights(
     models = [model, *(root / "model" for root in model.absolute().parents)]
     places = [_copy_in(folder, encoder) for folder in models]
     places += [place for path in recorded for place in _places(path, model)]
+    if encoder.language_model and (noted := noted_copy(encoder)):
+        places.append(noted)
     return next((place for place in dict.fromkeys(places) if _holds(place, encoder)), None)
 
 
 def copy_encoder_weights(model: Path, encoder: Encoder, originals: Iterable[Encoder]) -> None:
     """Copy the encoder's local weights into the folder `model`, if it has any at hand."""
-    found = find_encoder_weights(model, encoder, originals)
+    found = None if encoder.language_model else find_encoder_weights(model, encoder, originals)
     if found is None or found == (copy := _copy_in(model, encoder)):
         return
     if encoder.weights:
@@ -84,7 +88,7 @@ def _holds(place: Path, encoder: Encoder) -> bool:
     try:
         if encoder.weights:
             return place.is_file() and digest_of(place) == encoder.weights["sha256"]
-        return has_weights(place, (encoder.preprocessing or {}).get("local_weights", []))
+        return has_weights(place, encoder.local_weights)
     except OSError:
         return False
 

@@ -112,6 +112,8 @@ def _require_pooling_by_mean(trained: Encoder, other: Encoder, data: str) -> Non
 def _how_to_prepare(trained: Encoder) -> str:
     if not (trained.pinned_name and trained.preprocessing):
         return "Prepare the store again, with features from the model's --encoder."
+    if trained.local_folder and trained.language_model:
+        return f"Prepare the store again with the model's folder {trained.name} as --encoder."
     if trained.local_folder:
         return "Prepare the store again with the model's own: --encoder MODEL/encoder."
     flags = shlex.join(["--encoder", trained.pinned_name])
@@ -137,7 +139,7 @@ def _digests(encoder: Encoder) -> set[str]:
     """The SHA-256 of each file of the encoder's local weights."""
     if encoder.weights:
         return {encoder.weights["sha256"]}
-    return set((encoder.preprocessing or {}).get("local_weights", ()))
+    return set(encoder.local_weights)
 
 
 def _settings(recorded: dict[str, Any]) -> dict[str, Any]:
