@@ -22,8 +22,7 @@ from models.export.onnx.runtime.model import ENCODER
 from models.export.onnx.runtime.preprocessing import KERNELS, Arithmetic, Fit, Preprocessing
 
 _REMEDY = "Train on another --encoder, or serve the model with captune.load_model."
-# A pixel's mean error, in steps of 1/255. Pillow and torch differ by more than this.
-_TOLERANCE = 0.002
+_TOLERANCE = 0.1  # A pixel's error, in steps of 1/255.
 _LEVIT_CROP_PCT = 224 / 256
 
 
@@ -76,7 +75,7 @@ def _reproducing(encoder: PhotoEncoder, colours: Tensor) -> Preprocessing:
 
     def gives(candidate: Preprocessing, photo: Image.Image, theirs: Tensor) -> bool:
         ours = _normalised(torch.from_numpy(candidate(photo))[None], colours)[0]
-        return ours.shape == theirs.shape and bool((ours - theirs).abs().mean() <= allowed)
+        return ours.shape == theirs.shape and bool((ours - theirs).abs().max() <= allowed)
 
     for candidate in _candidates(encoder.record.preprocessing or {}, crop):
         if all(map(partial(gives, candidate), photos, wanted)):

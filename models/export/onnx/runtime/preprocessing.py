@@ -10,7 +10,7 @@ from PIL import Image
 
 Array = NDArray[Any]
 Fit = Literal["stretch", "shortest_edge", "cover", "contain"]
-Arithmetic = Literal["pillow", "torch_uint8", "torch_float"]
+Arithmetic = Literal["torch_uint8", "torch_float", "pillow"]
 
 _MOST_BITS = 22
 
@@ -74,9 +74,8 @@ class Preprocessing:
         for centre in scale * (np.arange(count) + 0.5):
             first = max(int(centre - radius * stretch + 0.5), 0)
             end = min(int(centre + radius * stretch + 0.5), len(lines))
-            weights = kernel(
-                np.minimum(abs(np.arange(first, end) - centre + 0.5) / stretch, radius)
-            )
+            distances = abs(np.arange(first, end) - centre + 0.5) / stretch
+            weights = kernel(distances.clip(max=radius))
             windows.append((weights / weights.sum(), lines[first:end]))
         if self.arithmetic == "torch_float":
             return np.stack([np.tensordot(weights, window, 1) for weights, window in windows])
