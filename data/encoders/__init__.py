@@ -66,7 +66,7 @@ class PhotoEncoder:
         answers = pillow_settings(probe)(backbone)
         avoid_weight_copies(network, in_bfloat16=self._in_bfloat16)
         self._network = network.to(self.device, memory_format=torch.channels_last)
-        self._name, self._backbone, self._side = name, backbone, grid
+        self._name, self.backbone, self._side = name, backbone, grid
         folder = backbone.preprocessing.get("local_folder")
         self.record = Encoder(
             name=f"./{Path(folder).name}" if folder else name,
@@ -106,8 +106,8 @@ class PhotoEncoder:
     def _features_and_maps(self, transformed: list[Tensor]) -> tuple[Features, Tensor]:
         """The features [photos, width] and the feature maps [photos, width, rows, columns]."""
         with self._autocast():
-            pooled, states = self._backbone.with_states(batch := self._batch(transformed))
-        if (maps := as_map(states, batch, self._backbone.extra_tokens)) is None:
+            pooled, states = self.backbone.with_states(batch := self._batch(transformed))
+        if (maps := as_map(states, batch, self.backbone.extra_tokens)) is None:
             raise InputError(
                 f"{self._name} ends in no map of the photo, so it has no patches to keep. "
                 "Choose another --encoder, or leave out --grid."

@@ -16,9 +16,7 @@ from PIL import Image, ImageDraw
 
 from data.captions.caption_set import CaptionedImage
 from data.io.cache import COPIES, cache_folder, taking_turns
-from data.prepare.demo_encoder import SIDE
-from data.prepare.demo_encoder import encode as encode
-from data.prepare.demo_encoder import encode_patches as encode_patches
+from data.prepare.demo_encoder import SIDE, encode, encode_patches
 from data.prepare.writer import require_room, write_store
 from data.store.encoder import Encoder
 from data.store.grid import GridShape, View, require_side

@@ -9,7 +9,8 @@ from PIL import Image
 
 from data.bfloat16 import has_bfloat16
 from data.errors import InputError
-from data.prepare import demo
+from data.prepare import demo, demo_encoder
+from data.prepare.demo_encoder import encode_patches
 from data.store.encoder import Encoder
 from data.store.grid import Grid, mean_of
 from data.store.reader import Features
@@ -35,8 +36,8 @@ def load_encoder(folder: Path, recorded: Encoder, device_type: str, *, needs_gri
     side = _side_of(recorded, folder) if is_pooled else None
     if recorded.name == demo.DEMO:
         return lambda pictures: (
-            np.stack([demo.encode(picture) for picture in pictures]),
-            Grid(np.stack([demo.encode_patches(p, side) for p in pictures])) if side else None,
+            np.stack([demo_encoder.encode(picture) for picture in pictures]),
+            Grid(np.stack([encode_patches(p, side) for p in pictures])) if side else None,
         )
     if recorded.preprocessing is None:
         raise InputError(
@@ -46,7 +47,7 @@ def load_encoder(folder: Path, recorded: Encoder, device_type: str, *, needs_gri
             "well as --features and --encoder, with which captune checks that it gets the same."
         )
     try:
-        encoder = _as_recorded(folder, recorded, device_type, side)
+        encoder = load_as_recorded(folder, recorded, device_type, side)
     except (InputError, TypeError, KeyError, ValueError, RuntimeError) as error:
         raise InputError(f"The model's encoder cannot be used: {error} {_GIVE_FEATURES}") from error
     _require_same_widths(recorded, encoder.record)
@@ -62,7 +63,7 @@ def load_encoder(folder: Path, recorded: Encoder, device_type: str, *, needs_gri
     return encode
 
 
-def _as_recorded(
+def load_as_recorded(
     folder: Path, recorded: Encoder, device_type: str, side: int | None
 ) -> "PhotoEncoder | TokenEncoder":
     """Load the recorded revision or local weights, and refuse them if they answer differently."""

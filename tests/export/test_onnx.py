@@ -20,6 +20,7 @@ from models.saved.folder import export_model
 from models.saved.model import load_model
 from models.settings import Decoding
 from models.training.trainer import Trainer
+from search.api import export as api
 from tests.conftest import SAMPLES
 from tests.data.photos import picture, write_photos
 from tests.data.test_hugging_face import VIT
@@ -86,7 +87,7 @@ def regions(tmp_path_factory):
 def test_a_decoder_writes_the_models_captions(options, decoding, regions, export, tmp_path):
     parameters = configure(options) if ":" in options["architecture"] else small(**options)
     model = saved(tmp_path, regions, parameters, decoding)
-    assert "takes no photos" in export(model).succeeded().err
+    assert "and no photos" in export(model).succeeded().err
     given = {"features": regions.features, "grid": regions.grid.patches}
     wanted = load_model(model).caption_features(**given)
     assert Model(tmp_path / "onnx").caption_features(**given) == wanted
@@ -99,14 +100,12 @@ def test_a_decoder_writes_the_models_captions(options, decoding, regions, export
 @pytest.fixture(scope="module")
 def with_encoder(tmp_path_factory, tiny_encoder):
     """A folder with `model`, which attends to the patches of a timm encoder, and its `onnx`."""
-    from search.api.export import export
-
     folder = tmp_path_factory.mktemp("with_encoder")
     write_photos(folder / "photos")
     encoder = {"encoder": tiny_encoder[1], "weights": tiny_encoder[3], "grid": 2}
     prepare(Request(folder / "photos" / "captions.csv", folder / "store", **encoder))
     model = saved(folder, Store(folder / "store"), small(architecture="attention"))
-    export(model, format="onnx", out=folder / "onnx")
+    api.export(model, format="onnx", out=folder / "onnx")
     return folder
 
 

@@ -28,7 +28,7 @@ _LEVIT_CROP_PCT = 224 / 256
 
 def write_encoder(encoder: PhotoEncoder, folder: Path) -> Preprocessing:
     """Write the graph, which takes RGB pixels, and return how a photo is to be fitted to it."""
-    backbone, grid = encoder._backbone, encoder.record.grid
+    backbone, grid = encoder.backbone, encoder.record.grid
     colours = _colour_map(encoder)
     preprocessing = _reproducing(encoder, colours)
     pixels = torch.from_numpy(preprocessing(made_up_photos()[0]))[None]

@@ -3,10 +3,11 @@
 import logging
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import torch
 
+from data.errors import InputError
 from data.io.files import write_json
 from data.prepare.demo import DEMO
 from data.store.encoder import Encoder
@@ -20,7 +21,7 @@ from models.export.onnx.runtime.model import SETTINGS, VOCABULARY
 from models.export.onnx.scripts import PACKAGE, write_scripts
 from models.global_state import running_network
 from models.network import Network
-from models.saved.encoder import _as_recorded
+from models.saved.encoder import load_as_recorded
 from models.saved.folder import read_description, read_network
 
 if TYPE_CHECKING:
@@ -50,19 +51,17 @@ print(Model(".").{call})
 def write_onnx(model: Path, folder: Path, *, trust_code: bool = False) -> str:
     """Export the saved `model` into an empty `folder`, and check it. Returns how to load it."""
     about = read_description(model)
+    folder = folder.absolute()  # A custom architecture may run in another current folder.
     network, vocabulary = read_network(model, about, trust_code, device="cpu")
-    inputs, is_demo = _inputs_of(network, about.encoder), about.encoder.name == DEMO
-    is_known = is_demo or about.encoder.preprocessing is not None
-    # An encoder's patches are a square map, which given ones need not be.
-    reads_photos = is_known and (inputs.columns or 0) ** 2 == inputs.patches
-    encoder = _open_encoder(model, about.encoder, inputs) if reads_photos and not is_demo else None
-    if not reads_photos:
-        log.info("The model's features were made elsewhere, so its export takes no photos.")
+    inputs = _inputs_of(network, about.encoder)
+    reads_photos = _reads_photos(about.encoder, inputs)
+    has_weights = reads_photos and about.encoder.name != DEMO
+    encoder = _open_encoder(model, about.encoder, inputs.columns) if has_weights else None
     vectors, grid = check.made_up_features(inputs)
     example = check.as_tensors(inputs.read(vectors[0], grid.patches[0] if grid else None), inputs)
     architecture = network.spec.parameters.architecture
     with running_network(architecture, about.seed):
-        write_decoder(network, example, folder := folder.absolute())
+        write_decoder(network, example, folder)
     settings = {
         "format_version": _FORMAT_VERSION,
         "encoder": _write_encoder(encoder, folder) if encoder else DEMO if reads_photos else None,
@@ -89,16 +88,33 @@ def _inputs_of(network: Network, encoder: Encoder) -> Inputs:
     return Inputs(encoder.feature_size, needs_grid, **shape)
 
 
-def _open_encoder(model: Path, recorded: Encoder, inputs: Inputs) -> "PhotoEncoder":
+def _reads_photos(encoder: Encoder, inputs: Inputs) -> bool:
+    """Whether the export can have the encoder. If not, the user is told why."""
+    is_known = encoder.name == DEMO or encoder.preprocessing is not None
+    if encoder.language_model:
+        why = "are the image tokens of a vision-language model"
+    elif not is_known or (inputs.columns or 0) ** 2 != inputs.patches:  # Its own map is square.
+        why = "were made elsewhere"
+    else:
+        return True
+    log.info("The model's features %s, so its export takes features, and no photos.", why)
+    return False
+
+
+def _open_encoder(model: Path, recorded: Encoder, side: int | None) -> "PhotoEncoder":
     """The model's encoder, in float32 and on the CPU."""
     in_float32 = recorded.model_copy(update={"precision": "float32"})
-    encoder = _as_recorded(model, in_float32, "cpu", inputs.columns)
+    try:
+        encoder = cast("PhotoEncoder", load_as_recorded(model, in_float32, "cpu", side))
+    except InputError as error:
+        raise InputError(f"The model's encoder cannot be exported: {error}") from error
     encoder.device = torch.device("cpu")
-    encoder._backbone.network.cpu()
+    encoder.backbone.network.cpu()
     return encoder
 
 
 def _write_encoder(encoder: "PhotoEncoder", folder: Path) -> dict[str, object]:
+    """Write its graph, and return the settings of its preprocessing."""
     from models.export.onnx.encoder import write_encoder  # timm takes seconds to import.
 
     return asdict(write_encoder(encoder, folder))

@@ -12,7 +12,7 @@ from data.io.files import write_text
 from models.export.onnx import runtime
 
 SCRIPT, PACKAGE = "caption.py", "captune_onnx"
-_REQUIREMENTS = "numpy>=2\nonnxruntime>=1.32\npillow>=11.3\n"
+REQUIREMENTS = ("numpy>=2", "onnxruntime>=1.32", "pillow>=11.3")
 _OUR_IMPORT = re.compile(r"^from ((?:data|models)(?:\.\w+)*\.(\w+)) import", re.MULTILINE)
 
 
@@ -20,7 +20,7 @@ def write_scripts(folder: Path) -> None:
     (package := folder / PACKAGE).mkdir()
     _copy(Path(runtime.__file__), package / "__init__.py", package)
     _copy(Path(runtime.__file__).with_name(SCRIPT), folder / SCRIPT, package)
-    write_text(folder / "requirements.txt", _REQUIREMENTS)
+    write_text(folder / "requirements.txt", "\n".join(REQUIREMENTS) + "\n")
 
 
 def _copy(source: Path, target: Path, package: Path) -> None:
