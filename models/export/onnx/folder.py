@@ -103,6 +103,11 @@ def _reads_photos(encoder: Encoder, inputs: Inputs) -> bool:
 
 def _open_encoder(model: Path, recorded: Encoder, side: int | None) -> "PhotoEncoder":
     """The model's encoder, in float32 and on the CPU."""
+    if recorded.precision == "bfloat16":
+        log.info(
+            "The export's encoder computes in float32, so some of its captions will differ from "
+            "those that captune writes where it has bfloat16."
+        )
     in_float32 = recorded.model_copy(update={"precision": "float32"})
     try:
         encoder = cast("PhotoEncoder", load_as_recorded(model, in_float32, "cpu", side))

@@ -1,6 +1,7 @@
 """Caption photos, or features, with the model in this folder. Each gets a line: name, tab, text."""
 
 import argparse
+import os
 import re
 import sys
 from collections.abc import Iterator
@@ -47,8 +48,9 @@ def photos_at(paths: list[Path]) -> Iterator[Path]:
 
 
 def show(name: str, caption: str) -> None:
-    escaped = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in name)
-    sys.stdout.buffer.write(f"{escaped}\t{caption}\n".encode())
+    """Print a line in UTF-8, with any tab or line break in the name spelt out."""
+    name = re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", lambda match: ascii(match[0])[1:-1], name)
+    sys.stdout.buffer.write(f"{name}\t{caption}\n".encode(errors="backslashreplace"))
     sys.stdout.flush()
 
 
@@ -58,3 +60,5 @@ if __name__ == "__main__":
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)
+    except BrokenPipeError:  # The reader left, as `| head` does.
+        os._exit(141)
