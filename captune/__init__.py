@@ -15,6 +15,7 @@ from models.network import ModelSpec, Network, State, Words
 from models.saved.model import Model, load_model
 from models.settings import Options
 from search.api.arguments import checked as _checked
+from search.api.compare import compare as _compare
 from search.api.evaluate import evaluate as _evaluate
 from search.api.export import export as _export
 from search.api.isolation import in_subprocess as _in_subprocess
@@ -36,6 +37,7 @@ __all__ = [
     "Run",
     "State",
     "Words",
+    "compare",
     "evaluate",
     "export",
     "load_model",
@@ -52,4 +54,5 @@ train = _checked(_in_subprocess(_train))
 evaluate = _checked(_in_subprocess(_evaluate))
 export = _checked(_in_subprocess(_export))
 score = _checked(_score)
+compare = _checked(_compare)
 open_run = _checked(_open_run)

@@ -2,18 +2,19 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, TypeAdapter, ValidationError, model_validator
 
-from data.captions.caption_set import ReadOptions
+from data.captions.caption_set import CaptionedImage, ReadOptions
 from data.captions.cells import image_name, is_photo, looks_like_name, parse_cell
 from data.captions.checks import ADDRESSES, PHOTOS, other_kind_of
 from data.captions.fields import is_header
 from data.captions.headings import letters
+from data.captions.keys import Reading, Readings, choose_key_type
 from data.captions.markup import clean_captions
 from data.captions.parquet import is_parquet, records_in_parquet
 from data.captions.tables import find_header, find_layout, records_in_table, sheets_of
@@ -59,6 +60,39 @@ class Results:
     captions: dict[str, str]
     file_names: dict[str, str]
     """By the same keys, the photo's name for each entry that gives one beside its id."""
+
+    def positions_in(
+        self, images: Sequence[CaptionedImage], keyed_by: str | None, file: Path
+    ) -> Reading:
+        """The position of each key's image, where it has one. Refuses two keys for one image."""
+        positions, key_at = self._match(images, keyed_by, str(file)), dict[int, str]()
+        for key, position in positions.items():
+            if key_at.setdefault(position, key) != key:
+                raise InputError(
+                    f"In {file}, {key_at[position]} and {key} are the same image. "
+                    "Keep one caption for each image."
+                )
+        return positions
+
+    def _match(self, images: Sequence[CaptionedImage], keyed_by: str | None, label: str) -> Reading:
+        """Match results to images: by a file name beside each id, or else by their keys.
+
+        Where the keys fit both as ids and as names, and then mean other images, the user must say.
+        """
+        readings = Readings.of(self.captions, images, keyed_by)
+        named = Readings.of(self.file_names.values(), images).names
+        if by_file := {key: named[name] for key, name in self.file_names.items() if name in named}:
+            is_clear = not any(_may_be_an_id(images[position]) for position in by_file.values())
+            if is_clear and len(by_file) == len(self.captions) and keyed_by != "ids":
+                return by_file
+            readings = Readings(images, by_file, readings.ids or readings.names)
+        by_ids = choose_key_type(readings, keyed_by, label) == "ids"
+        return readings.ids if by_ids else readings.names
+
+
+def _may_be_an_id(image: CaptionedImage) -> bool:
+    """Whether its source gives it only a number, which 8.tif would match just by chance."""
+    return image.name.isdecimal() and image.source_id in (None, image.name)
 
 
 def read_named_results(path: Path, encoding: str | None = None) -> Results:

@@ -40,18 +40,23 @@ def checked(function: Function) -> Function:
     # pydantic calls this stand-in, so errors from the body of `function` never pass through it.
     @validate_call(config={"defer_build": True})
     @functools.wraps(function)
-    def validated(**keywords: Any) -> dict[str, Any]:
-        return keywords
+    def validated(*several: Any, **keywords: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        return several, keywords
+
+    parameters = (signature := inspect.signature(function)).parameters.values()
+    starred = next((each.name for each in parameters if each.kind is each.VAR_POSITIONAL), "")
 
     @functools.wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
-        given = inspect.signature(function).bind(*arguments, **keywords).arguments
+        given = signature.bind(*arguments, **keywords).arguments
+        several = given.pop(starred, ())
         try:
-            keywords = validated(**given)
+            several, keywords = validated(*several, **given)
         except ValidationError as error:
-            name = str(error.errors()[0]["loc"][0])
-            raise InputError(f"{name} {why_invalid(given[name], error)}.") from None
-        return function(**keywords)
+            at = error.errors()[0]["loc"][0]
+            name, value = (starred, several[at]) if isinstance(at, int) else (at, given[at])
+            raise InputError(f"{name} {why_invalid(value, error)}.") from None
+        return function(*several, **keywords)
 
     return cast(Function, call)
 

@@ -1,4 +1,4 @@
-"""`evaluate`: a run's winner, over its seeds, on any store."""
+"""`evaluate`: a run's winner over its seeds, or any saved model, on any store."""
 
 import logging
 from dataclasses import replace
@@ -21,13 +21,16 @@ from models.metrics import score_captions
 from models.metrics.java import Meteor, require_ptb, tokenize_ptb
 from models.metrics.registry import LOSS, METRICS
 from models.metrics.scores import References, Sentence
+from models.saved.folder import DESCRIPTION
 from models.saved.inputs import open_fitting_store
+from models.saved.model import model_folder
 from search.api.arguments import File, Tokenizer
 from search.api.run import Run, RunGiven
 from search.api.score import tokenized
 from search.record.folder import RunFolder
 from search.record.intervals import figure, samples_of
 from search.report.tables import few_seeds
+from search.results.evaluated import EvaluatedModel
 from search.results.winner import Winner
 from search.trial.fingerprints import require_the_runs_metric
 
@@ -48,61 +51,69 @@ class Figure(TypedDict):
 def evaluate(
     run: RunGiven, data: File, *, split: Split = "test", tokenizer: Tokenizer = "words"
 ) -> dict[str, Figure]:
-    """Score a run's winner, with each of its seeds, on a split of a store from the same encoder.
+    """Score a model on a split of a store from the same encoder.
 
-    Photos that it was trained or chosen on are left out, and so are their copies.
+    `run` is a run, whose winner is scored with each of its seeds, a folder of `train`, or a
+    `model/`. Photos that it was trained or chosen on are left out, and so are their copies.
     """
-    figures, _ = figures_and_count(run, data, split, tokenizer)
+    figures, _ = figures_and_count(open_evaluated(run), data, split, tokenizer)
     return figures
 
 
+def open_evaluated(run: RunGiven) -> EvaluatedModel:
+    """A run's winner, or else the one model that is in this folder or in its `model/`."""
+    for folder in run.import_folders if isinstance(run, Run) else ():
+        look_for_architectures_in(folder)
+    if RunFolder(path := Path(run)).is_run:
+        return Winner(RunFolder(path))
+    if not (model_folder(path) / DESCRIPTION).is_file():
+        raise InputError(f"{path} is not a run, a training or a model. Check the path.")
+    return EvaluatedModel(model_folder(path))
+
+
 def figures_and_count(
-    run: RunGiven, data: File, split: Split, tokenizer: Tokenizer
+    model: EvaluatedModel, data: File, split: Split, tokenizer: Tokenizer
 ) -> tuple[dict[str, Figure], int]:
     """What `evaluate` returns, and the number of images that were scored."""
     if tokenizer == "ptb":
         require_ptb()
-    for folder in run.import_folders if isinstance(run, Run) else ():
-        look_for_architectures_in(folder)
-    winner = Winner(RunFolder(Path(run)))
-    spec = winner.network.spec
+    spec, encoder = model.network.spec, model.about.encoder
     store = open_fitting_store(
-        str(data), split, winner.encoder, needs_grid=spec.grid is not None, same_as=winner.data.hash
+        str(data), split, encoder, needs_grid=spec.grid is not None, same_as=model.store_hash
     )
-    require_the_runs_metric(RunFolder(Path(run)), winner.own_store(store))
-    seen = _seen_rows(winner, store, split)
+    if isinstance(model, Winner):
+        require_the_runs_metric(model.folder, model.own_store(store))
+    seen = _seen_rows(model, store, split)
     scored = store.without(seen)
-    _warn_of_weak_evidence(winner, len(scored.rows(split)))
+    _warn_of_weak_evidence(model, len(scored.rows(split)))
     references = _ptb_references(scored, split) if tokenizer == "ptb" else None
     seeds = []
     with Meteor() as meteor:
-        for seed, evaluator in zip(
-            winner.best.seeds, winner.evaluators(store, split, seen), strict=True
-        ):
-            with running_network(spec.parameters.architecture, seed.seed):
-                evaluation = evaluator.evaluate(winner.best.decoding, winner.run.objective)
+        for seed, evaluator in zip(model.seeds, model.evaluators(store, split, seen), strict=True):
+            with running_network(spec.parameters.architecture, seed):
+                evaluation = evaluator.evaluate(model.decoding, model.objective)
             # The tokenizer that is asked for, or the store's, may not be the one used in training.
-            texts = list(map(winner.vocabulary.text, evaluation.captions))
+            texts = list(map(model.vocabulary.text, evaluation.captions))
             captions = tokenized(texts, tokenizer, store.manifest.tokenizer)
             evaluation = _rescored(evaluation, captions, references or evaluation.references)
             seeds.append(evaluation.with_meteor(meteor).scores)
     store.require_unchanged()
     samples = samples_of(seeds)
-    if not _loss_is_meaningful(winner, scored, split):
+    if not _loss_is_meaningful(model, scored, split):
         del samples[LOSS.name]
     figures = {name: figure(sample, METRICS[name]) for name, sample in samples.items()}
     return {n: cast(Figure, dict(each)) for n, each in figures.items()}, len(scored.rows(split))
 
 
-def _seen_rows(winner: Winner, store: Store, split: Split) -> Rows:
-    """The split's rows that the winner was trained or chosen on. Refuses if that is all of them."""
+def _seen_rows(model: EvaluatedModel, store: Store, split: Split) -> Rows:
+    """The split's rows that the model was trained or chosen on. Refuses if that is all of them."""
     manifest, rows = store.manifest, store.rows(split)
-    if store.content_hash != winner.data.hash:
+    if not model.was_trained_on(store):
         if manifest.doubts and (faults := faults_of_features(store.features[rows], [])):
             raise InputError(f"{store.path}: {faults[0]}")
-        seen = winner.seen_rows(store, split)
+        seen = model.seen_rows(store, split)
     elif split == "val":
-        log.info("These are the validation scores that chose the winner. For fair ones, use test.")
+        log.info("These are the validation scores that chose the model. For fair ones, use test.")
         seen = rows[:0]
     elif split == "train":
         seen = rows
@@ -110,35 +121,35 @@ def _seen_rows(winner: Winner, store: Store, split: Split) -> Rows:
         seen = leaked_rows(store, split)
     if len(seen) == len(rows):
         raise InputError(
-            f"The winner was trained or chosen on every {split} photo of {store.path}, or on a "
+            f"The model was trained or chosen on every {split} photo of {store.path}, or on a "
             "copy of it, so none is left to score. Give a store or a --split with other photos."
         )
     if len(seen):
         names = dict(zip(rows.tolist(), store.image_names(split), strict=True))
         log.warning(
-            "Left out %s of the %s, which the winner was trained or chosen on, or which are copies "
+            "Left out %s of the %s, which the model was trained or chosen on, or which are copies "
             "of such photos or share their long caption: %s.",
             *(f"{len(seen):,}", counted(len(rows), "photo"), first_few([names[r] for r in seen])),
         )
     return seen
 
 
-def _warn_of_weak_evidence(winner: Winner, images: int) -> None:
-    if len(winner.best.seeds) == 1:
-        log.warning("The winner has one seed, so intervals cover only the choice of images.")
-    if caveat := few_seeds(winner.summary):
+def _warn_of_weak_evidence(model: EvaluatedModel, images: int) -> None:
+    if len(model.seeds) == 1:
+        log.warning("The model has one seed, so intervals cover only the choice of images.")
+    if isinstance(model, Winner) and (caveat := few_seeds(model.summary)):
         log.warning("%s", caveat)
     if images == 1:
         log.warning("With one image there is no interval over images, and CIDEr is always 0.")
 
 
-def _loss_is_meaningful(winner: Winner, store: Store, split: Split) -> bool:
+def _loss_is_meaningful(model: EvaluatedModel, store: Store, split: Split) -> bool:
     """Whether the model knows enough of another store's words. The rest count as one easy token."""
-    if store.content_hash == winner.data.hash:
+    if model.was_trained_on(store):
         return True
     rows = store.rows(split).tolist()
     words = (word for row in rows for caption in store.tokens.captions_of(row) for word in caption)
-    unknown = float(np.mean(winner.vocabulary.encode(words) == UNKNOWN))
+    unknown = float(np.mean(model.vocabulary.encode(words) == UNKNOWN))
     if unknown > _MOST_UNKNOWN:
         log.info("The loss is left out, since the model lacks %s of these words.", f"{unknown:.0%}")
     return unknown <= _MOST_UNKNOWN

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from data.captions import read_captions
 from data.captions.caption_set import CaptionedImage, ReadOptions
-from data.captions.keys import Reading, Readings, choose_key_type
 from data.captions.results import Results, read_named_results
 from data.errors import InputError, counted, first_few
 from data.store.reader import Store, is_store
@@ -83,42 +82,13 @@ def _reference_images(
     keyed_by: str | None,
 ) -> list[CaptionedImage]:
     """The reference image for each result."""
-    keys, positions = given.captions, _positions(given, images, keyed_by, str(results))
+    keys, positions = given.captions, given.positions_in(images, keyed_by, results)
     if unknown := [key for key in keys if key not in positions]:
         raise InputError(
             f"{references} lacks {counted(len(unknown), 'image')} of {results}: "
             f"{first_few(unknown)}. Give each result an id of the references, or each a file "
             f"name, such as {first_few(image.source_id or image.name for image in images[:2])}."
         )
-    key_at: dict[int, str] = {}
-    for key in keys:
-        if key_at.setdefault(positions[key], key) != key:
-            raise InputError(
-                f"In {results}, {key_at[positions[key]]} and {key} are the same image. "
-                "Keep one caption for each image."
-            )
-    if len(key_at) < len(images):
-        note(f"Scoring the {len(key_at):,} of {len(images):,} reference images that have a result.")
-    return [images[position] for position in key_at]
-
-
-def _positions(
-    given: Results, images: list[CaptionedImage], keyed_by: str | None, label: str
-) -> Reading:
-    """Match results to images: by a file name beside each id, or else by their keys.
-
-    Where the keys fit both as ids and as names, and then mean other images, the user must say.
-    """
-    readings = Readings.of(given.captions, images, keyed_by)
-    named = Readings.of(given.file_names.values(), images).names
-    if by_file := {key: named[name] for key, name in given.file_names.items() if name in named}:
-        is_clear = not any(_may_be_an_id(images[position]) for position in by_file.values())
-        if is_clear and len(by_file) == len(given.captions) and keyed_by != "ids":
-            return by_file
-        readings = Readings(images, by_file, readings.ids or readings.names)
-    return readings.ids if choose_key_type(readings, keyed_by, label) == "ids" else readings.names
-
-
-def _may_be_an_id(image: CaptionedImage) -> bool:
-    """Whether its source gives it only a number, which 8.tif would match just by chance."""
-    return image.name.isdecimal() and image.source_id in (None, image.name)
+    if len(keys) < len(images):
+        note(f"Scoring the {len(keys):,} of {len(images):,} reference images that have a result.")
+    return [images[positions[key]] for key in keys]

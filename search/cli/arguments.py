@@ -30,11 +30,11 @@ def command_line() -> argparse.ArgumentParser:
         ("check", "try whether this machine, or a cluster, can train", _machine_arguments),
         ("train", "train and score one configuration", _train_arguments),
         ("score", "score captions against references", _score_arguments),
-        ("evaluate", "score a run's winner on another store", _evaluate_arguments),
+        ("evaluate", "score a run's winner, or any model, on a store", _evaluate_arguments),
         ("caption", "caption photos with a trained model", _caption_arguments),
         ("export", "write a trained model in a form that needs no captune", _export_arguments),
         ("report", "write a run's report, at any time", _one_run_argument),
-        ("compare", "set runs side by side", _compare_arguments),
+        ("compare", "set runs, trainings and results files side by side", _compare_arguments),
         ("stop", "stop a run, here or on its cluster", _stop_arguments),
     ):
         add_arguments(commands.add_parser(name, help=summary, description=summary))
@@ -153,9 +153,9 @@ def _score_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _evaluate_arguments(parser: argparse.ArgumentParser) -> None:
-    _one_run_argument(parser)
     add = parser.add_argument
-    store = "a store from the winner's encoder"
+    add("run", type=_path, metavar="MODEL", help="a run, a training or a model/ folder")
+    store = "a store from the model's encoder"
     add("--data", type=api.path_of, required=True, metavar="STORE", help=store)
     add("--split", choices=get_args(Split), default="test", help="of that store (test)")
     add("--tokenizer", choices=get_args(api.Tokenizer), default="words", help="ptb needs Java")
@@ -208,8 +208,13 @@ def _stop_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _compare_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("runs", type=_path, nargs="+", metavar="RUN", help="each is measured against the first")
+    inputs = "two or more runs, folders of `train` or results files"
+    add("inputs", type=_path, nargs="+", metavar="INPUT", help=inputs)
+    references = "any caption source (the store of a run or a training)"
+    add("--references", type=_path, metavar="SOURCE", help=references)
     add("--out", type=_path, metavar="DIR", help="also write compare.md, .tex and .json here")
+    add("--json", action="store_true", help="print what compare.json holds")
+    _source_arguments(parser)
 
 
 def _path(text: str) -> Path:

@@ -13,6 +13,7 @@ from data.io.files import read_versioned
 from data.io.ownership import json_with
 from models.migrate import MODEL_VERSION
 from models.settings import Decoding
+from search.record.folder import RunFolder
 from search.record.intervals import Figure
 from search.record.outputs import CARD, METRICS
 from search.record.summary import Baseline, Summary
@@ -26,6 +27,10 @@ class CardContent(BaseModel):
     format_version: int = MODEL_VERSION
     data: str
     """The store that it was scored on, which for an earlier run's model is not its own."""
+    store_hash: str | None = None
+    """Of the store that it was trained on."""
+    threads: int | None = None
+    """With which it wrote the captions that were scored."""
     images: dict[str, int] = {}
     """By split, the photos that it was trained or scored on."""
     parameter_count: int
@@ -55,7 +60,7 @@ def read_card(model: Path, seed: int, decoding: Decoding) -> CardContent | None:
     if json_with(folder / Summary.name, ("format_version", "journal_events", "best")):
         summary = Summary.read(folder)
         is_its_own = (summary.best.seed, summary.best.decoding) == (seed, decoding)
-        return _from_summary(summary) if is_its_own else None
+        return _from_summary(summary, RunFolder(folder)) if is_its_own else None
     keys = ("parameter_count", "vocabulary_size", "seed", "data", "decoding", "val", "test")
     if (metrics := json_with(folder / METRICS, keys)) and metrics["seed"] == seed:
         with suppress(ValueError, AttributeError):  # A damaged file costs only the scores.
@@ -64,12 +69,15 @@ def read_card(model: Path, seed: int, decoding: Decoding) -> CardContent | None:
     return None
 
 
-def _from_summary(summary: Summary) -> CardContent:
+def _from_summary(summary: Summary, run: RunFolder) -> CardContent:
     best = summary.best
     [own] = (seed for seed in best.seeds if seed.seed == best.seed)
+    searched_on = run.description().data.used_by(best.parameters).hash if run.is_run else None
     is_alone = len(best.seeds) == 1
     return CardContent(
         data=summary.data,
+        store_hash=best.reused_from.store_hash if best.reused_from else searched_on,
+        threads=best.threads,
         parameter_count=best.parameter_count,
         vocabulary_size=best.vocabulary_size,
         decoding=best.decoding,

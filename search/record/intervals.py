@@ -8,7 +8,7 @@ resamples the same images for both sides. Joined so, they hold their coverage ev
 """
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean, stdev, variance
 
 import numpy as np
@@ -45,9 +45,9 @@ class Sample(BaseModel):
             by_image=np.mean([sample.by_image for sample in samples], axis=0).tolist(),
         )
 
-    def without(self, images: Collection[int]) -> "Sample":
-        """The sample less the images at these places. Each seed moves with the shares' mean."""
-        kept = [share for place, share in enumerate(self.by_image) if place not in images]
+    def at(self, places: Sequence[int]) -> "Sample":
+        """The sample of the images at these places. Each seed moves with the shares' mean."""
+        kept = [self.by_image[place] for place in places]
         shift = fmean(kept) - fmean(self.by_image)
         return Sample(by_seed=[score + shift for score in self.by_seed], by_image=kept)
 

@@ -54,12 +54,17 @@ def remember(store: Store) -> None:
     aliases.remember(store.content_hash[:_DIGITS], str(store.path))
 
 
-def _find(name: str, digits: str, config_folder: Path) -> Store | None:
-    for place in _places(name, digits, config_folder):
+def stores_named(name: str, near: Path, content_hash: str | None) -> Iterator[Store]:
+    """The stores where one of this name may lie: with this hash, or with any if it is unknown."""
+    digits = (content_hash or "")[:_DIGITS]
+    for place in _places(name, digits, near):
         with suppress(InputError, OSError):
             if (store := Store(place)).content_hash.startswith(digits):
-                return store
-    return None
+                yield store
+
+
+def _find(name: str, digits: str, config_folder: Path) -> Store | None:
+    return next(stores_named(name, config_folder, digits), None)
 
 
 def _places(name: str, digits: str, config_folder: Path) -> Iterator[Path]:

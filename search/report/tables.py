@@ -4,7 +4,8 @@ The report and the terminal show scores as they are. The tables for a paper have
 model and scores times 100, as captioning papers do.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
+from typing import Protocol
 
 from data.errors import counted
 from models.metrics.registry import METRICS, Metric, in_table_order
@@ -22,7 +23,18 @@ _PAPER_METRICS = (*_BLEUS, "meteor", "rouge_l", "cider")
 _NAMING_A_MODEL = ("cell", "features")
 _ENOUGH_SEEDS = 5
 
-_Model = tuple[Sequence[str], Result]
+
+class _Tested(Protocol):
+    """A `Result`, or an input of a comparison."""
+
+    @property
+    def test(self) -> Mapping[str, Figure]: ...
+
+    @property
+    def seeds(self) -> Sized: ...
+
+
+_Model = tuple[Sequence[str], _Tested]
 """One model in a table for a paper: the cells that name it, and its scores."""
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+import torch
+
 from data.store.reader import Store
 from models.evaluation import Evaluation
 from models.metrics.registry import CIDER
@@ -23,11 +25,13 @@ def write_winners_card(
 ) -> None:
     """Write the card of the model in `folder`. `doubts` are the run's warnings about its data."""
     best, store = summary.best, delivery.store
-    is_its_store = not best.reused_from or best.reused_from.store_hash == store.content_hash
+    trained_on = best.reused_from.store_hash if best.reused_from else store.content_hash
     length = [best.on_its_length] if best.planned_epochs else []
     content = CardContent(
         data=store.manifest.name,
-        images=_images(delivery.captions, store if is_its_store else None),
+        store_hash=trained_on,
+        threads=best.threads,
+        images=_images(delivery.captions, store if trained_on == store.content_hash else None),
         parameter_count=best.parameter_count,
         vocabulary_size=best.vocabulary_size,
         decoding=best.decoding,
@@ -54,6 +58,8 @@ def write_trainings_card(
     nearest = score_nearest_photos(store, CIDER)
     content = CardContent(
         data=store.manifest.name,
+        store_hash=store.content_hash,
+        threads=torch.get_num_threads(),
         images=_images(captions, store),
         parameter_count=trainer.network.parameter_count,
         vocabulary_size=len(trainer.vocabulary),

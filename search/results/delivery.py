@@ -1,7 +1,5 @@
 """The model that a run delivers: the search's winner, or an earlier run's if that is better."""
 
-import hashlib
-import json
 from abc import ABC, abstractmethod
 from pathlib import Path
 
@@ -15,7 +13,7 @@ from models.saved.folder import include_encoder_weights
 from search.record.intervals import Difference, Sample, difference, figures_of, samples_of
 from search.record.lengths import as_far_as, planned_epochs
 from search.record.summary import Best, Fingerprint, WinnerScores
-from search.report.compared_runs import tokenizers_of
+from search.report.compared import names_digest, references_digest, tokenizers_of
 from search.results.baselines import paired
 from search.results.gallery import make_gallery
 from search.results.measurement import Measured
@@ -76,7 +74,13 @@ class SearchWinner(Delivery):
     def write(self, folder: Path) -> None:
         self._files.write(folder, self.store)
         self.captions.write_captions(folder, self.store)
-        scores_on(self.store, self._measured.val_samples, self._measured.test_samples).write(folder)
+        scores = scores_on(self.store, self._measured.val_samples, self._measured.test_samples)
+        if len(seeds := self._measured.seeds) > 1:
+            scores.captions = {
+                "val": [_texts(seed.val) for seed in seeds],
+                "test": [_texts(seed.test) for seed in seeds if seed.test],
+            }
+        scores.write(folder)
 
 
 class EarlierWinner(Delivery):
@@ -117,16 +121,16 @@ class EarlierWinner(Delivery):
         scores.write(folder)
 
 
+def _texts(evaluation: Evaluation) -> list[str]:
+    return [str(result["caption"]) for result in evaluation.as_coco_results()]
+
+
 def scores_on(store: Store, val: dict[str, Sample], test: dict[str, Sample]) -> WinnerScores:
     """The content of scores.json, for samples of the held-out splits of `store`."""
-
-    def digest(content: object) -> str:
-        return hashlib.sha256(json.dumps(content).encode()).hexdigest()
-
     fingerprints: dict[str, Fingerprint] = {
         split: Fingerprint(
-            images=digest(store.image_names(split)),
-            references=digest([sorted(captions) for captions in store.captions(split)]),
+            images=names_digest(store.image_names(split)),
+            references=references_digest(store.captions(split)),
         )
         for split in SPLITS
     }

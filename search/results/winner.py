@@ -8,23 +8,20 @@ from data.errors import InputError
 from data.prepare.catalog import is_unprepared, open_data
 from data.store.copies import Rows
 from data.store.reader import Split, Store
-from data.store.seen import SeenPhotos
 from models.device.hardware import use_threads
 from models.evaluation import Evaluator
 from models.history import epoch_ends
 from models.plugins import is_custom
-from models.saved.folder import read_description
-from models.saved.model import Model, parts_of
-from models.saved.seen import read_seen_photos
 from models.training.checkpoint import LostCheckpointError, read_best_weights, require_loss
 from models.training.trainer import copy_weights
 from search.record.folder import RunFolder, read_state, read_summary
 from search.record.state import TrialRecord
 from search.record.summary import SeedResult
+from search.results.evaluated import EvaluatedModel
 from search.trial.worker import checkpoint_owner
 
 
-class Winner:
+class Winner(EvaluatedModel):
     """The winning configuration's network, and the weights of each of its seeds.
 
     The seeds share the exported model's shapes and vocabulary, so it needs no store to load.
@@ -40,9 +37,11 @@ class Winner:
         self._searched_on = self.data = self.run.data.used_by(self.best.parameters)
         if origin := self.best.reused_from:
             self.data = self.data.model_copy(update={"hash": origin.store_hash})
-        self.encoder = read_description(folder.path / "model").encoder
-        self.network, self.vocabulary = parts_of(Model(folder.path / "model"))
-        self._folder = folder
+        super().__init__(folder.path / "model")
+        self.title, self.seeds = self.best.title, [seed.seed for seed in self.best.seeds]
+        self.decoding, self.demo = self.best.decoding, self.summary.demo
+        self.objective, self.store_hash = self.run.objective, self.data.hash
+        self.folder = folder
         trainings = read_state(folder).trainings
         self._records = {r.start.seed: r for r in trainings if r.number == self.best.trial}
         self._weights = {self.best.seed: copy_weights(self.network)}
@@ -63,28 +62,14 @@ class Winner:
 
         The run's own validation split is scored as the run did, with the photos that chose it.
         """
-        captions = self._folder.path / "val_captions.json"
+        captions = self.folder.path / "val_captions.json"
         if split != "val" or store.content_hash != self._searched_on.hash or not captions.exists():
-            return self._seen_photos(store).twins_in(store, split)
+            return super().seen_rows(store, split)
         results = json.loads(captions.read_bytes())
         scored = {result["image_id"] for result in results}
         return store.rows(split)[[name not in scored for name in store.image_names(split)]]
 
-    def _seen_photos(self, store: Store) -> SeenPhotos:
-        """The photos that it was trained or chosen on. `store` may be the run's own, moved."""
-        model = self._folder.path / "model"
-        if recorded := read_seen_photos(model, read_description(model).files):
-            return recorded
-        if trained_on := self.own_store(store):
-            return SeenPhotos.of(trained_on)
-        raise InputError(
-            "This run's model has no record of the photos that it was trained on, and its store is "
-            f"no longer at {self.data.path}, so they cannot be left out. Put the store back. Or, "
-            "if you know that these photos are new, use `captune caption` and `captune score`."
-        )
-
     def evaluators(self, store: Store, split: Split, left_out: Rows) -> Iterator[Evaluator]:
-        """An evaluator for each seed. They share one network, so use each before the next."""
         trained_on, scored = self.own_store(store), store.without(left_out)
         for seed in self.best.seeds:
             use_threads(seed.threads)  # The same rounding, and so exactly the run's captions.
@@ -100,8 +85,12 @@ class Winner:
         """The run's store: `store` itself, or the one at the run's path."""
         return store if store.content_hash == self._searched_on.hash else self.training_store
 
+    @property
+    def _where_the_store_is_not(self) -> str:
+        return f"no longer at {self.data.path}"
+
     def _read_weights(self, record: TrialRecord) -> None:
-        path = self._folder.checkpoint(record.key)
+        path = self.folder.checkpoint(record.key)
         owner = checkpoint_owner(record.start, self.data.hash, self.run.objective)
         try:
             self._weights[record.start.seed], history = read_best_weights(path, owner)
@@ -129,6 +118,6 @@ class Winner:
     def _lost(self, record: TrialRecord, cause: str) -> InputError:
         return InputError(
             f"The winner's weights for seed {record.start.seed} are lost. {cause} Restore "
-            f"{self._folder.checkpoint(record.key)}, or delete it and give the run's command "
+            f"{self.folder.checkpoint(record.key)}, or delete it and give the run's command "
             "again, which trains it anew. `captune caption` and `captune score` need only model/."
         )

@@ -30,6 +30,27 @@ def test_tantis_published_scores_are_reproduced(captune, real_data):
         assert used == pytest.approx(int(row["words_used"]), abs=1)
 
 
+def test_a_comparison_gives_the_differences_of_his_published_scores(captune, real_data):
+    folder, rows = published(real_data)
+    by_file = {row["file"]: row for row in rows if row["min_token_count"] == "3"}
+    files = [folder / name for name in (*by_file, "merge_3_256.json")]
+    printed = captune("compare", *files, "--references", folder / "references.json", "--json")
+    compared = json.loads(printed.succeeded().out)
+    assert compared["photos"] == {"test": 1000}
+    assert "hardly better" not in printed.err
+    assert len(compared["differences"]) == 21 * 2
+    for pair in compared["differences"]:
+        first, second = (by_file[pair[side].split()[0]] for side in ("first", "second"))
+        gap = float(first[pair["metric"]]) - float(second[pair["metric"]])
+        assert pair["gap"]["mean"] == pytest.approx(gap, abs=0.001)
+        if first is second:
+            assert pair["gap"] == {"mean": 0, "low": 0, "high": 0}
+            assert pair["verdict"] == "cannot be told apart"
+    for name, entry in compared["runs"].items():
+        words = int(by_file[name.split()[0]]["words_used"])
+        assert entry["variety"]["distinct_words"] == pytest.approx(words, abs=1)
+
+
 def test_tantis_published_meteor_is_reproduced(real_data, java):
     folder, rows = published(real_data)
     images = read_captions(folder / "references.json").images

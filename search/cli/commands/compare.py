@@ -1,20 +1,21 @@
-"""`captune compare`: set the winners of several runs side by side."""
+"""`captune compare`: set runs, trainings and results files side by side."""
 
+import json
 from argparse import Namespace
 
-from data.io.publishing import check_output
-from search.console.output import note, say
-from search.record.outputs import COMPARISON
-from search.report.comparison import Comparison
+from data.captions.caption_set import ReadOptions
+from search.api.compare import comparison_of
+from search.cli.arguments import keywords_of
+from search.console.output import say
 
 
 def main(arguments: Namespace) -> None:
-    if arguments.out:
-        check_output(arguments.out, COMPARISON)
-    comparison = Comparison(arguments.runs)
+    flags = keywords_of(arguments)
+    paths, references, out = (flags.pop(name) for name in ("inputs", "references", "out"))
+    comparison = comparison_of(paths, references, out, ReadOptions(**flags))
+    if arguments.json:
+        say(json.dumps(comparison.as_json()))
+        return
     say("\n\n".join(table.as_text() for table in comparison.tables))
-    for warning in comparison.warnings:
-        note(warning)
-    if arguments.out:
-        comparison.write(arguments.out)
-        say(f"\nWrote compare.md, compare.tex and compare.json to {arguments.out}.")
+    if out:
+        say(f"\nWrote compare.md, compare.tex and compare.json to {out}.")

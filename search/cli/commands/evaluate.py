@@ -1,4 +1,4 @@
-"""`captune evaluate`: score a run's winner on a store."""
+"""`captune evaluate`: score a run's winner, a training or a model on a store."""
 
 import json
 from argparse import Namespace
@@ -6,19 +6,18 @@ from argparse import Namespace
 from data.errors import counted
 from data.prepare.catalog import open_data
 from models.metrics.registry import METRICS, in_table_order
-from search.api.evaluate import figures_and_count
-from search.cli.arguments import keywords_of
+from search.api.evaluate import figures_and_count, open_evaluated
 from search.console.output import demo_notice, note, say
 from search.console.table import Table
 from search.record.intervals import Figure
-from search.record.summary import Summary
 from search.report.tables import interval, mean_and_sd
 
 
 def main(arguments: Namespace) -> None:
-    figures, count = figures_and_count(**keywords_of(arguments))
-    summary, about = Summary.read(arguments.run), open_data(arguments.data).manifest
-    if summary.demo or about.demo:
+    model = open_evaluated(arguments.run)
+    figures, count = figures_and_count(model, arguments.data, arguments.split, arguments.tokenizer)
+    about = open_data(arguments.data).manifest
+    if model.demo or about.demo:
         note(demo_notice())
     if arguments.json:
         say(json.dumps(figures))
@@ -29,7 +28,7 @@ def main(arguments: Namespace) -> None:
         for figure in [Figure(**figures[name])]
     ]
     title = (
-        f"{summary.best.title}, over {counted(len(summary.best.seeds), 'seed')}, on the "
+        f"{model.title}, over {counted(len(model.seeds), 'seed')}, on the "
         f"{counted(count, f'{arguments.split} image')} of "
         f"{about.name}, with the {arguments.tokenizer} tokenizer."
     )

@@ -91,7 +91,11 @@ def test_tokenizers_count_only_where_they_cut_the_references_differently(runs, t
 
     unrecorded, old, new = as_if_cut_by("a", []), as_if_cut_by("b", [1, 2]), as_if_cut_by("c", [3])
     assert "tokenizer" not in captune("compare", runs / "plain", unrecorded, old).succeeded().err
-    captune("compare", old, new).refused("different words", "captune evaluate")
+    recorded, anew = (Comparison(pair).as_json() for pair in ([old, unrecorded], [old, new]))
+    assert "loss" in recorded["runs"]["b"]["best"]["test"]
+    assert "loss" not in anew["runs"]["b"]["best"]["test"]
+    ciders = [each["runs"]["b"]["best"]["test"]["cider"] for each in (recorded, anew)]
+    assert ciders[0] == pytest.approx(ciders[1])
 
 
 @pytest.mark.usefixtures("unchecked")
