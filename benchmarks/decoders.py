@@ -26,7 +26,7 @@ from data.captions.caption_set import ReadOptions
 from data.prepare.writer import write_store
 from data.store.grid import GridShape
 from data.store.reader import Store
-from models.architectures import BUILT_IN, configure
+from models.architectures import FROM_SCRATCH, configure
 from models.architectures.transformer import Transformer
 from models.decoding import decode
 from models.device.hardware import default_device, use_threads
@@ -149,7 +149,7 @@ def main() -> None:
             store = with_noise_for_patches(store, Path(scratch) / "grid")
         figures = {a: measure(store, a, flags.steps, flags.rounds) for a in flags.architectures}
         if torch.cuda.is_available():
-            plain = {name: configure({"architecture": name}) for name in BUILT_IN}
+            plain = {name: configure({"architecture": name}) for name in FROM_SCRATCH}
             figures["gap_to_the_cpu"] = {n: gap_to_the_cpu(store, c) for n, c in plain.items()}
     report({"threads": flags.threads} | figures)
 

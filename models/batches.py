@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from data.store.reader import Split, Store
-from data.store.vocabulary import BOS_ID, EOS_ID, Vocabulary
+from data.store.vocabulary import BOS_ID, EOS_ID, Tokenizer
 from models.network import Images, Network, Words, send
 
 Rows = NDArray[np.intp]
@@ -37,13 +37,11 @@ class Batch:
 
 
 class CaptionBatches:
-    """Cuts the captions of one split into batches, in a vocabulary's token numbers."""
+    """Cuts the captions of one split into batches, in a tokenizer's ids."""
 
-    def __init__(
-        self, store: Store, split: Split, vocabulary: Vocabulary, network: Network
-    ) -> None:
+    def __init__(self, store: Store, split: Split, vocabulary: Tokenizer, network: Network) -> None:
         # Only the captions' numbers are held. Their words stay in the mapped store.
-        self._tokens, self._numbers = store.tokens, vocabulary.encode(store.tokens.words)
+        self._tokens, self._encode = store.tokens, vocabulary.encoder_of(store)
         in_split = np.zeros(len(store.features), bool)
         in_split[store.rows(split)] = True
         of_split = np.repeat(in_split, np.diff(self._tokens.image_starts))
@@ -69,9 +67,23 @@ class CaptionBatches:
         self, size: int, shuffle: np.random.Generator | None = None, first: int = 0
     ) -> Iterator[Batch]:
         """One pass over the captions, from its batch with the index `first`."""
-        order = np.arange(len(self)) if shuffle is None else self._shuffled(shuffle)
-        for start in range(first * size, len(self), size):
-            yield self._batch(self._captions[order[start : start + size]])
+        return map(self._batch, self._cut(size, shuffle, first))
+
+    def in_parts(
+        self,
+        size: int,
+        shuffle: np.random.Generator | None = None,
+        first: int = 0,
+        *,
+        with_gradients: bool = True,
+    ) -> Iterator[list[Batch]]:
+        """The same batches, each in as many parts as the network needs to fit in memory."""
+        for captions in self._cut(size, shuffle, first):
+            whole = self._batch(captions)
+            images, positions = len(set(whole.images.tolist())), len(whole.targets)
+            passes = self._network.passes_needed(images, positions, with_gradients=with_gradients)
+            parts = np.array_split(captions, min(passes, len(captions)))
+            yield [whole] if len(parts) == 1 else list(map(self._batch, parts))
 
     def features_of(self, images: Rows) -> Images | Tensor:
         """What the network is to see, given the store's row for each caption."""
@@ -83,6 +95,14 @@ class CaptionBatches:
             else self.store.features[rows]
         )
         return self._network.as_features(Images.of(vectors, grid, self._device, owners))
+
+    def _cut(
+        self, size: int, shuffle: np.random.Generator | None, first: int
+    ) -> Iterator[NDArray[np.int32]]:
+        """The numbers of each batch's captions."""
+        order = np.arange(len(self)) if shuffle is None else self._shuffled(shuffle)
+        for start in range(first * size, len(self), size):
+            yield self._captions[order[start : start + size]]
 
     def _shuffled(self, rng: np.random.Generator) -> Rows:
         if not self._network.sees_grid:
@@ -96,12 +116,12 @@ class CaptionBatches:
 
     def _batch(self, captions: NDArray[np.int32]) -> Batch:
         """Pack the captions with these numbers in the store."""
-        starts = self._tokens.caption_starts
-        captions = captions[np.argsort(starts[captions] - starts[captions + 1], kind="stable")]
-        first, end = starts[captions], starts[captions + 1]
-        steps, owners, step_sizes = packed_order(end - first + 1)
-        places = first[owners] + steps  # [positions]: where each target lies in the store
-        given, following = self._numbers[self._tokens.ids.take([places - 1, places], mode="clip")]
+        tokens, lengths = self._encode(captions)
+        order = np.argsort(-lengths, kind="stable")
+        captions, lengths, end = captions[order], lengths[order], lengths.cumsum()[order]
+        steps, owners, step_sizes = packed_order(lengths + 1)
+        places = (end - lengths)[owners] + steps  # [positions]: where each target lies in `tokens`
+        given, following = tokens.take([places - 1, places], mode="clip")
         given[steps == 0] = BOS_ID
         following[places == end[owners]] = EOS_ID
         rows, ids, targets = send(np.stack([owners, given, following]), self._device)

@@ -15,14 +15,14 @@ from torch import Tensor
 
 from data.store.grid import Grid
 from data.store.reader import Features
-from data.store.vocabulary import BOS_ID, EOS_ID, UNKNOWN
+from data.store.vocabulary import BOS_ID, EOS_ID
 from models.network import Images, Network, State, Words
+from models.next_tokens import CUT, next_tokens, without_ends
 from models.settings import Decoding
 
 # Images are decoded in groups of about this many beams, which bounds the logits' memory.
 _ROWS_AT_ONCE = 768
 _GRIDS_AT_ONCE = 128
-_LOWEST_TEMPERATURE = 1e-30  # anything lower may round to zero in 32 bits
 _SIGNS = 64  # bits of the hash that seeds an image's sampling
 
 
@@ -41,51 +41,42 @@ def decode(
         if how.beam_width > 1:
             tokens = _beam_search(network, state, len(features[group]), how)
         else:
-            draws = _draws(features[group], how, seed).to(network.device)
+            steps = next_tokens(network, how).most_tokens
+            draws = _draws(features[group], steps, how, seed).to(network.device)
             tokens = word_by_word(network, state, draws, how)
-        captions += [[token for token in row if token != EOS_ID] for row in tokens.tolist()]
+        captions += without_ends(tokens.tolist())
     return captions
 
 
 def images_at_once(network: Network, how: Decoding) -> int:
     """How many images are decoded together, so that memory stays bounded."""
     most = max(1, _ROWS_AT_ONCE // how.beam_width)
-    return min(most, _GRIDS_AT_ONCE) if network.spec.grid else most
+    most = min(most, _GRIDS_AT_ONCE) if network.spec.grid else most
+    positions = most * how.beam_width * how.max_length
+    return math.ceil(most / network.passes_needed(most, positions, with_gradients=False))
 
 
 def word_by_word(network: Network, state: State, draws: Tensor, how: Decoding) -> Tensor:
     """Greedy decoding, or sampling at a temperature above 0.
 
     `draws` are uniform numbers, and the result is tokens, filled up with the end token. Both are
-    [captions, max_length].
+    [captions, most tokens].
     """
+    chooser = next_tokens(network, how)
     tokens = torch.full(draws.shape, EOS_ID, device=draws.device)
     going = torch.arange(len(draws), device=draws.device)  # the unfinished captions
     latest = torch.full_like(going, BOS_ID)
-    for step in range(how.max_length):
+    for step in range(chooser.most_tokens):
         logits, state = network.logits(Words.one_each(latest), state)
-        logits = logits.float()
-        forbid_special_tokens(logits, 0 if step else len(logits))
-        if how.no_repeat_ngram:
-            _forbid_repeats(logits, tokens[going, :step], how.no_repeat_ngram)
-        if how.temperature > 0:
-            latest = _sample(logits, how.temperature, draws[going, step])
-        else:
-            latest = logits.max(dim=1).indices
-        tokens[going, step] = latest
-        unfinished = (latest != EOS_ID).nonzero().squeeze(1)
+        choice = chooser.choose(logits.float(), tokens[going, :step], draws[going, step])
+        tokens[going, step] = latest = choice.tokens[:, 0]
+        unfinished = (latest > CUT).nonzero().squeeze(1)
         if len(unfinished) == 0:
             break
         if len(unfinished) < len(going):
             going, latest = going[unfinished], latest[unfinished]
             state = network.reorder_state(state, unfinished)
     return tokens
-
-
-def forbid_special_tokens(scores: Tensor, first_words: int) -> None:
-    """Rule out the unknown word in all rows, and the end token in the first `first_words` rows."""
-    scores[:, UNKNOWN] = -math.inf
-    scores[:first_words, EOS_ID] = -math.inf
 
 
 @torch.no_grad()
@@ -113,44 +104,42 @@ def attention_maps(
 
 
 def _beam_search(network: Network, state: State, images: int, how: Decoding) -> Tensor:
-    """The best caption that beam search finds for each image: [images, max_length].
+    """The best caption that beam search finds for each image: [images, most tokens].
 
     Beams are ranked by
 
-        score = log P(tokens) / len(tokens) ** length_penalty
+        score = log P(caption) / length ** length_penalty
 
-    where the tokens include the end token. A penalty of 0 ranks by probability, which favours short
-    captions, and 1 by the mean log-probability of a token. As in Tanti 2017, finished captions stay
-    in the beam and compete with the rest.
+    where the length counts words and the end token. A penalty of 0 ranks by probability, which
+    favours short captions, and 1 by the mean log-probability of a word. As in Tanti 2017, finished
+    captions stay in the beam and compete with the rest.
 
     `totals`, `scores` and `live` are [images, width]. Only the `live` beams, those that can still
     change an image's result, have a row in `state` and go through the network. `places` lists them,
     since indexing by a mask would make the host wait for a GPU each time.
     """
-    device, width = network.device, how.beam_width
+    device, width, chooser = network.device, how.beam_width, next_tokens(network, how)
     choices = min(width, network.spec.vocabulary_size)
-    tokens = torch.full((images, width, how.max_length), EOS_ID, device=device)
+    tokens = torch.full((images, width, chooser.most_tokens), EOS_ID, device=device)
     totals = torch.full((images, width), -math.inf, device=device)  # log-probabilities
     totals[:, 0] = 0
     scores, live = totals.clone(), totals.isfinite()
     latest = torch.full((images,), BOS_ID, device=device)
     image = torch.arange(images, device=device).unsqueeze(1)
     places = image.flatten() * width
-    for step in range(how.max_length):
+    for step in range(chooser.most_tokens):
         logits, state = network.logits(Words.one_each(latest), state)
         log_probabilities = torch.log_softmax(logits, dim=1, out=logits)
-        forbid_special_tokens(log_probabilities, 0 if step else len(logits))
-        if how.no_repeat_ngram:
-            written = tokens.flatten(0, 1)[places, :step]
-            _forbid_repeats(log_probabilities, written, how.no_repeat_ngram)
-        best = log_probabilities.topk(choices, dim=1)  # [live beams, choices]
+        best = chooser.choose(log_probabilities, tokens.flatten(0, 1)[places, :step])
+        best_totals = totals.view(-1, 1)[places] + best.scores  # [live beams, choices]
 
         # A live beam offers its best continuations; any other offers itself, unchanged.
         candidate_words = torch.full((images, width, choices), EOS_ID, device=device)
-        candidate_words.view(-1, choices)[places] = best.indices
+        candidate_words.view(-1, choices)[places] = best.tokens
         candidate_totals = torch.full((images, width, choices), -math.inf, device=device)
-        candidate_totals.view(-1, choices)[places] = totals.view(-1, 1)[places] + best.values
-        candidate_scores = candidate_totals / (step + 1) ** how.length_penalty
+        candidate_scores = candidate_totals.clone()
+        candidate_totals.view(-1, choices)[places] = best_totals
+        candidate_scores.view(-1, choices)[places] = best_totals / best.lengths**how.length_penalty
         candidate_scores[:, :, 0] = torch.where(live, candidate_scores[:, :, 0], scores)
 
         scores, picks = candidate_scores.flatten(1).topk(width, dim=1)
@@ -161,7 +150,7 @@ def _beam_search(network: Network, state: State, images: int, how: Decoding) -> 
         tokens = tokens[image, parents]
         tokens[:, :, step] = words
 
-        live = (words != EOS_ID) & scores.isfinite()
+        live = (words > CUT) & scores.isfinite()
         # Log-probabilities only fall, so this is the best score that a live beam can still reach.
         ceilings = (totals / how.max_length**how.length_penalty).masked_fill(~live, -math.inf)
         settled = ~live[:, 0] & (scores[:, 0] >= ceilings.amax(dim=1))
@@ -174,36 +163,15 @@ def _beam_search(network: Network, state: State, images: int, how: Decoding) -> 
     return tokens[:, 0]
 
 
-def _draws(features: Features, how: Decoding, seed: int) -> Tensor:
-    """Uniform numbers for sampling, [images, max_length], that do not depend on the batch.
+def _draws(features: Features, steps: int, how: Decoding, seed: int) -> Tensor:
+    """Uniform numbers for sampling, [images, steps], that do not depend on the batch.
 
     Each image's are seeded by a hash of its features: the signs of a few random projections, which
     rounding errors leave as they are.
     """
-    draws = np.zeros((len(features), how.max_length), np.float32)
+    draws = np.zeros((len(features), steps), np.float32)
     if how.temperature > 0:
         planes = np.random.default_rng(0).normal(size=(features.shape[1], _SIGNS))
         for row, signs in enumerate(np.packbits(features @ planes > 0, axis=1)):
             np.random.default_rng([seed, *signs.tolist()]).random(dtype=np.float32, out=draws[row])
     return torch.from_numpy(draws)
-
-
-def _sample(logits: Tensor, temperature: float, draws: Tensor) -> Tensor:
-    """A token for each row from softmax(logits / temperature), by inverting its distribution."""
-    # With the maximum taken off first, no temperature can overflow the exponential.
-    logits -= logits.amax(dim=1, keepdim=True)
-    cumulative = logits.div_(max(temperature, _LOWEST_TEMPERATURE)).exp_().cumsum_(dim=1)
-    # The threshold is in (0, total], so a word of probability zero is never picked.
-    thresholds = (1 - draws).unsqueeze(1) * cumulative[:, -1:]
-    picked = torch.searchsorted(cumulative, thresholds).squeeze(1)
-    return picked % logits.shape[1]  # Weights that have diverged to NaN point past the last word.
-
-
-def _forbid_repeats(scores: Tensor, written: Tensor, size: int) -> None:
-    """Rule out each word that would complete `size` words in a row that the caption has already."""
-    if (length := written.shape[1]) < size:
-        return
-    ngrams = written.unfold(1, size, 1)  # [captions, ngrams, size]
-    begins_alike = (ngrams[:, :, :-1] == written[:, None, length - size + 1 :]).all(dim=2)
-    # The unknown word is ruled out anyway, so it can stand in for the n-grams that do not match.
-    scores.scatter_(1, ngrams[:, :, -1].where(begins_alike, UNKNOWN), -math.inf)

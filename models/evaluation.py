@@ -5,15 +5,14 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 import torch
 from torch.nn.functional import cross_entropy
 
 from data.store.reader import Split, Store
-from data.store.tokenizer import detokenize
-from data.store.vocabulary import Vocabulary
+from data.store.vocabulary import Tokenizer, text_of
 from models.batches import CaptionBatches
 from models.decoding import decode, images_at_once
 from models.history import DecodingScore
@@ -49,7 +48,7 @@ class Evaluation:
         return [
             {
                 "image_id": image,
-                "caption": detokenize(caption, self.apostrophes),
+                "caption": text_of(caption, self.apostrophes),
                 "scores": {metric: values[row] for metric, values in per_image.items()},
             }
             # A name that is a number would be taken for an id.
@@ -62,7 +61,7 @@ class Evaluator:
     """Captions and scores one split with `network`, as its weights are at the time of asking."""
 
     def __init__(
-        self, network: Network, vocabulary: Vocabulary, store: Store, split: Split, seed: int
+        self, network: Network, vocabulary: Tokenizer, store: Store, split: Split, seed: int
     ) -> None:
         self.images = store.image_names(split)
         self._network, self._vocabulary, self._seed = network, vocabulary, seed
@@ -126,7 +125,8 @@ class Evaluator:
         """The loss per word: of the split and of each image, with each image's influence."""
         network = self._network.eval()
         totals, words = np.zeros((2, len(self._store.features)))
-        for batch in self._captions.batches(_CAPTIONS_WITH_LOGITS_KEPT):
+        batches = self._captions.in_parts(_CAPTIONS_WITH_LOGITS_KEPT, with_gradients=False)
+        for batch in chain.from_iterable(batches):
             logits, _ = network.logits(batch.words, network.look(batch.features))
             losses = cross_entropy(logits, batch.targets, reduction="none")
             images = batch.images[batch.words.rows.cpu().numpy()]
@@ -146,12 +146,13 @@ def mean_loss(network: Network, captions: CaptionBatches, sample: int | None = N
     With `sample`, it is measured on about that many captions, which are the same each time.
     """
     network.eval()
-    batches = captions.batches(_CAPTIONS_AT_ONCE)
-    if sample:
-        shuffled = captions.batches(_CAPTIONS_AT_ONCE, np.random.default_rng(0))
-        batches = islice(shuffled, math.ceil(sample / _CAPTIONS_AT_ONCE))
+    size = min(sample or _CAPTIONS_AT_ONCE, _CAPTIONS_AT_ONCE)
+    shuffle, count = (
+        (np.random.default_rng(0), math.ceil(sample / size)) if sample else (None, None)
+    )
+    batches = captions.in_parts(size, shuffle, with_gradients=False)
     total, words = 0.0, 0
-    for batch in batches:
+    for batch in chain.from_iterable(islice(batches, count)):
         total += network.loss(batch.features, batch.words, batch.targets).item()
         words += len(batch.targets)
     return total / words

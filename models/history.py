@@ -75,9 +75,11 @@ def self_critical_count(history: Sequence[Epoch]) -> int:
 
 def is_past_likelihood(history: Sequence[Epoch], chosen: Parameters) -> bool:
     """Whether `max_epochs` or early stopping has ended the likelihood epochs."""
-    if len(done := epoch_ends(likelihood_epochs(history))) >= chosen.max_epochs:
+    if not (done := epoch_ends(likelihood_epochs(history))):
+        return False  # Even with a `max_epochs` of 0, the initial weights are validated.
+    if len(done) >= chosen.max_epochs:
         return True
-    if not done or chosen.patience == "none":
+    if chosen.patience == "none":
         return False
     return len(done) - best_epoch(done).epoch >= chosen.patience
 

@@ -17,6 +17,8 @@ from torch import Tensor, nn
 
 from data.store.grid import Grid, GridShape
 from data.store.reader import Features
+from data.store.vocabulary import Tokenizer
+from models.base_model import Base
 from models.preset_weights import keeping
 from models.settings import Parameters
 
@@ -36,6 +38,8 @@ class ModelSpec:
     vocabulary_size: int
     grid: GridShape | None = None
     """Set if the network is to be given patch features."""
+    base: Base | None = None
+    """Set if the network adapts the pretrained model that made the features."""
 
     @property
     def options(self) -> Any:
@@ -138,6 +142,8 @@ class Network(nn.Module, ABC):
     """Inherited parameters with no effect on this architecture. A search does not vary them."""
     sees_grid: ClassVar[bool] = False
     """Whether `look` and `loss` take `Images`, with their patches, in place of a tensor."""
+    has_base: ClassVar[bool] = False
+    """Whether it runs a frozen base model, which is large, and no part of its `state_dict`."""
 
     feature_mean: Tensor | None
     """Set this buffer to zeros, and the trainer fills it with the training features' mean."""
@@ -153,6 +159,13 @@ class Network(nn.Module, ABC):
     def grid_use(cls, parameters: Parameters) -> GridUse:
         """Whether it needs patches. Override it in a class that `sees_grid` but can do without."""
         return "required" if cls.sees_grid else "none"
+
+    def load_base(self) -> None:
+        """Load the base model onto the network's device, if it has one."""
+
+    def passes_needed(self, images: int, positions: int, *, with_gradients: bool) -> int:
+        """Into how many parts a batch of that size must be cut to fit in memory."""
+        return 1
 
     def as_features(self, images: Images) -> Images | Tensor:
         """The images as `look` and `loss` take them."""
@@ -212,8 +225,24 @@ class Network(nn.Module, ABC):
         return next(self.parameters()).device
 
     @property
+    def subword_tokenizer(self) -> Tokenizer | None:
+        """Its tokenizer, if its tokens are pieces of words, since decoding must count words."""
+        return None
+
+    @property
     def parameter_count(self) -> int:
+        """All that it captions with, a base model's too."""
+        return self.trained_count + (self.spec.base.language.parameters if self.spec.base else 0)
+
+    @property
+    def trained_count(self) -> int:
+        """The parameters that are its own, and so in its checkpoints."""
         return sum(parameter.numel() for parameter in self.parameters())
+
+    @property
+    def frozen_bytes(self) -> int:
+        """The memory of its base model, of which a process holds one copy for all its networks."""
+        return 0
 
 
 def send(array: NDArray[Any], device: torch.device) -> Tensor:

@@ -15,6 +15,7 @@ from pydantic import BaseModel, Field, model_validator
 
 from data.errors import InputError
 from data.io.files import read_versioned
+from data.store.base_model import files_key
 from data.store.encoder import Encoder
 from data.store.grid import Grid
 from data.store.migrate import STORE_VERSION, migrate_manifest
@@ -159,7 +160,10 @@ class Store:
     def content_hash(self) -> str:
         """A hash of the data, which does not depend on the store's name or place."""
         files = self.manifest.files
-        hashes = (files[n].sha256 for n in (CAPTIONS, FEATURES, TOKENS, GRID) if n in files)
+        hashes = [files[n].sha256 for n in (CAPTIONS, FEATURES, TOKENS, GRID) if n in files]
+        # Two language models may share a vision tower, and so their image tokens.
+        if language := self.manifest.encoder.language_model:
+            hashes += [files_key(self.manifest.encoder), language.tokenizer]
         return hashlib.sha256(" ".join(hashes).encode()).hexdigest()
 
     @cached_property
@@ -244,6 +248,10 @@ class Store:
     def captions(self, split: Split) -> list[list[str]]:
         """Each image's captions, as they were typed."""
         return self._values(CAPTIONS, "captions", split)
+
+    def typed_captions(self, numbers: NDArray[np.integer]) -> list[str]:
+        """The captions with these numbers in `tokens`, as they were typed."""
+        return list(self._column(CAPTIONS, "captions").values.take(numbers).to_pylist())
 
     def caption_lengths(self, split: Split) -> NDArray[np.int32]:
         """The number of tokens in each caption of the split."""

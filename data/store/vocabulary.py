@@ -1,6 +1,7 @@
-"""The words that a model can read and write."""
+"""The tokens that a model can read and write: as a rule, the words of its training captions."""
 
-from collections.abc import Iterable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,9 +15,60 @@ BOS_ID = EOS_ID = 0
 UNKNOWN = 1
 _SPECIAL_TOKENS = ("<edge>", "<unknown>")
 
+EncodeCaptions = Callable[[NDArray[np.int32]], tuple[NDArray[np.int64], NDArray[np.integer]]]
+"""From the numbers of a store's captions to their ids, end to end, and to their lengths."""
 
-class Vocabulary:
-    """Maps tokens to ids and back: the two special tokens first, and then `words` in order."""
+
+class Written(list[str]):
+    """A caption's words, which metrics score, together with the text that they were cut from."""
+
+    def __init__(self, words: Iterable[str], text: str) -> None:
+        super().__init__(words)
+        self.text = text
+
+
+def text_of(words: Sequence[str], apostrophes: Collection[str]) -> str:
+    """A caption for people to read: as it was written, or else its words joined."""
+    return words.text if isinstance(words, Written) else detokenize(words, apostrophes)
+
+
+class Tokenizer(ABC):
+    """Turns captions into a network's token ids, and those into the store's words.
+
+    In every tokenizer, id 0 starts and ends a caption, and id 1 is never written.
+
+    Attributes:
+        tokens: The text of each id.
+        words: Those of the tokens that come from the training captions, which a model must save.
+        apostrophes: Where `text` puts one in place of a space.
+    """
+
+    tokens: list[str]
+    words: list[str]
+    apostrophes: frozenset[str]
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    @abstractmethod
+    def encode(self, words: Iterable[str]) -> NDArray[np.int64]:
+        """The ids of a caption that is given as words."""
+
+    @abstractmethod
+    def encoder_of(self, store: Store) -> EncodeCaptions:
+        """A function that gives the ids of any of the store's captions."""
+
+    @abstractmethod
+    def decode(self, ids: Iterable[int]) -> list[str]:
+        """The words that the ids stand for, cut as the store's are."""
+
+    def text(self, words: Sequence[str]) -> str:
+        """What `decode` gave, as a caption for people to read."""
+        return text_of(words, self.apostrophes)
+
+
+class Vocabulary(Tokenizer):
+    """A token for each word: the two special tokens first, and then `words` in order."""
 
     def __init__(self, words: Sequence[str], apostrophes: Iterable[str] = ()) -> None:
         self.words, self.apostrophes = list(words), frozenset(apostrophes)
@@ -41,16 +93,20 @@ class Vocabulary:
         counts = store.training_word_counts.values()
         return len(_SPECIAL_TOKENS) + sum(count >= min_token_count for count in counts)
 
-    def __len__(self) -> int:
-        return len(self.tokens)
-
     def encode(self, words: Iterable[str]) -> NDArray[np.int64]:
         ids = {token: index for index, token in enumerate(self.tokens)}
         return np.array([ids.get(word, UNKNOWN) for word in words], dtype=np.int64)
 
+    def encoder_of(self, store: Store) -> EncodeCaptions:
+        table, ids = store.tokens, self.encode(store.tokens.words)
+
+        def encode(captions: NDArray[np.int32]) -> tuple[NDArray[np.int64], NDArray[np.integer]]:
+            ends = table.caption_starts[captions + 1]
+            lengths = ends - table.caption_starts[captions]
+            places = np.repeat(ends - lengths.cumsum(), lengths) + np.arange(lengths.sum())
+            return ids[table.ids[places]], lengths
+
+        return encode
+
     def decode(self, ids: Iterable[int]) -> list[str]:
         return [self.tokens[index] for index in ids]
-
-    def text(self, words: Sequence[str]) -> str:
-        """Join words into a caption for people to read."""
-        return detokenize(words, self.apostrophes)

@@ -9,20 +9,24 @@ from typing import Any, get_args
 
 from pydantic import ValidationError, create_model
 
-from data.errors import InputError, first_problem, suggest
+from data.errors import InputError, first_problem, require_extra, suggest
 from data.io.files import holder_of
 from data.prepare.command import how_to_add_a_grid
 from data.store.encoder import Encoder
 from data.store.reader import Store
+from data.store.vocabulary import Tokenizer, Vocabulary
 from models.architectures.attention import Attention
+from models.architectures.pretrained import Pretrained
 from models.architectures.recurrent import InitInject, Merge, ParInject, PreInject
 from models.architectures.transformer import Transformer
+from models.base_model import NEEDED_BY, Base
 from models.global_state import contained, folder_of, import_contained
 from models.network import ModelSpec, Network
 from models.plugins import is_custom, refuse_foreign_code
 from models.settings import Options, Parameters, Value
+from models.subwords import Subwords
 
-BUILT_IN: dict[str, type[Network]] = {
+FROM_SCRATCH: dict[str, type[Network]] = {
     "pre_inject": PreInject,
     "par_inject": ParInject,
     "merge": Merge,
@@ -30,6 +34,7 @@ BUILT_IN: dict[str, type[Network]] = {
     "attention": Attention,
     "transformer": Transformer,
 }
+BUILT_IN = FROM_SCRATCH | {"pretrained": Pretrained}
 
 
 def find_architecture(name: str, *, trust_code: bool = False) -> type[Network]:
@@ -102,19 +107,51 @@ def with_options_of(network: type[Network]) -> type[Parameters]:
         for kind in dict.fromkeys(declared)
         if not any(other is not kind and issubclass(other, kind) for other in declared)
     ]
-    return create_model(f"{network.__name__}Parameters", __base__=(*bases, Parameters))
+    trainers = Pretrained.Parameters if issubclass(network, Pretrained) else Parameters
+    return create_model(f"{network.__name__}Parameters", __base__=(*bases, trainers))
+
+
+def tokenizer_of(parameters: Parameters, store: Store) -> Tokenizer:
+    """The architecture's tokenizer: a vocabulary of the store's words, or its base model's own."""
+    if not find_architecture(parameters.architecture).has_base:
+        return Vocabulary.from_store(store, parameters.min_token_count)
+    require_fitting_features(parameters, store)
+    return Subwords.from_store(store)
+
+
+def vocabulary_size(parameters: Parameters, store: Store) -> int:
+    """The size of that tokenizer, without building it."""
+    language = store.manifest.encoder.language_model
+    if language and find_architecture(parameters.architecture).has_base:
+        return language.vocabulary_size
+    return Vocabulary.size_at(store, parameters.min_token_count)
 
 
 def spec_for(parameters: Parameters, encoder: Encoder, vocabulary_size: int) -> ModelSpec:
-    """What a network is built from. It includes the encoder's grid if it can use one."""
-    use = find_architecture(parameters.architecture).grid_use(parameters)
-    grid = None if use == "none" else encoder.grid
+    """What a network is built from. It includes the encoder's grid if it can use one.
+
+    A network with a base model takes its vocabulary from that, which is the encoder.
+    """
+    kind = find_architecture(parameters.architecture)
+    grid = None if kind.grid_use(parameters) == "none" else encoder.grid
+    if kind.has_base and (language := encoder.language_model):
+        size, base = language.vocabulary_size, Base.of(encoder)
+        return ModelSpec(parameters, encoder.feature_size, size, grid, base)
     return ModelSpec(parameters, encoder.feature_size, vocabulary_size, grid)
 
 
 def require_fitting_features(parameters: Parameters, store: Store) -> None:
-    """Refuse a store without a grid for an architecture that needs one."""
-    use = find_architecture(parameters.architecture).grid_use(parameters)
+    """Refuse a store that lacks what the architecture needs: a grid, or a base model."""
+    kind, encoder = find_architecture(parameters.architecture), store.manifest.encoder
+    if kind.has_base:
+        if encoder.language_model is None:
+            raise InputError(
+                f"{parameters.architecture} fine-tunes the vision-language model that a store was "
+                f"prepared with, and {store.path} was not prepared with one. Prepare its photos "
+                "again with one, such as --encoder HuggingFaceTB/SmolVLM-256M-Instruct."
+            )
+        require_extra("hf", NEEDED_BY)
+    use = kind.grid_use(parameters)
     if use == "required" and store.grid is None:
         raise InputError(
             f"{parameters.architecture} needs a grid of patch features, but {store.path} has one "

@@ -10,6 +10,11 @@ from pathlib import Path
 
 import joblib
 import torch
+from torch.nn.attention import SDPBackend
+
+# All but cuDNN's, which torch may prefer in bfloat16. That one builds a plan for each new shape,
+# and while captions are sampled nearly every step has one.
+ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 def default_device() -> torch.device:

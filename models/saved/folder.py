@@ -4,8 +4,9 @@ import json
 import textwrap
 import zlib
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 from safetensors import SafetensorError
@@ -15,8 +16,9 @@ from data.errors import InputError, first_few, first_problem, is_cuda_error, is_
 from data.io.aliases import aliases_in, with_aliases, with_paths
 from data.io.files import digest_of, read_versioned, write_json
 from data.store.encoder import Encoder
-from data.store.vocabulary import Vocabulary
+from data.store.vocabulary import Tokenizer, Vocabulary
 from models.architectures import build_network, configure, import_architecture, spec_for
+from models.base_model import Base
 from models.device.hardware import default_device
 from models.global_state import running_network
 from models.migrate import MODEL_VERSION, migrate_model
@@ -24,7 +26,11 @@ from models.network import Network
 from models.plugins import code_hashes, edited_files, is_custom, module_of, top_module
 from models.probe import gives_answer, take_answer
 from models.probe_answer import ProbeAnswer
-from models.saved.encoder_files import copy_encoder_weights, record_for_a_model
+from models.saved.encoder_files import (
+    copy_encoder_weights,
+    find_encoder_weights,
+    record_for_a_model,
+)
 from models.saved.seen import SEEN, write_seen_photos
 from models.settings import Decoding, Value
 from models.training.trainer import Trainer, copy_weights
@@ -58,6 +64,8 @@ class Description(BaseModel):
     """A checksum of the settings in this file that shape a caption."""
     probe: ProbeAnswer | None = None
     """The network's answer to the probe, which it must give again wherever it is loaded."""
+    kind: Literal["network", "adapter"] = "network"
+    """An adapter's weights are only what was trained. Its base model is the `encoder`."""
 
 
 def export_model(
@@ -65,7 +73,7 @@ def export_model(
 ) -> None:
     """Write the trainer's network, with the weights that it holds, to a new `folder`."""
     folder.mkdir(parents=True, exist_ok=True)
-    manifest = trainer.store.manifest
+    manifest, has_base = trainer.store.manifest, trainer.network.has_base
     write_json(folder / VOCABULARY, trainer.vocabulary.words)
     (folder / WEIGHTS).write_bytes(save(copy_weights(trainer.network)))
     write_seen_photos(folder, trainer.store)
@@ -80,7 +88,9 @@ def export_model(
         apostrophes=sorted(trainer.vocabulary.apostrophes),
         files={name: digest_of(folder / name) for name in (VOCABULARY, WEIGHTS, SEEN)},
         code=dict(code or {}),
-        probe=take_answer(trainer.network, decoding.max_length),
+        # A base model has a probe of its own, in the encoder's record.
+        probe=None if has_base else take_answer(trainer.network, decoding.max_length),
+        kind="adapter" if has_base else "network",
     )
     content = description.model_dump()
     write_json(folder / DESCRIPTION, content | {"check": _checksum_of(content)})
@@ -95,7 +105,7 @@ def read_description(folder: Path) -> Description:
 
 def read_network(
     folder: Path, about: Description, trust_code: bool, device: str | None = None
-) -> tuple[Network, Vocabulary]:
+) -> tuple[Network, Tokenizer]:
     """Verify the model that `about` describes, and load its network, by default on any GPU."""
     _verify(folder, about)
     architecture = str(about.parameters.get("architecture"))
@@ -106,6 +116,9 @@ def read_network(
         words = TypeAdapter(list[str]).validate_json((folder / VOCABULARY).read_bytes())
         vocabulary = Vocabulary(words, about.apostrophes)
         spec = spec_for(parameters, about.encoder, len(vocabulary))
+        if spec.base:
+            place = find_encoder_weights(folder, about.encoder)
+            spec = replace(spec, base=Base.of(about.encoder, place))
         weights = load_file(folder / WEIGHTS)
         with running_network(architecture, about.seed):
             (network := build_network(spec)).load_state_dict(weights)
@@ -119,7 +132,7 @@ def read_network(
         cause = first_problem(error) if isinstance(error, ValidationError) else error
         cause = textwrap.shorten(str(cause), _LONGEST_CAUSE)
         raise InputError(f"The model in {folder} is damaged ({cause}). {REMEDY}") from error
-    network.to(device or default_device())
+    network.to(device or default_device()).load_base()
     if about.probe:
         _require_answer(network, about.probe, folder, edited)
     elif edited:
@@ -128,7 +141,7 @@ def read_network(
             "what its network computed. Undo the edit, or train the model again. If the edit "
             f"changes no result, delete `code` from {folder / DESCRIPTION}."
         )
-    return network, vocabulary
+    return network, network.subword_tokenizer or vocabulary
 
 
 def _edited_code(about: Description, architecture: str) -> list[str]:

@@ -17,7 +17,7 @@ from data.features.vectors import FeatureFile
 from data.io.addresses import require_local
 from data.store.grid import Grid
 from data.store.reader import Features
-from data.store.vocabulary import Vocabulary
+from data.store.vocabulary import Tokenizer
 from models.decoding import decode
 from models.global_state import import_contained, running_network
 from models.network import Network
@@ -110,8 +110,8 @@ def load_model(folder: str | PathLike[str], *, trust_code: bool = False) -> Mode
         return Model(path, trust_code=trust_code)
 
 
-def parts_of(model: Model) -> tuple[Network, Vocabulary]:
-    """A model's network and vocabulary. It is a function, to keep them out of the public class."""
+def parts_of(model: Model) -> tuple[Network, Tokenizer]:
+    """A model's network and tokenizer. It is a function, to keep them out of the public class."""
     return model._network, model._vocabulary
 
 

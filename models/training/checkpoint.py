@@ -37,6 +37,7 @@ from models.training.trainer import Trainer, copy_weights
 _HISTORY = TypeAdapter(list[Epoch])
 # The relative gap within which two losses count as equal, since devices round differently.
 _SAME_LOSS = 2e-3
+_CAPTIONS_IN_A_SAMPLE = 256
 
 
 class LostCheckpointError(MachineError):
@@ -124,7 +125,7 @@ def _sample_loss(trainer: Trainer) -> float:
     if trainer.history or not is_custom(trainer.parameters.architecture):
         return 0
     with trainer.contained():
-        return mean_loss(trainer.network, trainer.captions, sample=1)
+        return mean_loss(trainer.network, trainer.captions, _CAPTIONS_IN_A_SAMPLE)
 
 
 def _require_same_computation(trainer: Trainer, path: Path) -> None:

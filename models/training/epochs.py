@@ -29,6 +29,7 @@ from models.training.self_critical import SelfCritic
 
 _STEPS_BETWEEN_CHECKS = 100
 _CAPTIONS_FOR_TRAINING_LOSS = 500
+_CAPTIONS_WITH_A_BASE = 40  # Each takes a hundred times as long.
 
 
 class DivergedError(CaptuneError):
@@ -113,7 +114,8 @@ class RunningEpoch(ABC):
 
     def train_loss(self) -> float:
         """The mean loss per word. By default it is measured on a sample of training captions."""
-        return mean_loss(self.network, self.captions, _CAPTIONS_FOR_TRAINING_LOSS)
+        sample = _CAPTIONS_WITH_A_BASE if self.network.has_base else _CAPTIONS_FOR_TRAINING_LOSS
+        return mean_loss(self.network, self.captions, sample)
 
     @abstractmethod
     def rate_at(self, step: int) -> float:
@@ -146,9 +148,14 @@ class LikelihoodEpoch(RunningEpoch):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.steps_in_pass = self.captions.batch_count(self._parameters.batch_size)
-        self._batches = self.captions.batches(self._parameters.batch_size, self._rng)
+        self._batches = self.captions.in_parts(self._parameters.batch_size, self._rng)
         self._total_loss = torch.zeros((), dtype=torch.float64, device=self.network.device)
         self._words = 0
+
+    @property
+    def length(self) -> float:
+        """With a `max_epochs` of 0 it takes no step, and only has the initial weights validated."""
+        return super().length if self._parameters.max_epochs else 0
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"loss": self._total_loss.item(), "words": self._words}
@@ -156,7 +163,7 @@ class LikelihoodEpoch(RunningEpoch):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         size = self._parameters.batch_size
-        self._batches = self.captions.batches(size, self._rng, first=self.steps_done)
+        self._batches = self.captions.in_parts(size, self._rng, first=self.steps_done)
         self._total_loss.fill_(state["loss"])
         self._words = state["words"]
 
@@ -177,9 +184,9 @@ class LikelihoodEpoch(RunningEpoch):
         return self._parameters.max_epochs - (self.number - 1)
 
     def _add_gradient(self) -> None:
-        batch = next(self._batches)
-        self._total_loss += backpropagate(self.network, batch)
-        self._words += len(batch.targets)
+        parts = next(self._batches)
+        self._total_loss += backpropagate(self.network, *parts)
+        self._words += sum(len(part.targets) for part in parts)
         # Reading the loss would make the host wait for a GPU, so there only validation checks it.
         if self.steps_done % _STEPS_BETWEEN_CHECKS == 0 and self._total_loss.is_cpu:
             self.train_loss()  # Raises if training has diverged.
@@ -223,12 +230,15 @@ class SelfCriticalEpoch(RunningEpoch):
         self._rewards.append(self.critic.add_gradient(self._batches[self.steps_done], self._rng))
 
 
-def backpropagate(network: Network, batch: Batch) -> Tensor:
-    """Add the gradient of a batch's mean loss per word. Returns its summed loss."""
-    with in_precision(network):
-        loss = network.loss(batch.features, batch.words, batch.targets)
-    (loss / len(batch.targets)).backward()
-    return loss.detach()
+def backpropagate(network: Network, *parts: Batch) -> Tensor:
+    """Add the gradient of a batch's mean loss per word, part by part. Returns its summed loss."""
+    words, losses = sum(len(part.targets) for part in parts), []
+    for part in parts:
+        with in_precision(network):
+            loss = network.loss(part.features, part.words, part.targets)
+        (loss / words).backward()
+        losses.append(loss.detach())
+    return sum(losses[1:], start=losses[0])
 
 
 def steps_in(epochs: float, steps_in_pass: int) -> int:

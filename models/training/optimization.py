@@ -6,14 +6,11 @@ from contextlib import contextmanager, nullcontext
 
 import torch
 from torch import optim
-from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.attention import sdpa_kernel
 
+from models.device.hardware import ATTENTION_KERNELS
 from models.network import Network
 from models.settings import Parameters
-
-# All but cuDNN's, which torch may prefer in bfloat16. That one builds a plan for each new shape,
-# and while captions are sampled nearly every step has one.
-_ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 def build_optimizer(network: Network, chosen: Parameters) -> optim.Optimizer:
@@ -34,7 +31,7 @@ def in_precision(network: Network) -> Iterator[None]:
     """A context in which matrix products use the chosen `precision`. Weights stay in float32."""
     is_lowered = network.spec.parameters.precision == "bfloat16"
     autocast = torch.autocast(network.device.type, torch.bfloat16, enabled=is_lowered)
-    with autocast, sdpa_kernel(_ATTENTION_KERNELS) if is_lowered else nullcontext():
+    with autocast, sdpa_kernel(ATTENTION_KERNELS) if is_lowered else nullcontext():
         yield
 
 
@@ -50,7 +47,7 @@ def learning_rate(chosen: Parameters, epochs_done: float, step_length: float = 0
     if chosen.lr_scheduler == "step":
         falls = int(round(epochs_done / chosen.step_epochs, 9))  # In floats, 0.3 / 0.1 is under 3.
         return rate * chosen.step_factor**falls
-    if chosen.lr_scheduler == "cosine":
+    if chosen.lr_scheduler == "cosine" and chosen.max_epochs:
         return rate * (1 + math.cos(math.pi * epochs_done / chosen.max_epochs)) / 2
     return rate
 

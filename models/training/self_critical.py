@@ -9,7 +9,9 @@ is needed. It asks no more of a network than decoding does, so it works for ever
 """
 
 import math
+from collections import ChainMap
 from functools import lru_cache
+from itertools import count
 
 import numpy as np
 import torch
@@ -19,9 +21,10 @@ from torch import Tensor, nn
 from data.store.reader import Store
 from data.store.vocabulary import BOS_ID, EOS_ID
 from models.batches import CaptionBatches, Rows, packed_order
-from models.decoding import forbid_special_tokens, word_by_word
+from models.decoding import word_by_word
 from models.metrics.cider import ArrayCider, Weights
 from models.network import Network, Words, send
+from models.next_tokens import CUT, forbid_special_tokens, next_tokens, without_ends
 from models.settings import Decoding
 from models.training.optimization import in_precision
 
@@ -34,20 +37,19 @@ _CAPTIONS_PER_IMAGE = 5
 BATCH_FACTOR = 2
 
 Tokens = NDArray[np.int64]
-"""[captions, max_length], filled up with the end token."""
+"""[captions, most tokens], filled up with the end token."""
 
 
 class SelfCritic:
     """Samples captions from a network, rewards them, and computes the policy gradient."""
 
     def __init__(self, network: Network, captions: CaptionBatches, max_length: int) -> None:
-        store, vocabulary = captions.store, captions.vocabulary
+        store = captions.store
         self._network, self._captions, self._rows = network, captions, store.rows("train")
         self._how = Decoding(temperature=1, max_length=max_length)
         self._reward = _reward(store)
-        places = {word: place for place, word in enumerate(store.tokens.words)}
-        # Each vocabulary token's number in the store, which is how the reward takes words.
-        self._store_ids = np.array([self._reward.end] * 2 + [places[w] for w in vocabulary.words])
+        # Each word's number in the store, which is how the reward takes words.
+        self._numbers = {word: place for place, word in enumerate(store.tokens.words)}
 
     def batches(self, size: int, rng: np.random.Generator) -> list[Rows]:
         """An epoch's batches of images: all images, or a share where they have few captions."""
@@ -58,28 +60,34 @@ class SelfCritic:
     def add_gradient(self, images: Rows, rng: np.random.Generator) -> float:
         """Add the loss's gradient for a batch of images. Returns the samples' mean reward."""
         _turn_dropout_off(self._network)
-        rows = np.repeat(images, _SAMPLES)
-        tokens = self.sample(rows, rng)
-        rewards = self.rewards(rows, tokens).reshape(-1, _SAMPLES)
-        others_mean = (rewards.sum(axis=1, keepdims=True) - rewards) / (_SAMPLES - 1)
-        self.reinforce(rows, tokens, (rewards - others_mean).ravel() / len(rows))
-        return float(rewards.mean())
+        samples, rewards = len(images) * _SAMPLES, []
+        positions = samples * self._how.max_length
+        passes = self._network.passes_needed(len(images), positions, with_gradients=True)
+        for part in np.array_split(images, min(passes, len(images))):
+            rows = np.repeat(part, _SAMPLES)
+            tokens = self.sample(rows, rng)
+            rewards.append(own := self.rewards(rows, tokens).reshape(-1, _SAMPLES))
+            others_mean = (own.sum(axis=1, keepdims=True) - own) / (_SAMPLES - 1)
+            self.reinforce(rows, tokens, (own - others_mean).ravel() / samples)
+        return float(np.concatenate(rewards).mean())
 
     @torch.no_grad()
     def sample(self, rows: Rows, rng: np.random.Generator) -> Tokens:
         """Draw a caption for each of the store's `rows`, at temperature 1."""
-        network = self._network
-        draws = send(rng.random((len(rows), self._how.max_length), np.float32), network.device)
+        network, steps = self._network, next_tokens(self._network, self._how).most_tokens
+        draws = send(rng.random((len(rows), steps), np.float32), network.device)
         with in_precision(network):
             state = network.look(self._captions.features_of(rows))
             return word_by_word(network, state, draws, self._how).cpu().numpy()
 
     def rewards(self, rows: Rows, tokens: Tokens) -> Weights:
         """Each caption's CIDEr. One that was cut at `max_length` counts as ending there."""
-        tokens = np.pad(tokens, ((0, 0), (0, 1)), constant_values=EOS_ID)
-        lengths = _lengths(tokens)
-        written = tokens[np.arange(tokens.shape[1]) < lengths[:, None]]
-        return self._reward(self._store_ids[written], lengths, rows)
+        captions = list(map(self._captions.vocabulary.decode, without_ends(tokens.tolist())))
+        known, end = self._numbers, self._reward.end
+        new = sorted({word for caption in captions for word in caption if word not in known})
+        numbers = ChainMap(known, dict(zip(new, count(end + 1))))
+        written = [[*(numbers[word] for word in caption), end] for caption in captions]
+        return self._reward(np.concatenate(written), np.array(list(map(len, written))), rows)
 
     def reinforce(self, rows: Rows, tokens: Tokens, weights: Weights) -> None:
         """Add the gradient of minus the weighted sum of the captions' log-probabilities."""
@@ -125,7 +133,8 @@ def _cross_entropy_gradient(logits: Tensor, targets: Tensor, first_words: int) -
 
 def _lengths(tokens: Tokens) -> Rows:
     """Each caption's length with its end token, which one that was cut short does not have."""
-    lengths: Rows = np.minimum((tokens != EOS_ID).sum(axis=1) + 1, tokens.shape[1])
+    has_end = (tokens[:, -1] == EOS_ID) & (tokens != CUT).all(axis=1)
+    lengths: Rows = (tokens > CUT).sum(axis=1) + has_end
     return lengths
 
 

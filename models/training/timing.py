@@ -38,8 +38,9 @@ _LARGEST_WEIGHT = 0.02
 _SCHEDULING = Path("/proc/thread-self/schedstat")
 _ENOUGH_SECONDS, _MOST_TIMES = 0.3, 9
 _VALIDATION_CAPTIONS, _PHOTOS = 128, 64
+_TIMES_FEWER_WITH_A_BASE = 4
 _WARM_UP_SECONDS, _TIMED_SECONDS = 0.3, 1.2
-_FIRST_SAMPLE, _GROWTH, _ENOUGH_FOR_A_SAMPLE = 16, 4, 0.08
+_FIRST_SAMPLE, _GROWTH, _ENOUGH_FOR_A_SAMPLE, _ENOUGH_FOR_THE_FIRST = 16, 4, 0.08, 0.5
 
 
 @dataclass(frozen=True)
@@ -66,18 +67,19 @@ def time_steps(
     network, size = trainer.network.train(), min(parameters.batch_size, len(trainer.captions))
 
     def step() -> None:
-        backpropagate(network, next(trainer.captions.batches(size, rng)))
+        backpropagate(network, *next(trainer.captions.in_parts(size, rng)))
         trainer.optimizer.step()
         trainer.optimizer.zero_grad()
 
     step()  # The first one allocates the optimizer's averages, and finds its kernels.
     learning = usual_seconds(step) / size
     held_out = CaptionBatches(store, "val", trainer.vocabulary, network)
-    held_out.keep_first(_VALIDATION_CAPTIONS)
+    fewer = _TIMES_FEWER_WITH_A_BASE if network.has_base else 1
+    held_out.keep_first(_VALIDATION_CAPTIONS // fewer)
     loss = usual_seconds(partial(mean_loss, network, held_out)) / len(held_out)
     decoding = {}
     for width in widths:
-        rows = store.rows("val")[: max(1, _PHOTOS // width)]
+        rows = store.rows("val")[: max(1, _PHOTOS // fewer // width)]
         grid, how = store.grid and store.grid[rows], Decoding(beam_width=width, max_length=words)
         writing = partial(decode, network, store.features[rows], how, grid=grid)
         with _writing_full_captions(network):
@@ -146,6 +148,7 @@ def latency_ms(spec: ModelSpec, how: Decoding) -> float:
         for weights in network.parameters():  # `fill_weights` may be slow, and read large files.
             if weights.is_floating_point():
                 weights.detach().uniform_(-_LARGEST_WEIGHT, _LARGEST_WEIGHT)
+        network.load_base()
         moments: list[float] = []
         vector = np.ones((1, spec.feature_size), np.float32)
         shape = spec.grid
@@ -190,7 +193,8 @@ def _seconds_for_all(work: Callable[[int], object], total: int) -> float:
         count, started = min(count, total), _finished_at()
         work(count)
         seconds = _finished_at() - started
-        if count == total or (count > _FIRST_SAMPLE and seconds >= _ENOUGH_FOR_A_SAMPLE):
+        enough = _ENOUGH_FOR_A_SAMPLE if count > _FIRST_SAMPLE else _ENOUGH_FOR_THE_FIRST
+        if count == total or seconds >= enough:
             return seconds * total / count
         count *= _GROWTH
 

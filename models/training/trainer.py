@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from data.store.reader import WATCHED_IMAGES, Store
-from data.store.vocabulary import Vocabulary
-from models.architectures import build_network, require_fitting_features, spec_for
+from data.store.vocabulary import Tokenizer
+from models.architectures import build_network, require_fitting_features, spec_for, tokenizer_of
 from models.batches import CaptionBatches
 from models.device.hardware import default_device
 from models.evaluation import Evaluator
@@ -66,9 +66,10 @@ class Trainer:
         keeps_preset_weights: bool = True,
     ) -> None:
         self.store, self.parameters, self.seed, self.objective = store, parameters, seed, objective
-        self.vocabulary = Vocabulary.from_store(store, parameters.min_token_count)
+        self.vocabulary = tokenizer_of(parameters, store)
         network = initial_network(parameters, store, self.vocabulary, seed, keeps_preset_weights)
         self.network = network.to(default_device())
+        self.network.load_base()
         self.validation = Evaluator(self.network, self.vocabulary, store, "val", seed)
         self.history: list[Epoch] = []
         self.best_weights: dict[str, Tensor] = {}
@@ -277,7 +278,7 @@ def copy_weights(network: torch.nn.Module) -> dict[str, Tensor]:
 def initial_network(
     parameters: Parameters,
     store: Store,
-    vocabulary: Vocabulary,
+    vocabulary: Tokenizer,
     seed: int,
     keeps_preset_weights: bool = True,
 ) -> Network:

@@ -26,7 +26,7 @@ from data.store.copies import Rows
 from data.store.reader import Split, Store
 from data.store.stores import Stores
 from data.store.tokenizer import tokenizer_for
-from data.store.vocabulary import Vocabulary
+from data.store.vocabulary import Tokenizer
 from models.device.hardware import threads_restored, usable_cores, use_threads
 from models.evaluation import Evaluation, Evaluator
 from models.global_state import running_network
@@ -64,7 +64,7 @@ class LoadedModel:
     """A saved model's network, with the store whose photos it is to caption."""
 
     network: Network
-    vocabulary: Vocabulary
+    vocabulary: Tokenizer
     store: Store
     about: Description
 
@@ -191,7 +191,7 @@ def _with_origin(earlier: EarlierRun) -> tuple[Best, Origin]:
     return best.model_copy(update={"trial": 0, "reused_from": origin}), origin
 
 
-def _read_network(folder: Path, about: Description) -> tuple[Network, Vocabulary]:
+def _read_network(folder: Path, about: Description) -> tuple[Network, Tokenizer]:
     """Load it on the CPU, since a driver leaves the GPUs to the trials."""
     return read_network(folder, about, trust_code=False, device="cpu")
 

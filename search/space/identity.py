@@ -16,6 +16,7 @@ from data.store.stores import label_in
 from models.architectures import find_architecture, parameters_of
 from models.architectures.attention import Attention
 from models.architectures.captioner import Captioner
+from models.architectures.pretrained import Pretrained
 from models.architectures.transformer import Transformer
 from models.settings import LENGTHS, Parameters, Value, as_epochs
 
@@ -40,6 +41,14 @@ REFERENCE_VALUES: dict[type, dict[str, Value]] = {
     Transformer.Options: {
         "layers": 2, "feature_norm": "standardised", "heads": 4, "mlp_ratio": 2,
         "residual_dropout": 0.1, "looks_at": "auto",
+    },
+    Pretrained.Parameters: {
+        "learning_rate": 5e-4, "gradient_clip": 1.0, "lr_scheduler": "cosine", "batch_size": 20,
+        "max_epochs": 2, "precision": "bfloat16", "warmup_epochs": 0.1,
+    },
+    Pretrained.Options: {
+        "lora_rank": 8, "lora_alpha": 16.0, "lora_dropout": 0.0, "lora_targets": "all",
+        "prompt": "Describe this photo in one short sentence.",
     },
 }  # fmt: skip
 

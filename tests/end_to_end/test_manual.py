@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from models.architectures import BUILT_IN, parameters_of
+from models.architectures import FROM_SCRATCH, parameters_of
 from models.settings import Decoding
 from search.cli.arguments import command_line
 from search.space import Asha, Finalists, Plan
@@ -31,7 +31,7 @@ def test_every_key_of_a_space_has_an_entry_with_its_default():
         "finalists",
     } <= set(entries)
     sections = {Plan: "", Asha: "asha.", Finalists: "finalists.", Decoding: ""}
-    sections |= dict.fromkeys(map(parameters_of, BUILT_IN), "")
+    sections |= dict.fromkeys(map(parameters_of, FROM_SCRATCH), "")
     newer = parameters_of("attention"), parameters_of("transformer")
     for section, prefix in sections.items():
         for name, field in section.model_fields.items():

@@ -7,7 +7,7 @@ from itertools import pairwise
 import pytest
 import torch
 
-from models.architectures import BUILT_IN
+from models.architectures import FROM_SCRATCH
 from models.decoding import decode
 from models.device.faults import KernelError, raise_if_gpu_fault
 from models.device.gpu import GpuError
@@ -74,7 +74,7 @@ def waits_in_an_epoch(trainer):
     ("architecture", "cell"),
     [
         (name, cell)
-        for name, kind in BUILT_IN.items()
+        for name, kind in FROM_SCRATCH.items()
         for cell in ["lstm", "gru", "rnn"][: 1 if "cell" in kind.unused_parameters else 3]
     ],
 )
@@ -91,7 +91,7 @@ def test_each_architecture_learns_as_on_the_cpu(store, architecture, cell):
 @pytest.mark.parametrize(
     "choices",
     [
-        *({"architecture": architecture} for architecture in BUILT_IN),
+        *({"architecture": architecture} for architecture in FROM_SCRATCH),
         {"optimizer": "sgd", "gradient_clip": 1, "embeddings": "tied", "cell": "gru"},
         {"embedding_dropout": 0.1, "label_smoothing": 0.1, "feature_norm": "centred_l2"},
     ],

@@ -7,7 +7,7 @@ import torch
 
 from data.store.vocabulary import BOS_ID, EOS_ID, UNKNOWN
 from models import decoding
-from models.architectures import BUILT_IN
+from models.architectures import FROM_SCRATCH
 from models.decoding import decode
 from models.network import Images, Words
 from models.settings import Decoding
@@ -73,7 +73,7 @@ def plain_beam_search(network, row, how):
     return [token for token in beam[0][0] if token != EOS_ID]
 
 
-@pytest.mark.parametrize("architecture", BUILT_IN)
+@pytest.mark.parametrize("architecture", FROM_SCRATCH)
 def test_a_wide_beam_equals_brute_force(architecture):
     network = opinionated(architecture)
     for penalty, ngram in [(0, 0), (0.7, 0), (2, 0), (2, 1), (2, 2)]:
@@ -82,7 +82,7 @@ def test_a_wide_beam_equals_brute_force(architecture):
         assert decode(network, FEATURES, how, grid=GRID) == expected
 
 
-@pytest.mark.parametrize("architecture", BUILT_IN)
+@pytest.mark.parametrize("architecture", FROM_SCRATCH)
 def test_a_narrow_beam_equals_one_searched_image_by_image(architecture):
     network = opinionated(architecture, tokens=7)
     for width, penalty, ngram in [(1, 0, 0), (2, 0, 0), (3, 0, 0), (3, 1, 0), (1, 0, 2), (3, 1, 3)]:
@@ -152,7 +152,7 @@ def test_a_caption_that_never_ends_is_cut(how):
 
 
 @pytest.mark.parametrize("how", METHODS, ids=str)
-@pytest.mark.parametrize("architecture", BUILT_IN)
+@pytest.mark.parametrize("architecture", FROM_SCRATCH)
 def test_captions_do_not_depend_on_the_grouping_of_images(architecture, how, monkeypatch):
     network = opinionated(architecture)
     together = decode(network, FEATURES, how, grid=GRID)

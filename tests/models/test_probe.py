@@ -8,7 +8,7 @@ import torch
 
 import captune as api
 from data.errors import InputError
-from models.architectures import BUILT_IN, configure
+from models.architectures import FROM_SCRATCH, configure
 from models.plugins import code_hashes
 from models.probe import gives_answer, take_answer
 from models.saved.folder import export_model
@@ -128,7 +128,7 @@ def test_a_model_with_hashes_alone_is_refused_after_any_edit_with_a_remedy(train
     assert train.captions() == before
 
 
-@pytest.mark.parametrize("architecture", BUILT_IN)
+@pytest.mark.parametrize("architecture", FROM_SCRATCH)
 def test_each_built_in_network_answers_alike_up_to_rounding(architecture):
     torch.manual_seed(0)
     parameters = configure({"architecture": architecture, "hidden_size": 16})

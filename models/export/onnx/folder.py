@@ -12,7 +12,7 @@ from data.io.files import write_json
 from data.prepare.demo import DEMO
 from data.store.encoder import Encoder
 from data.store.tokenizer import is_character
-from data.store.vocabulary import Vocabulary
+from data.store.vocabulary import Tokenizer
 from models.decoding import decode
 from models.export.onnx import check
 from models.export.onnx.decoder import write_decoder
@@ -125,7 +125,7 @@ def _write_encoder(encoder: "PhotoEncoder", folder: Path) -> dict[str, object]:
     return asdict(write_encoder(encoder, folder))
 
 
-def _write_vocabulary(vocabulary: Vocabulary, folder: Path) -> None:
+def _write_vocabulary(vocabulary: Tokenizer, folder: Path) -> None:
     """The tokens by number, and where something else than a space stands between two."""
     content = {
         "tokens": vocabulary.tokens,

@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from data.errors import InputError
 from data.store.vocabulary import Vocabulary
-from models.architectures import BUILT_IN, build_network, configure, find_architecture
+from models.architectures import FROM_SCRATCH, build_network, configure, find_architecture
 from models.batches import CaptionBatches
 from models.layers import softmax_layer
 from models.layers.recurrent import Recurrent
@@ -18,7 +18,7 @@ from models.network import ModelSpec, Words
 from tests.helpers import make_store, new_network, small
 
 CELLS = ("lstm", "gru", "rnn")
-RECURRENT = [name for name, kind in BUILT_IN.items() if not kind.sees_grid]
+RECURRENT = [name for name, kind in FROM_SCRATCH.items() if not kind.sees_grid]
 every_model = pytest.mark.parametrize(
     ("architecture", "cell"), list(itertools.product(RECURRENT, CELLS))
 )
@@ -137,14 +137,14 @@ def test_parameter_counts_are_tantis(architecture, count):
     assert network.parameter_count == count + second_lstm_bias
 
 
-@pytest.mark.parametrize("architecture", BUILT_IN)
+@pytest.mark.parametrize("architecture", FROM_SCRATCH)
 def test_the_image_size_is_declared_unused_just_where_it_is(data, architecture):
     counts = {
         network_for(data[0], architecture=architecture, image_embedding_size=size).parameter_count
         for size in (5, 6)
     }
     assert (len(counts) == 1) == (
-        "image_embedding_size" in BUILT_IN[architecture].unused_parameters
+        "image_embedding_size" in FROM_SCRATCH[architecture].unused_parameters
     )
 
 

@@ -8,7 +8,7 @@ from torch.nn.functional import cross_entropy
 import captune
 from data.store.grid import Grid
 from data.store.vocabulary import BOS_ID
-from models.architectures import BUILT_IN
+from models.architectures import FROM_SCRATCH
 from models.decoding import attention_maps
 from models.network import Images, Words
 from models.saved.folder import export_model
@@ -27,7 +27,7 @@ CAPTIONS = [
 GRIDS = {"tiles": TILES, "regions": REGIONS, "vector": None}
 CASES = [
     (name, grid)
-    for name, kind in BUILT_IN.items()
+    for name, kind in FROM_SCRATCH.items()
     for grid in GRIDS
     if grid
     in {"none": ["vector"], "required": ["tiles", "regions"], "optional": GRIDS}[

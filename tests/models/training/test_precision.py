@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from models.architectures import BUILT_IN, configure
+from models.architectures import FROM_SCRATCH, configure
 from models.layers import softmax_layer
 from models.layers.recurrent import Recurrent
 from models.metrics.registry import LOSS
@@ -52,14 +52,14 @@ def compare_steps(store, parameters):
 
 
 @pytest.mark.parametrize("cell", CELLS)
-@pytest.mark.parametrize("architecture", BUILT_IN)
+@pytest.mark.parametrize("architecture", FROM_SCRATCH)
 def test_only_the_products_are_lowered(grid_store, monkeypatch, architecture, cell):
     monkeypatch.setattr(softmax_layer, "_MOST_LOGITS", 2000)  # several blocks
     parameters = small(architecture=architecture, cell=cell, layers=2, label_smoothing=0.1)
     assert compare_steps(grid_store, parameters) == {torch.bfloat16}
 
 
-@pytest.mark.parametrize("architecture", [name for name in BUILT_IN if name != "transformer"])
+@pytest.mark.parametrize("architecture", [name for name in FROM_SCRATCH if name != "transformer"])
 def test_on_the_gpus_path_the_recurrence_stays_in_float32(grid_store, monkeypatch, architecture):
     monkeypatch.setattr(Recurrent, "uses_torch_module", True)
     types = compare_steps(grid_store, small(architecture=architecture, embeddings="tied"))

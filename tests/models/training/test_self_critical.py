@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from data.store.vocabulary import BOS_ID, EOS_ID, UNKNOWN
-from models.architectures import BUILT_IN, configure
+from models.architectures import FROM_SCRATCH, configure
 from models.history import best_epoch
 from models.metrics.cider import ArrayCider
 from models.metrics.coco import cider, unfinished_share
@@ -49,9 +49,9 @@ def expected_reward(trainer, row):
     return total
 
 
-@pytest.mark.parametrize("architecture", [*BUILT_IN, "tests.custom_networks:Bigram"])
+@pytest.mark.parametrize("architecture", [*FROM_SCRATCH, "tests.custom_networks:Bigram"])
 def test_the_gradient_is_the_expected_rewards(store, architecture):
-    sizes = {"hidden_size": 8, "output_dropout": 0.5} if architecture in BUILT_IN else {}
+    sizes = {"hidden_size": 8, "output_dropout": 0.5} if architecture in FROM_SCRATCH else {}
     chosen = configure({"architecture": architecture, "min_token_count": 1} | sizes)
     trainer = Trainer(store, chosen)
     weights = list(trainer.network.parameters())
