@@ -9,11 +9,14 @@ import pytest
 import torch
 import transformers
 from PIL import ExifTags, Image
+from safetensors.torch import save_file
+from torchvision.models import resnet18
 
 from data.encoders import PhotoEncoder
+from data.io.files import write_json
 from data.prepare.build import Request, prepare
 from data.store.reader import Store
-from models.architectures import configure
+from models.architectures import FROM_SCRATCH, configure
 from models.export.onnx.encoder import write_encoder
 from models.export.onnx.runtime.model import Model, _Graph
 from models.saved.folder import export_model
@@ -25,7 +28,7 @@ from tests.conftest import SAMPLES
 from tests.data.photos import picture, write_photos
 from tests.data.test_hugging_face import VIT
 from tests.data.test_photo_formats import HEIC, RGB, deepened, png
-from tests.helpers import REGIONS, ROOT, Command, make_store, small
+from tests.helpers import REGIONS, ROOT, Command, make_store, read_json, small
 
 CAPTIONS = ["The dog's ball is red", "A man's cat sleeps here", "猫が cat 走る", "Two boys swim"]
 # Sampled captions change with the least change in the logits.
@@ -73,19 +76,22 @@ def regions(tmp_path_factory):
     return make_store(tmp_path_factory.mktemp("regions"), grid=REGIONS, **splits)
 
 
+OPTIONS = {
+    "pre_inject": ({"cell": "rnn", "feature_norm": "centred_l2"}, SAMPLING),
+    "par_inject": ({"cell": "gru", "layers": 2}, BEAM),
+    "init_inject": ({"layers": 2, "embeddings": "tied"}, SAMPLING),
+    "transformer": ({"layers": 1}, BEAM),
+}
+WITH_AN_ENCODER = {"attention", "merge"}  # Later tests export these.
+
+
 @pytest.mark.parametrize(
-    ("options", "decoding"),
-    [
-        ({"architecture": "pre_inject", "cell": "rnn", "feature_norm": "centred_l2"}, SAMPLING),
-        ({"architecture": "par_inject", "cell": "gru", "layers": 2}, BEAM),
-        ({"architecture": "init_inject", "layers": 2, "embeddings": "tied"}, SAMPLING),
-        ({"architecture": "transformer", "layers": 1}, BEAM),
-        ({"architecture": "tests.export.networks:Remembering"}, BEAM),
-    ],
-    ids=lambda given: given["architecture"] if isinstance(given, dict) else "",
+    "name", [*sorted(FROM_SCRATCH.keys() - WITH_AN_ENCODER), "tests.export.networks:Remembering"]
 )
-def test_a_decoder_writes_the_models_captions(options, decoding, regions, export, tmp_path):
-    parameters = configure(options) if ":" in options["architecture"] else small(**options)
+def test_a_decoder_writes_the_models_captions(name, regions, export, tmp_path):
+    options, decoding = OPTIONS.get(name, ({}, BEAM))
+    named = {"architecture": name}
+    parameters = small(**named, **options) if name in FROM_SCRATCH else configure(named)
     model = saved(tmp_path, regions, parameters, decoding)
     assert "and no photos" in export(model).succeeded().err
     given = {"features": regions.features, "grid": regions.grid.patches}
@@ -158,16 +164,26 @@ def test_the_demos_model_takes_photos(demo_store, export, tmp_path):
     assert list(map(Model(tmp_path / "onnx").caption, photos)) == load_model(model).caption(photos)
 
 
-def test_a_hugging_face_encoder_gives_its_features_and_patches(tmp_path):
+def of_hugging_face(folder):
+    transformers.SiglipVisionModel(transformers.SiglipVisionConfig(**VIT)).save_pretrained(folder)
+    transformers.SiglipImageProcessor(size={"height": 32, "width": 32}).save_pretrained(folder)
+    return PhotoEncoder(str(folder), grid=3)
+
+
+def of_torchvision(folder):
+    save_file(resnet18().state_dict(), weights := folder / "weights.safetensors")
+    return PhotoEncoder("torchvision:resnet18", weights, grid=3)
+
+
+@pytest.mark.parametrize("make", [of_hugging_face, of_torchvision])
+def test_another_librarys_encoder_gives_its_features_and_patches(make, tmp_path):
     torch.manual_seed(0)
-    transformers.SiglipVisionModel(transformers.SiglipVisionConfig(**VIT)).save_pretrained(tmp_path)
-    transformers.SiglipImageProcessor(size={"height": 32, "width": 32}).save_pretrained(tmp_path)
-    encoder = PhotoEncoder(str(tmp_path), grid=3)
+    encoder = make(tmp_path)
     features, patches = encoder.encode_with_grid([encoder.transform(picture(0))])
     preprocessing = write_encoder(encoder, tmp_path)
     ours = _Graph(tmp_path / "encoder.onnx", 1)({"pixels": preprocessing(picture(0))[None]})
     np.testing.assert_allclose(ours["features"], features, atol=1e-4)
-    np.testing.assert_allclose(ours["patches"], patches, atol=2e-3)
+    np.testing.assert_allclose(ours["patches"], patches, rtol=1e-3, atol=1e-4)
 
 
 def test_a_run_of_the_first_release_with_its_own_class(released, export, captune, tmp_path):
@@ -200,6 +216,10 @@ def test_what_cannot_be_exported_says_why_and_replaces_nothing(
 def test_mistakes_are_refused_before_any_work(captune, export, monkeypatch, tmp_path):
     model = SAMPLES / "version-2" / "model"
     captune("export", model, "--format", "peft", "--out", tmp_path).refused("--format onnx")
+    adapter = shutil.copytree(model, tmp_path / "adapter")
+    changes = {"kind": "adapter", "parameters": {"architecture": "pretrained"}}
+    write_json(adapter / "model.json", read_json(model / "model.json") | changes)
+    export(adapter).refused("--format peft")
     export(tmp_path).refused("has no model.json")
     (tmp_path / "onnx").mkdir()
     (tmp_path / "onnx" / "README.md").write_text("mine")
