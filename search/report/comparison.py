@@ -28,7 +28,7 @@ from search.report.compared_captions import (
     variety_table,
 )
 from search.report.paired_scores import Scored, score_inputs
-from search.report.pairing import REASONS, Pairing
+from search.report.pairing import FEWEST_PHOTOS, REASONS, Pairing
 from search.report.ranges import searched
 
 # The largest ratio of two runs' budgets that draws no warning. Beyond it they may explain a gap.
@@ -80,10 +80,7 @@ class Comparison:
                 each.name: _entry(each) | {"variety": self._varieties[each.name]}
                 for each in self._inputs
             },
-            "differences": [
-                vars(pair) | {"gap": dict(pair.gap), "verdict": pair.verdict}
-                for pair in self._pairs
-            ],
+            "differences": [vars(pair) | {"gap": dict(pair.gap)} for pair in self._pairs],
             "warnings": self.warnings,
             "photos": {split: len(paired.photos) for split, paired in splits},
             "left_out": {split: paired.left_out for split, paired in splits},
@@ -110,13 +107,16 @@ class _Pair:
     split: str
     metric: str
     gap: Difference
+    verdict: str
 
-    @property
-    def verdict(self) -> str:
-        if not self.gap.is_clear:
-            return "cannot be told apart"
-        ahead = METRICS[self.metric].signed_score(self.gap.mean) > 0
-        return f"{self.first if ahead else self.second} is better"
+    @classmethod
+    def of(cls, first: Scored, second: Scored, split: Split, metric: str) -> "_Pair":
+        ours, theirs = (each.samples[split][metric] for each in (first, second))
+        gap, verdict = difference(ours, theirs), "cannot be told apart"
+        if gap.is_clear and len(ours.by_image) >= FEWEST_PHOTOS:
+            better = first if METRICS[metric].signed_score(gap.mean) > 0 else second
+            verdict = f"{better.name} is better"
+        return cls(first.name, second.name, split, metric, gap, verdict)
 
 
 def _entry(scored: Scored) -> dict[str, Any]:
@@ -224,7 +224,7 @@ def _pairs(inputs: list[Scored]) -> list[_Pair]:
     """Each later input minus each earlier one."""
     metrics = dict.fromkeys([*_objectives(inputs), "cider", "bleu4"])
     return [
-        _Pair(a.name, b.name, split, m, difference(a.samples[split][m], b.samples[split][m]))
+        _Pair.of(a, b, split, m)
         for b, a in combinations(inputs, 2)
         for split in a.samples
         for m in metrics

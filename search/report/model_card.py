@@ -122,10 +122,12 @@ class _Card:
         about, content = self.about, self.content
         photos = content and content.images.get("train")
         data = self._data_name(about.data) + (f", {counted(photos, 'photo')}" if photos else "")
+        prompt = self._is_adapter and about.parameters.get("prompt")
         rows = [
             ["Training data", data],
             ["Base model" if self._is_adapter else "Encoder", self._encoder()],
             ["Decoder", self._decoder()],
+            *([["Prompt", str(prompt)]] if prompt else []),
             ["Decoding", str(about.decoding)],
             ["Seed", str(about.seed)],
         ]

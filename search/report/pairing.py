@@ -29,7 +29,9 @@ REASONS = {
 }
 """Why photos are left out, by their key in compare.json."""
 
-_FEWEST_PHOTOS = 2  # With one, CIDEr is 0 and there is no interval.
+FEWEST_PHOTOS = 2
+"""With one, CIDEr is 0 and there is no interval."""
+
 # These words are in a run's warning of a store that holds one photo in two splits.
 _LEAK = "another split"
 
@@ -51,6 +53,11 @@ class PairedSplit:
     places: dict[Compared, list[int]]
     left_out: dict[str, int]
     is_recorded: bool
+
+    @property
+    def has_too_few(self) -> bool:
+        """Whether pairing has left too few. A split that never had more is shown as it is."""
+        return len(self.photos) < FEWEST_PHOTOS and bool(self.left_out)
 
 
 class Pairing:
@@ -76,7 +83,7 @@ class Pairing:
         self._require_enough(self.splits["test"])
         if not self.files and self._can_score("val"):
             self.splits["val"] = self._pair("val")
-            if len(self.splits["val"].photos) < _FEWEST_PHOTOS:
+            if self.splits["val"].has_too_few:
                 del self.splits["val"]
         for split, paired in self.splits.items():
             if not paired.is_recorded:
@@ -200,7 +207,7 @@ class Pairing:
         return leaked
 
     def _require_enough(self, paired: PairedSplit) -> None:
-        if len(paired.photos) < _FEWEST_PHOTOS:
+        if paired.has_too_few:
             reasons = "".join(f" {REASONS[r]}: {n:,}." for r, n in paired.left_out.items())
             raise InputError(
                 f"{first_few(each.name for each in self.inputs)} have "

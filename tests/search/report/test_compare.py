@@ -223,6 +223,12 @@ def test_what_cannot_be_compared_is_refused(made, tmp_path, captune):
         api.compare(run, 3)
 
 
+def test_one_photo_gives_no_verdict(made, tmp_path):
+    files = perfect(tmp_path / "a.json", [30]), results(tmp_path / "b.json", {"30.jpg": "no"})
+    [_, bleu] = api.compare(files, references=made / "store")["differences"]
+    assert (bleu["gap"]["high"] < 0, bleu["verdict"]) == (True, "cannot be told apart")
+
+
 def test_each_output_shows_where_they_differ_most_and_how_varied_they_are(made, tmp_path, captune):
     captions = {f"{n}.jpg": references_of(n)[0] for n in TEST}
     good = results(tmp_path / "a/r.json", captions)
