@@ -33,7 +33,9 @@ _EXTRAS = {
 def require_extra(extra: str, needed_by: str) -> None:
     """Refuse, with the line that installs it, unless an extra's packages are there."""
     packages = _EXTRAS[extra]
-    if not all(find_spec(package.removesuffix("-skinny")) for package in packages):
+    found = (find_spec(package.removesuffix("-skinny")) for package in packages)
+    # A plain folder on the import path, such as the wandb/ of W&B's runs, has no origin.
+    if not all(spec and spec.origin for spec in found):
         raise InputError(
             f"{needed_by} needs captune's `{extra}` extra. Add it with `pip install "
             f"'.[{extra}]'` in captune's folder, or with `pip install {' '.join(packages)}`."

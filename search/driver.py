@@ -29,7 +29,7 @@ from search.scheduler.cost import CostModel
 from search.scheduler.earlier_model import kept_models
 from search.scheduler.executor import Executor, InProcessExecutor
 from search.signals import Interrupted, interrupting
-from search.tracking.tensorboard import TensorBoardLog, show_gallery
+from search.tracking.trackers import Trackers
 
 
 def drive(
@@ -52,6 +52,14 @@ def drive(
 
 def drive_on(executor: Executor, options: RunOptions, *, show_progress: bool = True) -> None:
     """Train until the search or its time is over, then write the results and the report."""
+    coordinator = executor.coordinator
+    run = coordinator.folder, coordinator.space, coordinator.stores, coordinator.run_state.events
+    with Trackers(*run, options.track, options.seconds_left) as trackers:
+        coordinator.listeners.append(trackers.observe)
+        _search(executor, options, show_progress)
+
+
+def _search(executor: Executor, options: RunOptions, show_progress: bool) -> None:
     coordinator, on_worker = executor.coordinator, executor.scores_on_worker
     constraints, run_state = coordinator.constraints, coordinator.run_state
     folder, started = coordinator.folder, options.started
@@ -60,11 +68,9 @@ def drive_on(executor: Executor, options: RunOptions, *, show_progress: bool = T
     costs, clock = CostModel(constraints, run_state, images=images), options.clock
     budget = Budget(started, options.seconds, costs, clock, scores_on_worker=on_worker)
     coordinator.has_deadline = options.seconds is not None
-    board = TensorBoardLog(folder.tensorboard, coordinator.space, *coordinator.stores.values())
-    board.replay(run_state.events)
     progress = Progress(constraints, run_state, coordinator.running, started, budget.end, clock)
     progress.names_silent_trials = show_progress
-    coordinator.listeners += [board.observe, progress.observe] if show_progress else [board.observe]
+    coordinator.listeners += [progress.observe] if show_progress else []
     if len(run_state):
         note(f"Continuing from {describe_counts(run_state.counts(), run_state.paused_count())}.")
     trains = not coordinator.finals_are_over and budget.until(budget.end_of_training) > 0
@@ -143,7 +149,6 @@ def _finish(executor: Executor, budget: Budget) -> None:
         note(f"Exporting and scoring trial {candidates[0].trial}.")
     write_results(executor, candidates, budget)
     write_report(coordinator.folder)
-    show_gallery(coordinator.folder)
 
 
 def _why_fewer_trials(constraints: Constraints, trials: int) -> str:

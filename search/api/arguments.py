@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar, cast
+from typing import Annotated, Any, Literal, TypeVar, cast, get_args
 
 import numpy as np
 from pydantic import AfterValidator, Field, PlainValidator, ValidationError, validate_call
@@ -104,6 +104,14 @@ def overrides_of(given: Any) -> list[str]:
     return texts
 
 
+def services_of(given: Any) -> list[str]:
+    is_several = isinstance(given, Iterable) and not isinstance(given, str)
+    names = list(given) if is_several else [given]
+    if not all(name in get_args(Service) for name in names):
+        raise ValueError('give "mlflow", "wandb" or a list of both')
+    return list(dict.fromkeys(names))
+
+
 def seconds_of(given: Any) -> float:
     if isinstance(given, str):
         return seconds_in(given)
@@ -126,6 +134,8 @@ DataGiven = Annotated[StrPath | Mapping[str, StrPath], PlainValidator(stores_of)
 SpaceGiven = Annotated[StrPath | Mapping[str, Any], PlainValidator(_space)]
 Overrides = Annotated[Mapping[str, Any] | Sequence[str], PlainValidator(overrides_of)]
 Duration = Annotated[str | float | timedelta, PlainValidator(seconds_of)]
+Service = Literal["mlflow", "wandb"]
+Services = Annotated[Service | Sequence[Service], PlainValidator(services_of)]
 GpuShare = Annotated[float, AfterValidator(_gpu_share)]
 Count = Annotated[int, Field(ge=1, lt=2**32)]
 ImageCount = Annotated[int, Field(ge=3, lt=2**32)]

@@ -7,7 +7,7 @@ from typing import Any, Literal, overload
 
 import torch
 
-from data.errors import CaptuneError, InputError
+from data.errors import CaptuneError, InputError, require_extra
 from data.store.stores import Stores
 from search.api.arguments import (
     Count,
@@ -18,10 +18,12 @@ from search.api.arguments import (
     GpuShare,
     Overrides,
     Seed,
+    Services,
     SpaceGiven,
     optional_path,
     paths_of,
     seconds_of,
+    services_of,
 )
 from search.api.dry_run import dry_run as preview
 from search.api.run import Run
@@ -68,6 +70,7 @@ def run(
     trials: Count | None = None,
     time_budget: Duration | None = None,
     reuse: Files = (),
+    track: Services = (),
     cpus_per_trial: Count | None = None,
     gpus_per_trial: GpuShare | None = None,
     local: bool = False,
@@ -87,6 +90,7 @@ def run(  # type: ignore[misc]
     trials: Count | None = None,
     time_budget: Duration | None = None,
     reuse: Files = (),
+    track: Services = (),
     cpus_per_trial: Count | None = None,
     gpus_per_trial: GpuShare | None = None,
     local: bool = False,
@@ -99,15 +103,17 @@ def run(  # type: ignore[misc]
 
     With no `space` it searches spaces/auto.yaml, fitted to the data, the hardware and the time.
     With `dry_run`, nothing is trained, and the resolved space is returned. Add `estimate` to
-    have the search's time printed.
+    have the search's time printed. `track` is "mlflow", "wandb" or a list of both.
     """
+    for service in (services := services_of(track)):
+        require_extra(service, f"--track {service}")
     started, resolved = start_time(), space_on(space, data, set, trials)
     if sum(map(bool, (local, cluster, address))) > 1:
         raise InputError("Give only one of local, cluster and address.")
     if estimate and not dry_run:
         raise InputError("An estimate is part of a dry run. Add --dry-run.")
     seconds = None if time_budget is None else seconds_of(time_budget)
-    options = RunOptions(started, seconds, cpus_per_trial, gpus_per_trial)
+    options = RunOptions(started, seconds, cpus_per_trial, gpus_per_trial, track=services)
     if dry_run:
         # Only `auto` entries depend on where it would run, and a named cluster may be down.
         is_here = not cluster and (

@@ -109,6 +109,8 @@ def _run_arguments(parser: argparse.ArgumentParser) -> None:
     add("--time-budget", type=_duration, metavar="30m", help="a limit on this whole command")
     earlier = "take over an earlier run's trainings, and learn from its other results"
     add("--reuse", type=_path, action="append", default=[], metavar="RUN", help=earlier)
+    services, shown = get_args(api.Service), "also show the search there; repeatable"
+    add("--track", choices=services, action="append", default=[], help=shown)
     add("--dry-run", action="store_true", help="print the resolved space, and train nothing")
     add("--estimate", action="store_true", help="with --dry-run, time a few steps to say how long")
     add("--cpus-per-trial", type=_count, metavar="N", help="cores, and threads, for a trial")

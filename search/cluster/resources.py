@@ -43,7 +43,8 @@ class Node:
 class RunOptions:
     """The user's time and hardware: `seconds` for the run, and `cpus` and `gpus` for each trial.
 
-    None leaves it open. The seconds count from `started`, on `clock`.
+    None leaves it open. The seconds count from `started`, on `clock`. `track` names the services
+    that are shown the run.
     """
 
     started: float = 0
@@ -51,6 +52,11 @@ class RunOptions:
     cpus: int | None = None
     gpus: float | None = None
     clock: Clock = WALL_CLOCK
+    track: Sequence[str] = ()
+
+    @property
+    def seconds_left(self) -> float:
+        return self.started + (self.seconds or math.inf) - self.clock.now()
 
 
 @dataclass(frozen=True)

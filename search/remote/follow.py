@@ -5,6 +5,7 @@ import math
 import shlex
 import signal
 import time
+from collections.abc import Sequence
 
 from data.errors import CaptuneError
 from data.store.stores import Stores
@@ -13,7 +14,7 @@ from search.console.output import note
 from search.console.progress import Progress
 from search.constraints.checker import Constraints
 from search.record.folder import RunFolder
-from search.record.journal import JournalReader, Key
+from search.record.journal import Event, JournalReader, Key
 from search.record.state import RunState
 from search.remote.cluster_file import Head
 from search.remote.job import JobState, RemoteJob, plan_of
@@ -21,7 +22,8 @@ from search.remote.ssh import UnreachableError, connected_to
 from search.report.pages import write_report
 from search.signals import SIGNALS, Interrupted
 from search.space import Space
-from search.tracking.tensorboard import TensorBoardLog, show_gallery
+from search.tracking.tracker import Outcome
+from search.tracking.trackers import Trackers
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +32,8 @@ _SECONDS_TO_RECONNECT = 60
 # Taken off a time budget: to start the job, copy the run back and write its report here.
 _OVERHEAD_SECONDS = 15
 _CONTINUES = "The same command continues the run."
+_OUTCOMES: dict[str, Outcome] = {"SUCCEEDED": "complete", "STOPPED": "unfinished"}
+_SIGNALLED = tuple(128 + number for number in SIGNALS)
 
 
 def run_on_cluster(
@@ -49,7 +53,7 @@ def run_on_cluster(
             job = RemoteJob(ssh, folder)
             _start_or_find(job, space, stores, folder, options)
             following = True
-            state = _Follower(job, space, stores, folder, options).follow()
+            return _Follower(job, space, stores, folder, options).follow()
     except UnreachableError as error:
         if following:
             raise CaptuneError(f"The link to the head was lost ({error}). {goes_on}") from error
@@ -61,7 +65,6 @@ def run_on_cluster(
         if following:
             raise Interrupted(interruption.signal, f"Detached. {goes_on}") from None
         raise
-    return _exit_status(state, folder)
 
 
 def _start_or_find(
@@ -96,7 +99,10 @@ def _start_or_find(
 
 
 class _Follower:
-    """Copies the journal as it grows, and shows it as a local run's would be shown."""
+    """Copies the journal as it grows, and shows it as a local run's would be shown.
+
+    The trackers are fed from here, so the head needs neither their libraries nor their credentials.
+    """
 
     def __init__(
         self, job: RemoteJob, space: Space, stores: Stores, folder: RunFolder, options: RunOptions
@@ -104,15 +110,27 @@ class _Follower:
         self._job, self._stores, self._journal = job, stores, JournalReader(folder.journal)
         self._run_state = RunState(space.objective)
         self._running: set[Key] = set()
-        self._tensorboard = TensorBoardLog(folder.tensorboard, space, *stores.values())
+        self._folder = folder
         end = options.started + (options.seconds or math.inf)
         self._progress = Progress(
             Constraints(space), self._run_state, self._running, options.started, end
         )
         self._lines_shown = 0
-        self._read_journal(show=False)
+        self._apply(earlier := self._journal.news(), show=False)
+        self._trackers = Trackers(
+            folder, space, stores, earlier, options.track, options.seconds_left, is_remote=True
+        )
 
-    def follow(self) -> JobState:
+    def follow(self) -> int:
+        """Follow the job to its end, and return its exit status."""
+        with self._trackers:
+            state = self._wait_for_the_end()
+            self._trackers.outcome = _OUTCOMES.get(state.status, "failed")
+            if state.exit_status in _SIGNALLED:
+                self._trackers.outcome = "unfinished"
+            return _exit_status(state, self._folder)
+
+    def _wait_for_the_end(self) -> JobState:
         """Poll the job until it ends, and fetch its folder. A lost connection is retried."""
         answered, connected = time.monotonic(), True
         with self._progress.shown():
@@ -138,14 +156,14 @@ class _Follower:
         """Show the job's new events and output, and return its state."""
         state = self._job.state()
         self._job.fetch_journal()
-        self._read_journal(show=True)
+        self._apply(events := self._journal.news(), show=True)
+        self._trackers.observe(*events)
         for line in self._job.output()[self._lines_shown :]:
             note(line)
             self._lines_shown += 1
         return state
 
-    def _read_journal(self, *, show: bool) -> None:
-        self._tensorboard.replay(events := self._journal.news())
+    def _apply(self, events: Sequence[Event], *, show: bool) -> None:
         for event in events:
             self._run_state.apply(event)
             if event.repeat:  # Finalists begin only once no trial of the search is running.
@@ -163,11 +181,10 @@ def _exit_status(state: JobState, folder: RunFolder) -> int:
     """Finish a successful job's folder here, or else raise or return how the job ended."""
     if state.status == "SUCCEEDED":
         write_report(folder)  # The head's report has the name and the paths of the head's folder.
-        show_gallery(folder)
         return 0
     if state.status == "STOPPED":
         raise Interrupted(signal.SIGTERM, f"The job was stopped. {_CONTINUES}")
-    if state.exit_status in (1, 2, *(128 + number for number in SIGNALS)):
+    if state.exit_status in (1, 2, *_SIGNALLED):
         return state.exit_status  # The job has printed the reason.
     cause = state.message.partition("\n")[0] or "Ray was restarted on the head"
     raise CaptuneError(f"The job died ({cause}). {_CONTINUES}")

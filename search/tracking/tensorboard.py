@@ -10,7 +10,7 @@ import io
 import math
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import cache
 from itertools import accumulate, islice, takewhile
 from pathlib import Path
@@ -30,12 +30,12 @@ from models.settings import as_epochs
 from search.console.output import demo_notice
 from search.console.table import flattened
 from search.record import journal
-from search.record.folder import RunFolder
 from search.record.outputs import EVENTS
 from search.record.state import RunState
 from search.record.summary import Gallery
 from search.report.fonts import font_for
 from search.space import Space
+from search.tracking.tracker import Outcome
 
 WIDTH, HEIGHT = 320, 320
 """Of a photo with its captions, in pixels."""
@@ -47,7 +47,7 @@ _TRAININGS_WITH_PHOTOS = 50
 # HParams shows this many parameters, and as many metrics, until the user ticks more.
 _VISIBLE_COLUMNS = 5
 # A step is a whole number, so for a space with parts of an epoch it is a thousandth of one.
-_STEPS_FOR_PARTS = 1000
+STEPS_FOR_PARTS = 1000
 
 
 class TensorBoardLog:
@@ -73,7 +73,7 @@ class TensorBoardLog:
         # An HParams column has one type, so one that may hold "n/a" or "none" is all text.
         always_set = filter(space.parameters.always_has_effect, self._names)
         self._numeric = {name for name in always_set if _is_numeric(space, name)}
-        self._steps_per_epoch = _STEPS_FOR_PARTS if _has_parts_of_epochs(space) else 1
+        self._steps_per_epoch = steps_per_epoch(space)
         self._recorded: set[journal.Key] = set()
         folder.mkdir(exist_ok=True)
         delete(folder, EVENTS)
@@ -81,14 +81,16 @@ class TensorBoardLog:
         about = [text_pb("data", demo_notice())] if store.manifest.demo else []
         _append(folder / self._file_name, [self._schema(space), *about], time.time())
 
-    def replay(self, events: Sequence[journal.Event]) -> None:
-        """Observe many events, with one write of the folder's record for all of them."""
+    def observe(self, *events: journal.Event) -> None:
         self._record_files({event.key for event in events})
         for event in events:
-            self.observe(event)
+            self._write(event)
 
-    def observe(self, event: journal.Event) -> None:
-        self._record_files({event.key})
+    def finish(self, outcome: Outcome) -> None:
+        if outcome == "complete":
+            _show_gallery(self._folder)
+
+    def _write(self, event: journal.Event) -> None:
         self._run_state.apply(event)
         record = self._run_state[event.key]
         # Retrainings would repeat rows of the HParams table, unless they are all that there is.
@@ -194,10 +196,10 @@ class TensorBoardLog:
                 yield _image_summary(f"photos/validation {number}", jpeg)
 
 
-def show_gallery(folder: RunFolder) -> None:
+def _show_gallery(folder: Path) -> None:
     """Add the winner's test photos, with their captions, to a finished run's TensorBoard."""
     summaries, seen = [], Counter[str]()
-    for exhibit in Gallery.read(folder.path).exhibits:
+    for exhibit in Gallery.read(folder.parent).exhibits:
         if exhibit.jpeg:
             seen[exhibit.group] += 1
             photo = base64.b64decode(exhibit.jpeg)
@@ -205,8 +207,8 @@ def show_gallery(folder: RunFolder) -> None:
             tag = f"photos of the winner/test, {exhibit.group} {seen[exhibit.group]}"
             summaries.append(_image_summary(tag, jpeg))
     if summaries:
-        record_growing(folder.tensorboard, EVENTS, [name := _file_name()])
-        _append(folder.tensorboard / name, summaries, time.time())
+        record_growing(folder, EVENTS, [name := _file_name()])
+        _append(folder / name, summaries, time.time())
 
 
 def _parameters_shown_as_metrics(space: Space) -> dict[str, str]:
@@ -221,11 +223,12 @@ def _parameters_shown_as_metrics(space: Space) -> dict[str, str]:
     return {name: f"searched/{name}" for name in (numbers[-count:] if count > 0 else [])}
 
 
-def _has_parts_of_epochs(space: Space) -> bool:
-    """Whether any of its rungs or lengths may be a fraction."""
+def steps_per_epoch(space: Space) -> int:
+    """1, unless any of its rungs or lengths may be a fraction."""
     phases = {"max_epochs", "self_critical_epochs"}.intersection(space.parameters.names)
     lengths = [length for name in phases for length in space.parameters.choices_and_bounds(name)]
-    return any(isinstance(n, float) for n in [*lengths, space.asha and space.asha.min_epochs])
+    lengths += [space.asha.min_epochs] if space.asha else []
+    return STEPS_FOR_PARTS if any(isinstance(n, float) for n in lengths) else 1
 
 
 def _is_numeric(space: Space, name: str) -> bool:

@@ -62,6 +62,7 @@ def _command_to_reuse(
         "--time-budget": [arguments.time_budget and f"{arguments.time_budget:.0f}s"],
         "--cpus-per-trial": [arguments.cpus_per_trial],
         "--gpus-per-trial": [arguments.gpus_per_trial],
+        "--track": arguments.track,
         "--cluster": [arguments.cluster],
         "--address": [arguments.address],
         "--out": [next(name for name in names if not name.exists())],
