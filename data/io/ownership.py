@@ -6,7 +6,7 @@ A file's name proves nothing, since other tools write a model.json or a metrics.
 import json
 import logging
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
@@ -143,8 +143,11 @@ def require_ours(folder: Path, output: Output) -> None:
 
 def contents(folder: Path) -> set[str]:
     """The names in an output folder, without captune's bookkeeping and other tools' litter."""
-    names = (e.name for e in folder.glob("*") if not e.match(".*.draft-*"))
-    return {name for name in names if not name.startswith(PREFIX) and name not in _LITTER}
+    return set(filter(is_content, (entry.name for entry in folder.glob("*"))))
+
+
+def is_content(name: str) -> bool:
+    return not (name.startswith(PREFIX) or name in _LITTER or Path(name).match(".*.draft-*"))
 
 
 def entry_for(folder: Path, name: str) -> str:
@@ -157,10 +160,13 @@ def entry_for(folder: Path, name: str) -> str:
 
 def spare_name(folder: Path, name: str) -> str:
     """A free name for a user's file that is in the way: notes.kept.md for notes.md."""
+    return next(spare for spare in spare_names(name) if not os.path.lexists(folder / spare))
+
+
+def spare_names(name: str) -> Iterator[str]:
     path = Path(name)
     tags = (f"kept-{number}" if number > 1 else "kept" for number in count(1))
-    names = (path.with_name(f"{path.stem}.{tag}{path.suffix}").as_posix() for tag in tags)
-    return next(spare for spare in names if not os.path.lexists(folder / spare))
+    return (path.with_name(f"{path.stem}.{tag}{path.suffix}").as_posix() for tag in tags)
 
 
 def keep_aside(file: Path) -> None:
@@ -169,8 +175,8 @@ def keep_aside(file: Path) -> None:
     tell_of_kept(file.parent, {file.name: spare})
 
 
-def tell_of_kept(folder: Path, spare_names: Mapping[str, str]) -> None:
-    for name, spare in spare_names.items():
+def tell_of_kept(folder: Path, kept_as: Mapping[str, str]) -> None:
+    for name, spare in kept_as.items():
         log.warning("%s is not as captune recorded it, so it is kept as %s.", folder / name, spare)
 
 

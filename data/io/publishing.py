@@ -153,10 +153,10 @@ def _swap(folder: Path, output: Output) -> None:
     earlier: Files = {}
     for each in (*output.outdates, output):
         files = recorded_files(folder, each)
-        earlier |= {name: files[name] for name in _in_order(files, each) if name not in taken}
+        earlier |= {name: files[name] for name in in_order(files, each) if name not in taken}
         record.outputs[each.name] = new if each is output else {}
     record.write(folder / _NEW)
-    arriving = dict.fromkeys(entry_for(folder, name) for name in reversed(_in_order(new, output)))
+    arriving = dict.fromkeys(entry_for(folder, name) for name in reversed(in_order(new, output)))
     leaving = [*earlier, *(n for n in arriving if n not in earlier and os.path.lexists(folder / n))]
     kept: dict[str, str] = {}
     for name in leaving:
@@ -185,7 +185,7 @@ def _seal(draft: Path) -> Files:
     return {file.relative_to(draft).as_posix(): digest_of(file) for file in files}
 
 
-def _in_order(names: Iterable[str], output: Output) -> list[str]:
+def in_order(names: Iterable[str], output: Output) -> list[str]:
     """The names, beginning with those by which readers know the output."""
     places = {name: place for place, name in enumerate(output.files)}
     return sorted(names, key=lambda name: places.get(name, len(places)))

@@ -5,14 +5,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from data.errors import InputError
+from data.io.addresses import is_s3
 from data.io.cache import cache_folder, cache_path, taking_turns
 from data.io.download import Download, fetch
 from data.io.publishing import check_output
+from data.io.s3_copies import fetch as fetch_from_s3
 from data.prepare.build import Request, prepare
 from data.prepare.demo import DEMO, redraw_if_outdated, write_demo_store
 from data.store.encoder import DEFAULT_FEATURE_SIZE
 from data.store.output import STORE
-from data.store.reader import Store, is_store, read_manifest
+from data.store.reader import MANIFEST, Store, is_store, read_manifest
 
 log = logging.getLogger(__name__)
 
@@ -93,7 +95,9 @@ def is_unprepared(data: str) -> bool:
 
 
 def open_data(data: str) -> Store:
-    """Open a store by its path, or by a data set's name, which downloads what is needed."""
+    """Open a store by its path, its address in S3 or a data set's name, downloading as needed."""
+    if is_s3(data):
+        return Store(fetch_from_s3(data, "a store", {MANIFEST: rf"{MANIFEST}|\w+\.arrow"}))
     if not is_name(data):
         return Store(Path(data).expanduser())
     path = cache_path(data)

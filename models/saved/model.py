@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from functools import cached_property, partial
 from itertools import islice
-from os import PathLike, fspath
+from os import PathLike
 from pathlib import Path
 from typing import Any, overload
 
@@ -14,7 +14,6 @@ from torch import Tensor
 
 from data.errors import InputError, first_problem
 from data.features.vectors import FeatureFile
-from data.io.addresses import require_local
 from data.store.grid import Grid
 from data.store.reader import Features
 from data.store.vocabulary import Tokenizer
@@ -23,6 +22,7 @@ from models.global_state import import_contained, running_network
 from models.network import Network
 from models.plugins import imported_anew
 from models.saved.encoder import Encode, load_encoder
+from models.saved.fetching import fetch_model
 from models.saved.folder import DESCRIPTION, read_description, read_network
 from models.saved.inputs import as_file, in_groups
 from models.saved.photos import Photo, Pixels, is_one_photo, pictures_in
@@ -99,12 +99,11 @@ class Model:
 
 
 def load_model(folder: str | PathLike[str], *, trust_code: bool = False) -> Model:
-    """Open the `model/` folder of a run or of a training.
+    """Open the `model/` folder of a run or of a training, here or in S3.
 
     A module inside that folder, or inside its run's, is imported only with `trust_code`.
     """
-    require_local(fspath(folder))
-    about = read_description(path := model_folder(Path(folder)))
+    about = read_description(path := model_folder(fetch_model(folder)))
     again = partial(import_contained, trust_code=True)  # This process has run it before.
     with imported_anew(str(about.parameters.get("architecture")), about.code, again):
         return Model(path, trust_code=trust_code)

@@ -22,7 +22,7 @@ import numpy as np
 from pydantic import AfterValidator, Field, PlainValidator, ValidationError, validate_call
 
 from data.errors import InputError
-from data.io.addresses import require_local
+from data.io.addresses import is_s3, require_local, s3_address
 from search.clock import seconds_in
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -78,15 +78,21 @@ def path_of(given: Any) -> str:
     return path
 
 
-def paths_of(given: Any) -> list[str]:
+def place_of(given: Any) -> str:
+    """A path, or an address in S3."""
+    is_address = isinstance(given, str | os.PathLike) and is_s3(given)
+    return s3_address(given) if is_address else path_of(given)
+
+
+def places_of(given: Any) -> list[str]:
     is_several = isinstance(given, Iterable) and not isinstance(given, str)
-    return list(map(path_of, given if is_several else [given]))
+    return list(map(place_of, given if is_several else [given]))
 
 
 def stores_of(given: Any) -> str | dict[str, str]:
     if isinstance(given, Mapping):
-        return {str(label): path_of(store) for label, store in given.items()}
-    return path_of(given)
+        return {str(label): place_of(store) for label, store in given.items()}
+    return place_of(given)
 
 
 def _space(given: Any) -> Any:
@@ -129,7 +135,8 @@ def _gpu_share(share: float) -> float:
 
 # A type checker sees the first part of each of these, and pydantic applies the second.
 File = Annotated[StrPath, PlainValidator(path_of)]
-Files = Annotated[StrPath | Sequence[StrPath], PlainValidator(paths_of)]
+Place = Annotated[StrPath, PlainValidator(place_of)]
+Places = Annotated[StrPath | Sequence[StrPath], PlainValidator(places_of)]
 DataGiven = Annotated[StrPath | Mapping[str, StrPath], PlainValidator(stores_of)]
 SpaceGiven = Annotated[StrPath | Mapping[str, Any], PlainValidator(_space)]
 Overrides = Annotated[Mapping[str, Any] | Sequence[str], PlainValidator(overrides_of)]

@@ -5,14 +5,15 @@ from typing import Any
 
 from data.captions.caption_set import ReadOptions
 from data.io.publishing import check_output
-from search.api.arguments import File, Files, KeyedBy, optional_path, paths_of
+from search.api.arguments import File, KeyedBy, Place, Places, optional_path, places_of
 from search.console.output import note
+from search.record.fetching import fetch_compared
 from search.record.outputs import COMPARISON
 from search.report.comparison import Comparison
 
 
 def compare(
-    *inputs: Files,
+    *inputs: Places,
     references: File | None = None,
     out: File | None = None,
     image_column: str | None = None,
@@ -30,17 +31,17 @@ def compare(
     options = ReadOptions(
         image_column, caption_column, split_column, encoding, match, id_column, keyed_by
     )
-    paths = [Path(path) for given in inputs for path in paths_of(given)]
-    return comparison_of(paths, optional_path(references), optional_path(out), options).as_json()
+    places: list[Place] = [place for given in inputs for place in places_of(given)]
+    return comparison_of(places, optional_path(references), optional_path(out), options).as_json()
 
 
 def comparison_of(
-    paths: list[Path], references: Path | None, out: Path | None, options: ReadOptions
+    places: list[Place], references: Path | None, out: Path | None, options: ReadOptions
 ) -> Comparison:
     """Compare them, give the warnings, and write the comparison to `out`, if there is one."""
     if out:
         check_output(out, COMPARISON)
-    comparison = Comparison(paths, references, options)
+    comparison = Comparison(list(map(fetch_compared, places)), references, options)
     for warning in comparison.warnings:
         note(warning)
     if out:

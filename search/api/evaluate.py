@@ -3,7 +3,6 @@
 import logging
 from dataclasses import replace
 from itertools import islice
-from pathlib import Path
 from typing import TypedDict, cast
 
 import numpy as np
@@ -24,9 +23,10 @@ from models.metrics.scores import References, Sentence
 from models.saved.folder import DESCRIPTION
 from models.saved.inputs import open_fitting_store
 from models.saved.model import model_folder
-from search.api.arguments import File, Tokenizer
+from search.api.arguments import Place, Tokenizer
 from search.api.run import Run, RunGiven
 from search.api.score import tokenized
+from search.record.fetching import fetch_winner
 from search.record.folder import RunFolder
 from search.record.intervals import figure, samples_of
 from search.report.tables import few_seeds
@@ -49,7 +49,7 @@ class Figure(TypedDict):
 
 
 def evaluate(
-    run: RunGiven, data: File, *, split: Split = "test", tokenizer: Tokenizer = "words"
+    run: RunGiven, data: Place, *, split: Split = "test", tokenizer: Tokenizer = "words"
 ) -> dict[str, Figure]:
     """Score a model on a split of a store from the same encoder.
 
@@ -64,7 +64,7 @@ def open_evaluated(run: RunGiven) -> EvaluatedModel:
     """A run's winner, or else the one model that is in this folder or in its `model/`."""
     for folder in run.import_folders if isinstance(run, Run) else ():
         look_for_architectures_in(folder)
-    if RunFolder(path := Path(run)).is_run:
+    if RunFolder(path := fetch_winner(run)).is_run:
         return Winner(RunFolder(path))
     if not (model_folder(path) / DESCRIPTION).is_file():
         raise InputError(f"{path} is not a run, a training or a model. Check the path.")
@@ -72,7 +72,7 @@ def open_evaluated(run: RunGiven) -> EvaluatedModel:
 
 
 def figures_and_count(
-    model: EvaluatedModel, data: File, split: Split, tokenizer: Tokenizer
+    model: EvaluatedModel, data: Place, split: Split, tokenizer: Tokenizer
 ) -> tuple[dict[str, Figure], int]:
     """What `evaluate` returns, and the number of images that were scored."""
     if tokenizer == "ptb":

@@ -6,6 +6,7 @@ from data.errors import InputError, require_extra
 from data.io.ownership import Output
 from data.io.publishing import check_output, publishing
 from models.architectures import look_for_architectures_in
+from models.saved.fetching import fetch_model
 from models.saved.folder import read_description
 from models.saved.model import model_folder
 from search.api.arguments import ExportFormat, File
@@ -23,7 +24,7 @@ def export(model: RunGiven, *, format: ExportFormat, out: File, trust_code: bool
     `onnx` is for a decoder that was trained from scratch, and `peft` for a pretrained one. The
     export is checked against the model, and `out` gets all of it or nothing.
     """
-    folder, out = model_folder(Path(model)), Path(out)
+    folder, out = model_folder(fetch_model(model)), Path(out)
     _require_format(folder, format)
     require_extra(_EXTRAS[format], f"--format {format}")
     check_output(out, _EXPORT)

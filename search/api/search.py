@@ -1,6 +1,7 @@
 """`run`: a search, from its space to its winner."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, overload
@@ -8,20 +9,23 @@ from typing import Any, Literal, overload
 import torch
 
 from data.errors import CaptuneError, InputError, require_extra
+from data.io.addresses import is_s3
+from data.io.s3_copies import NothingThereError
 from data.store.stores import Stores
 from search.api.arguments import (
     Count,
     DataGiven,
     Duration,
     File,
-    Files,
     GpuShare,
     Overrides,
+    Place,
+    Places,
     Seed,
     Services,
     SpaceGiven,
     optional_path,
-    paths_of,
+    places_of,
     seconds_of,
     services_of,
 )
@@ -35,10 +39,13 @@ from search.cluster.target import Private
 from search.console.output import note, tensorboard_command
 from search.constraints.data_checks import check_fit, warn_of_slow_precision
 from search.constraints.limits import constraints_on
+from search.record.fetching import fetch_results, fetch_run
 from search.record.folder import RunFolder, check_run_folder, open_run
+from search.record.priors import Priors
 from search.remote import cluster_file
 from search.remote.cluster_file import Head, JobRecord
 from search.remote.discovery import Target, choose_target
+from search.remote.mirror import Mirror
 from search.space import Space
 from search.space.auto import auto_entries
 from search.space.fitting import Compute
@@ -64,12 +71,12 @@ def run(
     space: SpaceGiven | None = None,
     *,
     data: DataGiven | None = None,
-    out: File | None = None,
+    out: Place | None = None,
     seed: Seed = 0,
     set: Overrides = (),
     trials: Count | None = None,
     time_budget: Duration | None = None,
-    reuse: Files = (),
+    reuse: Places = (),
     track: Services = (),
     cpus_per_trial: Count | None = None,
     gpus_per_trial: GpuShare | None = None,
@@ -84,12 +91,12 @@ def run(  # type: ignore[misc]
     space: SpaceGiven | None = None,
     *,
     data: DataGiven | None = None,
-    out: File | None = None,
+    out: Place | None = None,
     seed: Seed = 0,
     set: Overrides = (),
     trials: Count | None = None,
     time_budget: Duration | None = None,
-    reuse: Files = (),
+    reuse: Places = (),
     track: Services = (),
     cpus_per_trial: Count | None = None,
     gpus_per_trial: GpuShare | None = None,
@@ -103,7 +110,8 @@ def run(  # type: ignore[misc]
 
     With no `space` it searches spaces/auto.yaml, fitted to the data, the hardware and the time.
     With `dry_run`, nothing is trained, and the resolved space is returned. Add `estimate` to
-    have the search's time printed. `track` is "mlflow", "wandb" or a list of both.
+    have the search's time printed. `track` is "mlflow", "wandb" or a list of both. `out`, `data`
+    and `reuse` may be addresses in S3.
     """
     for service in (services := services_of(track)):
         require_extra(service, f"--track {service}")
@@ -121,17 +129,44 @@ def run(  # type: ignore[misc]
             or isinstance(choose_target(local, None, address, Path(out or "runs")), Private)
         )
         compute = Compute(seconds, cpus_per_trial, gpus_per_trial, is_here)
-        return preview(resolved, optional_path(out), compute, options if estimate else None)
+        return preview(resolved, _run_so_far(out), compute, options if estimate else None)
+    if mirror := Mirror(str(out)) if out and is_s3(out) else None:
+        mirror.check()  # before any download
+        out = mirror.folder.path
     name, is_demo = name_of_data(resolved)
     folder = optional_path(out) or lasting(Path("runs") / f"{resolved.path.stem}-{name}")
-    check_run_folder(folder)  # before any download
+    if not mirror:
+        check_run_folder(folder)  # before any download
     target = choose_target(local, optional_path(cluster), address, folder)
     note(f"Running on {target}, with {'DEMO DATA' if is_demo else name}.")
-    earlier = list(map(Path, paths_of(reuse)))
-    stores = open_stores(resolved, folder)
-    if status := _search(resolved, stores, folder, seed, target, options, earlier):
-        raise JobError(status)
+    has_a_job = isinstance(target, Head) and bool((job := JobRecord.read(folder)) and job.job)
+    with mirror.driving(may_follow=has_a_job) if mirror else nullcontext():
+        earlier = list(_folders_to_reuse(places_of(reuse), folder, mirror))
+        stores = open_stores(resolved, folder)
+        if status := _search(resolved, stores, folder, seed, target, options, earlier, mirror):
+            raise JobError(status)
     return Run(folder, resolved.import_folders)
+
+
+def _run_so_far(out: Place | None) -> Path | None:
+    """A local path for `out`, whose defaults a dry run keeps if a run has begun there."""
+    with suppress(NothingThereError):
+        return None if out is None else fetch_results(out)
+    return None
+
+
+def _folders_to_reuse(places: list[str], out: Path, mirror: Mirror | None) -> Iterator[Path]:
+    """A local path for each. Of a run in S3 that `out` has taken in, no weights are fetched."""
+    from search.scheduler.reuse import read_earlier_runs
+
+    for place in places:
+        try:
+            path = out if mirror and place == mirror.address else fetch_results(place)
+        except NothingThereError:
+            if not Priors.read(out).has_run_called(Path(place).name):
+                raise
+        else:
+            yield fetch_run(place) if is_s3(place) and read_earlier_runs([path], out) else path
 
 
 def _search(
@@ -142,6 +177,7 @@ def _search(
     target: Target,
     options: RunOptions,
     earlier_runs: Sequence[Path],
+    mirror: Mirror | None,
 ) -> int:
     """Start or continue the search in `out`. Returns the exit status of a cluster's job, or 0."""
     from search.driver import drive, require_room_here
@@ -167,7 +203,10 @@ def _search(
             reuse(earlier, constraints, folder)
         note(f"Watch with: {tensorboard_command(out)}")
         if isinstance(target, Head):
-            return run_on_cluster(target, space, stores, folder, options)
+            status = run_on_cluster(target, space, stores, folder, options, mirror)
+            if mirror and not status:
+                mirror.add_results()
+            return status
         _detach_from_cluster(folder)
         if options.gpus == 0 or not torch.cuda.device_count():
             warn_of_slow_precision(space, "cpu")

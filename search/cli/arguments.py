@@ -7,6 +7,7 @@ from typing import Any, get_args
 
 from pydantic import TypeAdapter, ValidationError
 
+from data.io.addresses import is_s3
 from data.precision import PRECISIONS
 from data.store.encoder import DEFAULT_ENCODER
 from data.store.reader import Split
@@ -93,7 +94,7 @@ def _source_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _info_arguments(parser: argparse.ArgumentParser) -> None:
     target = "a folder, or a data set's name"
-    parser.add_argument("target", type=api.path_of, metavar="STORE_OR_RUN", help=target)
+    parser.add_argument("target", type=api.place_of, metavar="STORE_OR_RUN", help=target)
     config = "print this trial's config, as `train` takes it"
     parser.add_argument("--trial", type=_whole, metavar="N", help=config)
     parser.add_argument("--json", action="store_true", help="print JSON")
@@ -104,11 +105,12 @@ def _run_arguments(parser: argparse.ArgumentParser) -> None:
     space = "a YAML search space (spaces/auto.yaml, fitted to the data, the hardware and the time)"
     add("space", type=_path, nargs="?", metavar="SPACE", help=space)
     _space_arguments(parser)
-    add("--out", type=_path, metavar="RUN", help="the run's folder (runs/<space>-<data>)")
+    out = "the run's folder, or s3://BUCKET/PATH (runs/<space>-<data>)"
+    add("--out", type=_place, metavar="RUN", help=out)
     add("--trials", type=_count, metavar="N", help="trials in all, in place of the space's")
     add("--time-budget", type=_duration, metavar="30m", help="a limit on this whole command")
     earlier = "take over an earlier run's trainings, and learn from its other results"
-    add("--reuse", type=_path, action="append", default=[], metavar="RUN", help=earlier)
+    add("--reuse", type=_place, action="append", default=[], metavar="RUN", help=earlier)
     services, shown = get_args(api.Service), "also show the search there; repeatable"
     add("--track", choices=services, action="append", default=[], help=shown)
     add("--dry-run", action="store_true", help="print the resolved space, and train nothing")
@@ -156,9 +158,9 @@ def _score_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _evaluate_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("run", type=_path, metavar="MODEL", help="a run, a training or a model/ folder")
+    add("run", type=_place, metavar="MODEL", help="a run, a training or a model/ folder")
     store = "a store from the model's encoder"
-    add("--data", type=api.path_of, required=True, metavar="STORE", help=store)
+    add("--data", type=api.place_of, required=True, metavar="STORE", help=store)
     add("--split", choices=get_args(Split), default="test", help="of that store (test)")
     add("--tokenizer", choices=get_args(api.Tokenizer), default="words", help="ptb needs Java")
     add("--json", action="store_true", help="print {metric: {mean, sd, low, high}}")
@@ -166,10 +168,10 @@ def _evaluate_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _caption_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", type=_path, metavar="MODEL", help="the model/ folder of a run or a training")
+    add("model", type=_place, metavar="MODEL", help="the model/ folder of a run or a training")
     add("photos", type=_path, nargs="*", metavar="IMAGE", help="photos, or folders or zips of them")
     store = "caption a split of this store, in COCO's results format"
-    add("--data", type=api.path_of, metavar="STORE", help=store)
+    add("--data", type=api.place_of, metavar="STORE", help=store)
     add("--split", choices=get_args(Split), default="test", help="with --data (test)")
     add("--features", type=_path, metavar="FILE", help="caption features from the model's encoder")
     add("--json", action="store_true", help="print COCO's results format")
@@ -185,7 +187,7 @@ def _caption_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _export_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", type=_path, metavar="MODEL", help="a run, a training or a model/ folder")
+    add("model", type=_place, metavar="MODEL", help="a run, a training or a model/ folder")
     formats = "onnx for a decoder that was trained from scratch, peft for a pretrained one"
     add("--format", choices=get_args(api.ExportFormat), required=True, help=formats)
     add("--out", type=_path, required=True, metavar="DIR", help="the export's folder")
@@ -198,7 +200,7 @@ def _trust_argument(parser: argparse.ArgumentParser) -> None:
 
 
 def _one_run_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", type=_path, metavar="RUN", help="a run's folder")
+    parser.add_argument("run", type=_place, metavar="RUN", help="a run's folder")
 
 
 def _stop_arguments(parser: argparse.ArgumentParser) -> None:
@@ -211,7 +213,7 @@ def _stop_arguments(parser: argparse.ArgumentParser) -> None:
 def _compare_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     inputs = "two or more runs, folders of `train` or results files"
-    add("inputs", type=_path, nargs="+", metavar="INPUT", help=inputs)
+    add("inputs", type=_place, nargs="+", metavar="INPUT", help=inputs)
     references = "any caption source (the store of a run or a training)"
     add("--references", type=_path, metavar="SOURCE", help=references)
     add("--out", type=_path, metavar="DIR", help="also write compare.md, .tex and .json here")
@@ -222,6 +224,11 @@ def _compare_arguments(parser: argparse.ArgumentParser) -> None:
 def _path(text: str) -> Path:
     """An argparse `type` that refuses an address, before `Path` folds its two slashes."""
     return Path(api.path_of(text))
+
+
+def _place(text: str) -> Path | str:
+    """An argparse `type` for a path, or an address in S3, which stays a text."""
+    return api.place_of(text) if is_s3(text) else _path(text)
 
 
 def _checked_as(kind: Any) -> Callable[[str], Any]:

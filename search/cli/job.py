@@ -5,6 +5,7 @@ import os
 import socket
 import sys
 import time
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +44,7 @@ def _drive(ticket: dict[str, Any], out: Path, started: float) -> None:
     from search.driver import drive
     from search.record.description import DataRecord
     from search.record.folder import open_run
+    from search.remote.mirror import kept_in_s3
     from search.space.fitting import Compute
     from search.space.loading import fit_space, load_space
 
@@ -54,11 +56,12 @@ def _drive(ticket: dict[str, Any], out: Path, started: float) -> None:
         if store.content_hash != data.by_label[label].hash:
             raise MachineError(f"{store.path} now holds other data than the run's. Put it back.")
     head, stores = Joined(os.environ["RAY_ADDRESS"]), Stores(opened)
-    space = fit_space(space, stores, out, Compute(ticket["seconds"]))
-    constraints = constraints_on(space, stores, out)
     options = RunOptions(started, ticket["seconds"], ticket["cpus"], ticket["gpus"])
-    with open_run(out, constraints.space, data, ticket["seed"]) as folder:
-        drive(head, constraints, stores, folder, options, show_progress=False)
+    with kept_in_s3(ticket["s3"], out) if ticket["s3"] else nullcontext():
+        space = fit_space(space, stores, out, Compute(ticket["seconds"]))
+        constraints = constraints_on(space, stores, out)
+        with open_run(out, constraints.space, data, ticket["seed"]) as folder:
+            drive(head, constraints, stores, folder, options, show_progress=False)
 
 
 if __name__ == "__main__":

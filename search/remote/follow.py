@@ -6,6 +6,7 @@ import shlex
 import signal
 import time
 from collections.abc import Sequence
+from typing import Any
 
 from data.errors import CaptuneError
 from data.store.stores import Stores
@@ -18,6 +19,7 @@ from search.record.journal import Event, JournalReader, Key
 from search.record.state import RunState
 from search.remote.cluster_file import Head
 from search.remote.job import JobState, RemoteJob, plan_of
+from search.remote.mirror import Mirror
 from search.remote.ssh import UnreachableError, connected_to
 from search.report.pages import write_report
 from search.signals import SIGNALS, Interrupted
@@ -37,12 +39,19 @@ _SIGNALLED = tuple(128 + number for number in SIGNALS)
 
 
 def run_on_cluster(
-    head: Head, space: Space, stores: Stores, folder: RunFolder, options: RunOptions
+    head: Head,
+    space: Space,
+    stores: Stores,
+    folder: RunFolder,
+    options: RunOptions,
+    mirror: Mirror | None,
 ) -> int:
     """Run the search as a job on `head`, fetch its folder, and return the job's exit status.
 
-    An interruption only detaches: the job goes on.
+    An interruption only detaches: the job goes on. With a `mirror`, the job itself keeps the run
+    in S3, so that neither this machine nor the head is needed to continue it.
     """
+    s3 = mirror.hand_over() if mirror else None
     goes_on = (
         f"The search goes on at {head.host}. The same command attaches again, and "
         f"`{shlex.join(['captune', 'stop', str(folder.path)])}` stops it."
@@ -51,7 +60,7 @@ def run_on_cluster(
     try:
         with connected_to(head) as ssh:
             job = RemoteJob(ssh, folder)
-            _start_or_find(job, space, stores, folder, options)
+            _start_or_find(job, space, stores, folder, options, s3)
             following = True
             return _Follower(job, space, stores, folder, options).follow()
     except UnreachableError as error:
@@ -68,7 +77,12 @@ def run_on_cluster(
 
 
 def _start_or_find(
-    job: RemoteJob, space: Space, stores: Stores, folder: RunFolder, options: RunOptions
+    job: RemoteJob,
+    space: Space,
+    stores: Stores,
+    folder: RunFolder,
+    options: RunOptions,
+    s3: dict[str, Any] | None,
 ) -> None:
     """Submit a job, unless the run has one that is still going or has done what is asked."""
     state, same_plan = job.state(), job.record.plan == plan_of(space)
@@ -92,6 +106,7 @@ def _start_or_find(
         "stores": paths,
         "data": about.data.model_dump(),
         "seed": about.seed,
+        "s3": s3,
         "trials": space.to_plain()["trials"],
     }
     job.submit(ticket, plan_of(space))

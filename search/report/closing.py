@@ -16,8 +16,8 @@ from search.report.run_view import RunView
 from search.report.tables import answer_tables, few_seeds, tokens_behind_scores
 
 
-def print_winner(out: Path) -> None:
-    """Print the outcome of the finished run in `out`, from the files that it wrote."""
+def print_winner(out: Path, address: str | None = None) -> None:
+    """Print the outcome of the finished run in `out`, which may be a copy of one in S3."""
     run, summary = RunView.of(RunFolder(out)), without_unfair_verdicts(Summary.read(out))
     best, trials = summary.best, sum(summary.trials.values())
     for sentence in summary.shortfalls:
@@ -32,7 +32,7 @@ def print_winner(out: Path) -> None:
     for paragraph in filter(None, [tokens, summary.certainty, few_seeds(summary)]):
         say(f"{wrapped(paragraph)}\n")
     if (advice := advise(run)).changes:
-        command = widening(run, advice.changes, out)
+        command = widening(run, advice.changes, out, address)
         say("\n".join(map(wrapped, [*advice.sentences, command.purpose])))
         say(f"  {command.line}\n")
     for exhibit in Gallery.read(out).exhibits:
@@ -40,7 +40,7 @@ def print_winner(out: Path) -> None:
             say(f"{exhibit.image}\n  model:     {exhibit.caption}")
             say(f"  reference: {exhibit.references[0]}")
     say(f"\nReport:  {out / 'report.html'}")
-    say(f"Results: {out} (trials.csv, summary.json, best_config.yaml, model/)")
+    say(f"Results: {address or out} (trials.csv, summary.json, best_config.yaml, model/)")
     say(f"Curves:  {tensorboard_command(out)}")
     if summary.demo:
         say(demo_notice())

@@ -54,11 +54,13 @@ def retraining(run: RunView, summary: Summary) -> Command:
     return Command(f"{purpose}{where}:", shlex.join(words))
 
 
-def widening(run: RunView, changes: dict[str, Any], given_as: Path | None = None) -> Command:
+def widening(
+    run: RunView, changes: dict[str, Any], given_as: Path | None = None, address: str | None = None
+) -> Command:
     """The command that searches wider ranges, reusing this run and adding as many trials again.
 
     A run's space cannot change, so it starts a new run. `given_as` is the run's path as the user
-    typed it.
+    typed it, and `address` where it is kept in S3.
     """
     where, folder = _where_to_run(run, given_as)
     words = ["captune", "run", str(folder / SEARCHED_SPACE)]
@@ -69,12 +71,19 @@ def widening(run: RunView, changes: dict[str, Any], given_as: Path | None = None
     words += ["--seed", str(run.about.seed)] if run.about.seed else []
     beside = folder / ".." if folder.name in ("", "..") else folder.parent
     name = re.sub(r"[^\w.]+", "-", f"{run.name}-wider").lstrip("-")
-    words += ["--reuse", str(folder), "--out", str(beside / name)]
+    words += ["--reuse", address or str(folder)]
+    words += ["--out", beside_in_s3(address, "wider") if address else str(beside / name)]
     cost = "building on this run"
     if "decoding.max_length" in changes:  # Epochs are scored with the longest option.
         cost = "training anew for another `max_length`, with this run as a guide"
     extent = "search further" if len(run.run_state) else "train the whole of a wider grid"
     return Command(f"To {extent}, {cost}{where}:", shlex.join(words))
+
+
+def beside_in_s3(address: str, tag: object) -> str:
+    """An address for a further run, in the same bucket."""
+    is_a_bucket = "/" not in address.removeprefix("s3://")
+    return f"{address}{'/' if is_a_bucket else '-'}{tag}"
 
 
 def _where_to_run(run: RunView, given_as: Path | None) -> tuple[str, Path]:

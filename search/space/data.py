@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from data.errors import InputError
-from data.io.addresses import require_local
+from data.io.addresses import is_s3, require_local, s3_address, without_credentials
 from data.prepare.catalog import is_name
 from data.prepare.demo import DEMO
 from search.record.pinned_stores import find_pinned
@@ -29,6 +29,8 @@ def named_data(flag: str | None, in_space: str | None, space_folder: Path) -> st
         return DEMO if flag is None else flag
     if found := find_pinned(in_space, space_folder):
         return found
+    if is_s3(in_space):
+        return in_space
     require_local(in_space)
     beside = space_folder / in_space
     elsewhere = is_name(in_space) or Path(in_space).exists() or not beside.exists()
@@ -38,7 +40,7 @@ def named_data(flag: str | None, in_space: str | None, space_folder: Path) -> st
 def read_data(raw: Any) -> Data | None:
     """Check the value of the key `data`."""
     if isinstance(raw, list):
-        paths = list(map(str, raw)) or ["stores/resnet", "stores/siglip"]
+        paths = list(map(_source, raw)) or ["stores/resnet", "stores/siglip"]
         names = [Path(path).name for path in paths]
         labels = names if len(set(names)) == len(names) else paths
         example = json.dumps(dict(zip(labels, paths, strict=True)), ensure_ascii=False)
@@ -46,7 +48,7 @@ def read_data(raw: Any) -> Data | None:
             ("data",), f"several stores need labels, for the parameter `features`: data: {example}"
         )
     if not isinstance(raw, dict):
-        return None if raw is None else str(raw)
+        return None if raw is None else _source(raw)
     if not raw:
         raise BadValueError(("data",), "it names no store. Give a path, or {label: path, ...}.")
     for label, source in raw.items():
@@ -55,7 +57,12 @@ def read_data(raw: Any) -> Data | None:
             raise BadValueError(key, f"{label!r} cannot be a label. Choose another.")
         if source in (None, "") or isinstance(source, dict | list):
             raise BadValueError(key, "expected one store's path, or one data set's name.")
-    return {label: str(source) for label, source in raw.items()}
+    return {label: _source(source) for label, source in raw.items()}
+
+
+def _source(raw: Any) -> str:
+    """An address is checked at once, since run.json has it even if it is never opened."""
+    return s3_address(str(raw)) if is_s3(str(raw)) else str(raw)
 
 
 def labelled_stores(in_space: Data | None, flag: Data | None, parameters: Any) -> dict[str, str]:
@@ -89,5 +96,6 @@ def data_from_flags(flags: Sequence[str]) -> Data | None:
     if not labelled:
         return flags[-1] if flags else None
     if plain := [flag for flag in flags if flag.partition("=")[0] not in labelled]:
-        raise InputError(f"--data {plain[0]} has no label, though others do. Write LABEL=STORE.")
+        shown = without_credentials(plain[0])
+        raise InputError(f"--data {shown} has no label, though others do. Write LABEL=STORE.")
     return labelled

@@ -161,7 +161,7 @@ def test_a_comparison_shares_a_folder_but_takes_no_name_from_it(captune, runs):
     assert snapshot("paper").keys() == {*written, "paper.tex"}
 
 
-@pytest.mark.parametrize("address", ["s3://bucket/run", "me@host:runs"])
+@pytest.mark.parametrize("address", ["gs://bucket/run", "me@host:runs"])
 def test_an_address_is_refused_as_an_output_and_as_an_input(captune, address):
     before = snapshot(".")
     outputs = (TRAIN, ("run", *RUN), ("prepare", "demo", "--out"), ("compare", "a", "b", "--out"))
@@ -172,6 +172,31 @@ def test_an_address_is_refused_as_an_output_and_as_an_input(captune, address):
         with pytest.raises(api.InputError, match="is an address"):
             function("space.yaml", out=Path(address))
     assert snapshot(".") == before
+
+
+def test_only_a_search_writes_to_s3(captune):
+    export = "export", "model", "--format", "onnx", "--out"
+    for command in (TRAIN, ("prepare", "demo", "--out"), ("compare", "a", "b", "--out"), export):
+        captune(*command, "s3://bucket/out").refused("s3://bucket/out", "Only a search's --out")
+
+
+@pytest.mark.parametrize(
+    "address",
+    [
+        *("s3://KEYID:hush@bucket/run", "s3://KEYID:hush/MORE@bucket/run"),
+        *("s3://bucket/run?secret_key=hush", "s3a://KEYID:hush/MORE@bucket/run"),
+    ],
+)
+def test_keys_in_an_address_are_refused_and_not_repeated(captune, address):
+    commands = [(*TRAIN, address), ("caption", address), ("report", address)]
+    commands += [("run", *RUN, address), ("run", *RUN, "out", "--reuse", address)]
+    commands += [("run", "space.yaml", "--data", each) for each in (address, f"a={address}")]
+    if address.startswith("s3:"):  # Though --data overrides it, run.json would have it.
+        commands += [("run", *RUN, "out", "--set", f"data={address}")]
+    for command in commands:
+        (result := captune(*command)).refused("address")
+        assert not any(part in result.err for part in ("KEYID", "hush", "MORE"))
+    assert not Path("out").exists()
 
 
 def test_a_folder_that_ray_deletes_with_its_job_is_refused(captune, monkeypatch):

@@ -16,6 +16,7 @@ from data.io.archives import Member, is_container
 from data.io.photo_formats import READ
 from data.io.photos import BrokenPhotoError, open_photo
 from data.io.progress import progress
+from models.saved.fetching import fetch_model
 from models.saved.folder import read_description
 from models.saved.inputs import open_fitting_store
 from models.saved.model import Model, model_folder
@@ -31,7 +32,7 @@ _ROWS_AT_ONCE = 256
 def main(arguments: Namespace) -> None:
     if sum(map(bool, (arguments.photos, arguments.data, arguments.features))) != 1:
         raise InputError("Give one of these to caption: photos, --data STORE or --features FILE.")
-    folder = model_folder(arguments.model)
+    folder = model_folder(fetch_model(arguments.model))
     about, model = read_description(folder), Model(folder, trust_code=arguments.trust_code)
     if about.demo:
         note(demo_notice())

@@ -9,12 +9,14 @@ import numpy as np
 
 from data.errors import InputError
 from data.io.aliases import remember_paths
+from data.io.s3_copies import NothingThereError
 from data.prepare.catalog import is_name, is_unprepared, open_data
 from data.store.grid import GridShape
 from data.store.reader import Store, is_store
 from data.store.vocabulary import Vocabulary
 from search.console.output import demo_notice, labelled, pairs, say, split_line
 from search.console.scores import score_text
+from search.record.fetching import fetch_results
 from search.record.folder import RunFolder
 from search.record.pinned_stores import remember, store_of
 from search.record.state import describe_counts
@@ -25,7 +27,13 @@ _MIN_TOKEN_COUNTS = (1, 2, 3, 4, 5, 10)
 
 
 def main(arguments: Namespace) -> None:
-    target, path = arguments.target, Path(arguments.target)
+    target = arguments.target
+    try:
+        path = fetch_results(target)
+    except NothingThereError:
+        if arguments.trial is not None:
+            raise
+        path = open_data(target).path
     if arguments.trial is not None:
         _print_trial(RunFolder(path), arguments.trial, arguments.json)
         return

@@ -2,18 +2,25 @@
 
 import shlex
 from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
 from data.errors import InputError
+from data.io.addresses import is_s3
+from data.io.s3 import Prefix
+from data.io.s3_copies import NothingThereError
 from search.api.search import JobError, run
 from search.api.stores import space_on
 from search.cli.arguments import keywords_of
 from search.cli.prompts import choose_data
 from search.cluster.resources import RunOptions
 from search.record.description import RunDescription
+from search.record.fetching import fetch_run
 from search.record.folder import OtherSearchError, RunFolder
 from search.report.closing import print_winner
+from search.report.commands import beside_in_s3
 from search.scheduler.reuse import reusable_configurations
 from search.space import Space
 from search.space.data import data_from_flags
@@ -37,7 +44,10 @@ def main(arguments: Namespace) -> int:
     except JobError as error:
         return error.status
     nearby = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
-    print_winner(arguments.out or nearby)
+    if arguments.out and is_s3(arguments.out):
+        print_winner(path, arguments.out)
+    else:
+        print_winner(arguments.out or nearby)
     return 0
 
 
@@ -49,10 +59,10 @@ def _command_to_reuse(
     Reused configurations count as trials, so `--trials` grows by their number.
     """
     run = run if run.name not in ("", "..") else run.resolve()
-    names = (run.with_name(f"{run.name}-{number}") for number in count(2))
-    earlier = [run, *(path for path in arguments.reuse if RunFolder(path).is_run)]
+    place = arguments.out if arguments.out and is_s3(arguments.out) else run
+    earlier = {place: run} | dict(_existing_runs(arguments.reuse))
     has_no_limit = space.trains_whole_grid or (space.has_auto_trials and arguments.time_budget)
-    reusable = 0 if has_no_limit else reusable_configurations(earlier, space, refused)
+    reusable = 0 if has_no_limit else reusable_configurations([*earlier.values()], space, refused)
     trials = space.plan.trials + reusable if reusable else arguments.trials
     flags = {
         "--data": arguments.data,
@@ -65,11 +75,27 @@ def _command_to_reuse(
         "--track": arguments.track,
         "--cluster": [arguments.cluster],
         "--address": [arguments.address],
-        "--out": [next(name for name in names if not name.exists())],
-        "--reuse": earlier,
+        "--out": [_free_place_beside(place)],
+        "--reuse": list(earlier),
     }
     words = ["captune", "run", *([str(arguments.space)] if arguments.space else [])]
     words += ["--local"] if arguments.local else []
     for flag, values in flags.items():
         words += [word for value in values if value is not None for word in (flag, str(value))]
     return shlex.join(words)
+
+
+def _existing_runs(places: list[Path | str]) -> Iterator[tuple[Path | str, Path]]:
+    """Each of the places that holds a run, with its local path."""
+    for place in places:
+        with suppress(NothingThereError):
+            if RunFolder(path := fetch_run(place)).is_run:
+                yield place, path
+
+
+def _free_place_beside(run: Path | str) -> Path | str:
+    if isinstance(run, str):
+        addresses = (beside_in_s3(run, number) for number in count(2))
+        return next(address for address in addresses if not Prefix(address).files(recursive=False))
+    paths = (run.with_name(f"{run.name}-{number}") for number in count(2))
+    return next(path for path in paths if not path.exists())

@@ -9,28 +9,37 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from data.errors import CaptuneError
+from data.io.addresses import is_s3
 from search.console.output import say
+from search.record.fetching import fetch_results
 from search.record.folder import RunFolder
 from search.remote.cluster_file import Head, JobRecord
 from search.remote.discovery import head_of
 from search.remote.job import RemoteJob
+from search.remote.mirror import Mirror
 from search.remote.ssh import UnreachableError, connected_to
 
 _SECONDS_TO_STOP = 90
 
 
 def main(arguments: Namespace) -> None:
-    folder = RunFolder(arguments.run)
-    folder.description()  # Refuses a folder that is not a run.
+    run = arguments.run
+    mirror = Mirror(run) if is_s3(run) else None
+    folder = mirror.folder if mirror else RunFolder(run)
+    if not mirror:
+        folder.description()  # Refuses a folder that is not a run.
     record = JobRecord.read(folder.path)
     if record and record.may_be_running:
         was_running = _stop_job(head_of(record, folder.path, arguments.cluster), folder)
     else:
         was_running = _stop_process(folder)
     if was_running:
-        say(f"Stopped {folder.path}. The command that started it continues it.")
-    else:
-        say(f"{folder.path} is not running.")
+        say(f"Stopped {run}. The command that started it continues it.")
+        return
+    if mirror:
+        fetch_results(run)  # Refuses an address that is not a run's.
+        mirror.claim.require_no_holder("Stop it on the machine that started it.")
+    say(f"{run} is not running.")
 
 
 def _stop_job(head: Head, folder: RunFolder) -> bool:
