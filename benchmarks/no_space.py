@@ -35,7 +35,9 @@ def main() -> None:
         splits: tuple[Split, ...] = ("train", "val", "test")
         sizes = dict(zip(splits, flags.photos, strict=True))
         data = ["--data", subset(flickr8k(scratch, flags.encoder), out / "store", sizes).path]
-        once = outcome(out / "shipped", SHIPPED, *data, "--cpus-per-trial=1", "--set", "finalists=none")
+        once = outcome(
+            out / "shipped", SHIPPED, *data, "--cpus-per-trial=1", "--set", "finalists=none"
+        )
         budget = round(flags.trainings * once["seconds"] / usable_cores())
         searched = outcome(out / "auto", *data, "--time-budget", f"{budget}s")
     report({"shipped": once, "no_space": searched | {"budget": budget}})

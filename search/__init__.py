@@ -2,6 +2,10 @@
 
 import os
 import sys
+import time
+
+imported_at = time.monotonic()
+"""When a command began. `python -m captune` imports torch between this and its `main`."""
 
 # `python -m search.run` puts the current folder first on the import path, and a Ray job puts it on
 # PYTHONPATH too. There a researcher's own models.py or data.py would hide captune's packages.

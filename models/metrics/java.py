@@ -30,6 +30,8 @@ log = logging.getLogger(__name__)
 # METEOR fails under a locale that writes decimal commas.
 _FIXED_LOCALE = ("-Duser.language=en", "-Duser.country=US", "-Dfile.encoding=UTF-8")
 _METEOR_JAR = "meteor/meteor-1.5.jar"
+METEOR_SECONDS = 12.0
+"""What it usually takes to start, which is to read its table of paraphrases."""
 _START_UP_SECONDS = 180.0
 _SECONDS_PER_IMAGE = 0.1  # far above any real rate; it only sizes the time limit
 _PTB_TOKENIZER = ("edu.stanford.nlp.process.PTBTokenizer", "-preserveLines", "-lowerCase")
@@ -57,6 +59,9 @@ class Meteor:
 
     def __enter__(self) -> "Meteor":
         self._complaints = tempfile.TemporaryFile()
+        if self._deadline - time.monotonic() < METEOR_SECONDS:  # It would only slow other work.
+            log.warning("METEOR is left out: the time budget ran out.")
+            return self
         arguments = ("-Xmx2G", "-jar", _jar(_METEOR_JAR), "-", "-", "-stdio")
         try:
             self._process = subprocess.Popen(

@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from data.errors import CaptuneError, InputError, is_cuda_error, is_out_of_memory
+from search import imported_at
 from search.cli.arguments import command_line
 from search.clock import asked_at
 from search.console.output import note, show_package_logs
@@ -20,7 +21,7 @@ from search.signals import Interrupted, interrupting
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = (sys.argv[1:] if argv is None else argv) or ["--help"]
-    asked_at.set(time.monotonic())
+    asked_at.set(imported_at if argv is None else time.monotonic())
     return exit_status(lambda: _run_command(words))
 
 

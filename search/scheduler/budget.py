@@ -79,8 +79,8 @@ class Budget:
             return self.end
         has_complete = any(r.state == "complete" for r in self.costs.run_state.trainings)
         options = 0 if has_complete else self.costs.decoding(validation)
-        meteor = self.costs.meteor(self._models_to_score[1])
-        extras = min(meteor + options, _SHARE_FOR_EXTRAS * self.seconds)
+        meteor, most = self.costs.meteor(self._models_to_score[1]), _SHARE_FOR_EXTRAS * self.seconds
+        extras = min(options + (meteor if meteor <= most else 0), most)  # A part of it is no use.
         return self.end_of_extras - extras - self._closing
 
     @property

@@ -11,6 +11,7 @@ from itertools import chain, islice
 from statistics import fmean, median
 from typing import NamedTuple
 
+from models.metrics.java import METEOR_SECONDS
 from search.constraints.checker import Constraints
 from search.record.journal import EpochEnded, Event
 from search.record.state import RunState, TrialRecord, is_pretrained, max_epochs_of
@@ -21,7 +22,7 @@ from search.space.parameters import Config
 
 # In seconds, and about the same for any model and data.
 WORKER_START_SECONDS = 10.0
-METEOR_SECONDS, _METEOR_SECONDS_PER_IMAGE = 12.0, 0.003
+_METEOR_SECONDS_PER_IMAGE = 0.003
 _EXPORT_SECONDS_PER_IMAGE = 1e-4  # the record of the photos that the model has seen
 _METRICS_SECONDS_PER_IMAGE = 0.0015  # the built-in ones, and their intervals
 CLOSING_SECONDS = 7.0  # stopping Ray, loading the winner and writing files

@@ -130,9 +130,11 @@ def test_a_java_that_hangs_is_given_up(score, fake_java, monkeypatch):
     assert "did not answer in time" in score(PERFECT).succeeded().err
 
 
-def test_meteor_gives_way_to_a_deadline(fake_java, caplog):
+@pytest.mark.parametrize("usual_seconds", [0, 12], ids=["begun", "not begun"])
+def test_meteor_gives_way_to_a_deadline(fake_java, caplog, monkeypatch, usual_seconds):
     fake_java("exec sleep 600")
-    with Meteor(deadline=time.monotonic()) as scorer:
+    monkeypatch.setattr("models.metrics.java.METEOR_SECONDS", usual_seconds)
+    with Meteor(deadline=time.monotonic() + 0.2) as scorer:
         assert scorer.score([["a"]], [[["a"]]]).corpus == {}
     assert "time budget" in caplog.text
 

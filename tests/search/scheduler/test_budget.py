@@ -67,7 +67,9 @@ def test_time_is_kept_for_the_report_the_scoring_and_the_extras(budget_of, monke
     assert budget.end_of_training == near(1990 - 12 - 7)  # METEOR, and stopping Ray
     # A winner that is not complete has yet to try its decodings, of widths 1 and 3.
     assert budget_of(2000, training(1)[:-1]).end_of_training == near(1971 - 2)
-    assert budget_of(100, training(1)).end_of_training == near(90 - 5 - 7)  # Extras get 5% at most.
+    # Extras get 5% at most, and METEOR gets all that it needs or nothing.
+    assert budget_of(100, training(1)).end_of_training == near(90 - 7)
+    assert budget_of(250, training(1)[:-1]).end_of_training == near(240 - 12.5 - 7)
     again = [*training(1), *training(1, repeat=1), *training(1, repeat=2)]
     assert budget_of(2000, again).end_of_extras == near(1994 - 4 * 2)
 
