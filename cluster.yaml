@@ -19,8 +19,8 @@ auth:
 
 auth_mode: token
 
-# Only the dependencies are installed, in the versions of constraints.txt. captune itself is sent
-# with each run.
+# Only the dependencies are installed, with those of the `hf` extra, in the versions of
+# constraints.txt. captune itself is sent with each run.
 file_mounts:
   ~/captune/pyproject.toml: pyproject.toml
   ~/captune/constraints.txt: constraints.txt
@@ -35,7 +35,8 @@ setup_commands:
     uv/bin/uv run --no-project --python $version python -m venv --clear venv && touch venv/pinned;
     fi &&
     venv/bin/python -c 'import tomllib;
-    print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"], sep="\n")'
+    project = tomllib.load(open("pyproject.toml", "rb"))["project"];
+    print(*project["dependencies"], *project.get("optional-dependencies", {}).get("hf", []), sep="\n")'
     > requirements.txt &&
     venv/bin/pip install --quiet --requirement requirements.txt --constraint constraints.txt
   # `ray down` needs `ray` on the path. The venv goes last, so it hides none of your programs.

@@ -54,7 +54,8 @@ setup_commands:
     uv/bin/uv run --no-project --python $version python -m venv --clear venv && touch venv/pinned;
     fi &&
     venv/bin/python -c 'import tomllib;
-    print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"], sep="\n")'
+    project = tomllib.load(open("pyproject.toml", "rb"))["project"];
+    print(*project["dependencies"], *project.get("optional-dependencies", {}).get("hf", []), sep="\n")'
     > requirements.txt &&
     venv/bin/pip install --quiet --requirement requirements.txt --constraint constraints.txt
   - grep -q captune/venv ~/.bashrc || echo 'PATH="$PATH:$HOME/captune/venv/bin"' >> ~/.bashrc

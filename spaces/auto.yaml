@@ -27,7 +27,7 @@ parameters:
   embeddings: [tied, separate]
   feature_norm: [centred_l2, standardised]
   optimizer: adamw
-  learning_rate: {low: 1.2e-3, high: 1.2e-2, log: true}
+  learning_rate: auto
   weight_decay: [0.03, 0.1, 0.3]
   gradient_clip: 1
   lr_scheduler: cosine
@@ -45,7 +45,7 @@ parameters:
   self_critical_learning_rate: {low: 1e-4, high: 6e-4, log: true}
   precision: auto
 decoding:
-  beam_width: [1, 5]
+  beam_width: auto
   length_penalty: 1
   max_length: auto
-  no_repeat_ngram: [0, 3]
+  no_repeat_ngram: auto

@@ -10,6 +10,8 @@ from data.io.locks import locking
 
 COPIES = "copies"
 """The cache's folder of stores that came from another machine, each under its hash."""
+BASE_MODELS = "base-models"
+"""The same for the files of vision-language models."""
 
 
 def cache_folder() -> Path:

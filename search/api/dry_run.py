@@ -27,7 +27,7 @@ from search.space.sections import AUTO
 
 _MOST_TO_CHECK = 50_000
 _DRAWS, _DRAWS_IF_TIMED = 400, 40
-_SHAPE = ("architecture", "cell", "layers", "hidden_size", "embedding_size")
+_SHAPE = ("architecture", "cell", "layers", "hidden_size", "embedding_size", "lora_rank")
 
 
 def dry_run(

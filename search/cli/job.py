@@ -36,6 +36,7 @@ def _check(gpus: float | None) -> None:
 def _drive(ticket: dict[str, Any], out: Path, started: float) -> None:
     """Continue the run in `out`, on the copies of the stores that the ticket names."""
     from data.errors import MachineError
+    from data.store.base_model import note_copy
     from data.store.reader import Store
     from data.store.stores import Stores
     from search.cluster.resources import RunOptions
@@ -55,6 +56,8 @@ def _drive(ticket: dict[str, Any], out: Path, started: float) -> None:
         store.verify()
         if store.content_hash != data.by_label[label].hash:
             raise MachineError(f"{store.path} now holds other data than the run's. Put it back.")
+        if copy := ticket["base_models"].get(label):
+            note_copy(store.manifest.encoder, Path(copy).expanduser())
     head, stores = Joined(os.environ["RAY_ADDRESS"]), Stores(opened)
     options = RunOptions(started, ticket["seconds"], ticket["cpus"], ticket["gpus"])
     with kept_in_s3(ticket["s3"], out) if ticket["s3"] else nullcontext():

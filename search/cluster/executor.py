@@ -17,7 +17,7 @@ from search.cluster.session import session
 from search.cluster.target import Joined, Private
 from search.constraints.checker import Constraints
 from search.constraints.limits import largest_model
-from search.constraints.profiler import training_bytes
+from search.constraints.profiler import training_bytes, worker_bytes
 from search.scheduler.coordinator import Coordinator
 from search.scheduler.executor import Executor, KeepGoing
 from search.signals import handling
@@ -36,7 +36,9 @@ class RayExecutor(Executor):
         super().__init__(coordinator)
         self._target, self._options, self._storage = target, options, Storage()
         # With one machine and no GPU, a worker would score as this process does, only later.
-        self.scores_on_worker = isinstance(target, Joined) or torch.cuda.device_count() > 0
+        # But a base model is never loaded here.
+        is_plain = isinstance(target, Private) and torch.cuda.device_count() == 0
+        self.scores_on_worker = not is_plain or coordinator.space.has_pretrained
 
     @property
     def slots(self) -> int:
@@ -53,7 +55,8 @@ class RayExecutor(Executor):
             if isinstance(self._target, Joined):
                 from search.cluster.transport import serving
 
-                self._storage = stack.enter_context(serving(run.stores, run.folder))
+                with_bases = run.space.has_pretrained
+                self._storage = stack.enter_context(serving(run.stores, run.folder, with_bases))
             yield
 
     def wait_to_train(self, keep_going: KeepGoing) -> None:
@@ -89,4 +92,5 @@ def demand_of(constraints: Constraints, stores: Stores, options: RunOptions) -> 
     trials = max(int(min(constraints.most_trials, sys.maxsize)), constraints.retrainings)
     learns = space.plan.sampler == "tpe" and not space.trains_whole_grid
     at_start = max(space.plan.startup_trials, constraints.planned // 2) if learns else None
-    return Demand(trials, model_bytes, options.cpus, options.gpus, at_start)
+    on_node = worker_bytes(largest) if largest else 0
+    return Demand(trials, model_bytes, options.cpus, options.gpus, at_start, on_node)

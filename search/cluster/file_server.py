@@ -11,10 +11,10 @@ CHUNK_BYTES = 2**25
 
 
 class FileServer:
-    """Reads stores and checkpoints in chunks. A checkpoint is written as a draft, then renamed."""
+    """Reads stores, base models and checkpoints in chunks. It writes a checkpoint as a draft."""
 
-    def __init__(self, stores_by_hash: dict[str, Path], checkpoints: Path) -> None:
-        self._folders = stores_by_hash | {"checkpoints": checkpoints}
+    def __init__(self, folders_by_hash: dict[str, Path], checkpoints: Path) -> None:
+        self._folders = folders_by_hash | {"checkpoints": checkpoints}
 
     def read(self, folder: str, name: str, offset: int) -> bytes:
         with self._path(folder, name).open("rb") as file:

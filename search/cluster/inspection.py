@@ -3,6 +3,8 @@
 import socket
 from dataclasses import dataclass, field
 
+import psutil
+
 from models.device.gpu import Gpu, try_gpus, visible_ids
 from search.cluster.resources import Node
 from search.record.versions import installed_versions
@@ -22,7 +24,8 @@ class Inspection:
     def of(cls, cores: int, gpu_count: int, tested_gpus: list[Gpu]) -> "Inspection":
         free = min((gpu.free_bytes for gpu in tested_gpus), default=None)
         is_exclusive = any(gpu.is_exclusive for gpu in tested_gpus)
-        node = Node(socket.gethostname(), cores, gpu_count, free, is_exclusive)
+        memory = psutil.virtual_memory().available
+        node = Node(socket.gethostname(), cores, gpu_count, free, is_exclusive, memory)
         return cls(node, installed_versions(), tested_gpus, _fault(tested_gpus))
 
 

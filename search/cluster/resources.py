@@ -25,6 +25,8 @@ class Node:
     """The free memory of its fullest GPU. It is unknown for a node that has yet to start."""
     has_exclusive_gpu: bool = False
     """Whether one of its GPUs takes only one process at a time."""
+    free_bytes: int | None = None
+    """Its free memory before any trial, if that is known."""
 
     @classmethod
     def declared(cls, name: str, resources: Mapping[str, float]) -> "Node":
@@ -34,6 +36,12 @@ class Node:
     def slots(self, cpus: int, gpus: float) -> int:
         by_cores = self.cores // cpus
         return min(by_cores, self.gpu_count * int(1 / gpus + 1e-9)) if gpus else by_cores
+
+    def room_for(self, worker_bytes: int) -> int:
+        """How many such workers its memory holds. One is always tried, as the size is a guess."""
+        if not (worker_bytes and self.free_bytes):
+            return self.cores
+        return max(1, self.free_bytes // worker_bytes)
 
     def __str__(self) -> str:
         return f"{self.name} ({counted(self.cores, 'core')}, {counted(self.gpu_count, 'GPU')})"
@@ -69,6 +77,8 @@ class Demand:
     gpus: float | None = None
     most_at_start: int | None = None
     """How many trials may start before any result. GPUs are shared no further than that."""
+    worker_bytes: int = 0
+    """The memory that a worker needs on its node, if a base model makes that count."""
 
 
 @dataclass(frozen=True)
@@ -109,8 +119,8 @@ def share_out(demand: Demand, nodes: Sequence[Node], startable: Sequence[Node] =
             f"No node can run a trial{f' with {flags}' if flags else ''}: there is only "
             f"{', '.join(map(str, (*nodes, *startable)))}. Ask for less, or add a node."
         )
-    cpus = demand.cpus or _default_cores(demand.trials, gpus, able)
-    slots = min(demand.trials, sum(node.slots(cpus, gpus) for node in nodes))
+    cpus = demand.cpus or _default_cores(demand, gpus, able)
+    slots = min(demand.trials, sum(_slots(demand, node, cpus, gpus) for node in nodes))
     coming = max((node.slots(cpus, gpus) for node in startable), default=0)
     return Resources(cpus, gpus, slots, coming)
 
@@ -136,8 +146,22 @@ def _default_gpu_share(demand: Demand, nodes: Sequence[Node]) -> float:
     return math.floor(100 / max(1, sharers)) / 100
 
 
-def _default_cores(trials: int, gpus: float, nodes: Sequence[Node]) -> int:
+def _default_cores(demand: Demand, gpus: float, nodes: Sequence[Node]) -> int:
     """The most cores that each trial can have without lowering how many run at once."""
-    wanted = min(trials, sum(node.slots(1, gpus) for node in nodes))
-    choices = range(1, min(node.cores for node in nodes) + 1)
-    return max(cpus for cpus in choices if sum(n.slots(cpus, gpus) for n in nodes) >= wanted)
+    choices = list(range(1, min(node.cores for node in nodes) + 1))
+    if len(nodes) > 1:  # Ray places trials by their cores, so those must keep each node in memory.
+        fitting = (
+            cpus
+            for cpus in choices
+            if all(node.slots(cpus, gpus) <= node.room_for(demand.worker_bytes) for node in nodes)
+        )
+        choices = list(fitting) or choices[-1:]
+
+    def at_once(cpus: int) -> int:
+        return min(demand.trials, sum(_slots(demand, node, cpus, gpus) for node in nodes))
+
+    return max(reversed(choices), key=at_once)
+
+
+def _slots(demand: Demand, node: Node, cpus: int, gpus: float) -> int:
+    return min(node.slots(cpus, gpus), node.room_for(demand.worker_bytes))

@@ -6,13 +6,14 @@ that has none, or losses over different vocabularies. An unwise setting gets a w
 
 import json
 import logging
+import random
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from data.bfloat16 import warn_if_bfloat16_is_slow
-from data.errors import InputError, first_few
+from data.errors import InputError, first_few, require_extra
 from data.prepare.checks import check_store
 from data.store.reader import Store
 from data.store.stores import Stores
@@ -22,12 +23,14 @@ from models.architectures import (
     parameters_of,
     require_fitting_features,
 )
+from models.base_model import NEEDED_BY
 from models.metrics.comparable import ScoredUnder, why_not_comparable
 from models.metrics.custom import made_up_captions, mean_score, try_metric
 from models.metrics.registry import CIDER
 from models.settings import Parameters
 from search.record.description import DataRecord
 from search.record.folder import RunFolder
+from search.record.state import PRETRAINED
 from search.space import Space
 from search.space.decoding import cut_short
 
@@ -40,7 +43,11 @@ def check_fit(space: Space, stores: Stores, run: Path | None = None) -> DataReco
     A `run` that has begun may go on with a store that would be refused for a new one.
     """
     is_new = not (run and RunFolder(run).is_run)
-    _require_comparable_scores(space, stores)
+    if space.has_pretrained:
+        require_extra("hf", NEEDED_BY)
+        _require_one_tokenizer(space)
+    if space.has_from_scratch:
+        _require_comparable_scores(space, stores)
     _require_grids(space, stores)
     unused = [label for label in space.stores if label not in stores]
     if unused and space.parameters.varying():
@@ -63,7 +70,13 @@ def check_fit(space: Space, stores: Stores, run: Path | None = None) -> DataReco
 
 def warn_of_slow_precision(space: Space, device_type: str) -> None:
     parameters = space.parameters
-    if "precision" in parameters.names and "bfloat16" in parameters.choices_and_bounds("precision"):
+    is_asked = "precision" in parameters.names
+    is_asked = is_asked and "bfloat16" in parameters.choices_and_bounds("precision")
+    if space.has_pretrained:  # That falls back to float32 by itself.
+        others = set(parameters.choices_and_bounds("architecture")) - {PRETRAINED}
+        slow = ({"architecture": name, "precision": "bfloat16"} for name in others)
+        is_asked = any(parameters.draw_matching(each, random.Random(0)) for each in slow)
+    if is_asked:
         warn_if_bfloat16_is_slow(device_type, "For speed, use --set parameters.precision=float32.")
 
 
@@ -72,11 +85,29 @@ def require_no_grid(space: Space, label: str, name: str) -> None:
     for corner in _corners(space):
         use = find_architecture(corner.architecture).grid_use(corner)
         if use == "required" and (len(space.sources) == 1 or corner.features == label):
+            if corner.architecture == PRETRAINED:
+                raise InputError(
+                    f"{PRETRAINED} needs a store that a vision-language model has prepared. Run "
+                    f"`captune prepare {name} --encoder HuggingFaceTB/SmolVLM-256M-Instruct --out "
+                    f"stores/{name}-smolvlm`, and give that store as the data."
+                )
             raise InputError(
                 f"{corner.architecture} needs a grid of patch features, but {name} comes with one "
                 f"vector for each image. To get the grid, run `captune prepare {name} --grid 3 "
                 f"--out stores/{name}-grid`, and give that store as the data."
             )
+
+
+def _require_one_tokenizer(space: Space) -> None:
+    """Refuse an objective that would set a pretrained model's tokens against another's."""
+    has_several = space.has_from_scratch or len(space.sources) > 1
+    if space.objective.depends_on_vocabulary and has_several:
+        raise InputError(
+            f"objective: {space.objective.name} cannot rank this space's models, since a "
+            "pretrained one has a tokenizer of its own. Add --set objective=cider."
+        )
+    if space.asha and space.asha.watch not in ("objective", space.watched.name):
+        log.info("The tokenizers differ, so ASHA watches %s and no loss.", space.watched.name)
 
 
 def _require_comparable_scores(space: Space, stores: Stores) -> None:
@@ -93,7 +124,8 @@ def _require_comparable_scores(space: Space, stores: Stores) -> None:
             f"have from {min(sizes):,} to {max(sizes):,} tokens. Add --set objective=cider, or "
             f"--set parameters.{fixed}."
         )
-    if space.asha and space.asha.watch not in ("objective", space.watched.name):
+    is_overruled = space.asha and space.asha.watch not in ("objective", space.watched.name)
+    if is_overruled and not space.has_pretrained:
         log.info(
             "min_token_count varies, so losses cannot be compared, and ASHA watches %s instead.",
             space.watched.name,
@@ -124,11 +156,14 @@ def _how_to_exclude(
     space: Space, stores: Stores, corners: list[Parameters], misfits: set[tuple[str, str]]
 ) -> str:
     """The flags that keep the `misfits`, pairs of an architecture and a label, out of a search."""
-    if not (with_grid := [label for label, store in stores.items() if store.grid]):
+    with_grid = [label for label, store in stores.items() if store.grid]
+    with_model = [label for label in stores if stores[label].manifest.encoder.language_model]
+    if not (with_model if space.has_pretrained else with_grid):
         return ""
     drawn = {(corner.architecture, corner.features) for corner in corners} - misfits
     allowed = {
-        architecture: [label for label in stores if (architecture, label) in drawn] or with_grid
+        architecture: [label for label in stores if (architecture, label) in drawn]
+        or (with_model if architecture == PRETRAINED else with_grid)
         for architecture in map(str, space.parameters.choices_and_bounds("architecture"))
     }
     entries: dict[str, object] = {"features": {"by": "architecture"} | allowed}
@@ -155,7 +190,7 @@ def _warnings_about_scoring(space: Space, store: Store) -> Iterator[str]:
 
 
 def _warnings_about_warmup(space: Space) -> Iterator[str]:
-    if (warmup := _largest(space, "warmup_epochs")) > _largest(space, "max_epochs"):
+    if (warmup := _largest(space, "warmup_epochs")) > _largest(space, "max_epochs") > 0:
         yield (
             f"warmup_epochs, {warmup:g}, is more than max_epochs, so the learning rate is never "
             "reached. It counts epochs, not steps: try 0.5."

@@ -1,8 +1,10 @@
 """Measuring a configuration's network: its parameters, its memory in training and its latency."""
 
+import math
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
+from typing import NamedTuple
 
 import psutil
 import torch
@@ -11,19 +13,32 @@ from data.store.encoder import Encoder
 from data.store.stores import Stores
 from data.store.vocabulary import Vocabulary
 from models.architectures import build_network, configure, spec_for
-from models.device.hardware import cpu_name
+from models.device.hardware import cpu_name, use_threads
 from models.network import ModelSpec
 from models.settings import Decoding, Parameters, Value
 from models.training.self_critical import BATCH_FACTOR
 from models.training.timing import latency_ms
+from search.own_process import in_own_process
 from search.record.journal import ModelProfile
 
 _OF_THE_NETWORK = {"architecture", "features", "min_token_count"}
 _OF_THE_TRAINER = Parameters.model_fields.keys() - _OF_THE_NETWORK
 _DROPOUTS = {"image_dropout", "embedding_dropout", "output_dropout", "residual_dropout"}
-_ONLY_IN_TRAINING = _OF_THE_TRAINER | _DROPOUTS | {"init", "label_smoothing"}
+_OF_LORA = {"lora_alpha", "lora_dropout"}
+_ONLY_IN_TRAINING = _OF_THE_TRAINER | _DROPOUTS | {"init", "label_smoothing"} | _OF_LORA
 _SHARE_OF_FREE_MEMORY = 0.5
 _WORDS_PER_CAPTION = 16
+# With a base model on a CPU: the most that one pass holds, and what torch and transformers take.
+_BYTES_OF_A_PASS, _BYTES_OF_A_PROCESS = 2 * 10**9, 10**9
+
+
+class _Sizes(NamedTuple):
+    """A network's weights, those of them that are trained, and what else takes memory."""
+
+    parameters: int
+    trained: int
+    frozen_bytes: int
+    activations_per_word: int
 
 
 class ModelProfiler:
@@ -67,7 +82,7 @@ class ModelProfiler:
             if timed and known.latency_ms is None:
                 self.timings += 1
                 _require_memory(count)
-                took = latency_ms(spec, self.decoding)
+                took = latency_of(spec, self.decoding)
                 known = ModelProfile(parameter_count=count, latency_ms=took, timed_on=cpu_name())
         except Exception as error:  # A custom architecture can raise anything.
             self._faults[network] = f"{type(error).__name__}: {error}"
@@ -98,34 +113,53 @@ def shapes_network(name: str) -> bool:
 
 
 def parameter_count(spec: ModelSpec) -> int:
-    return _sizes(spec)[0]
+    return _sizes(spec).parameters
 
 
-def training_bytes(spec: ModelSpec) -> int:
+def latency_of(spec: ModelSpec, decoding: Decoding) -> float:
+    """In milliseconds. A base model is timed in another process, so the driver never holds it."""
+    timing = partial(_time, spec.parameters.model_dump(), replace(spec, parameters=Parameters()))
+    return in_own_process(partial(timing, decoding)) if spec.base else latency_ms(spec, decoding)
+
+
+def training_bytes(spec: ModelSpec, most_activations: float = math.inf) -> int:
     """An estimate, without the store, and without what Python and torch themselves take."""
-    chosen, (weights, per_word) = spec.parameters, _sizes(spec)
+    chosen, sizes = spec.parameters, _sizes(spec)
     # Weights, gradients, the best epoch's weights, and the optimizer's one or two averages.
     copies = 4 if chosen.optimizer == "sgd" else 5
     # A self-critical batch is larger, and keeps its logits.
     captions = chosen.batch_size * (2 * BATCH_FACTOR if chosen.self_critical_epochs else 1)
-    return 4 * (copies * weights + captions * _WORDS_PER_CAPTION * per_word)
+    activations = 4 * captions * _WORDS_PER_CAPTION * sizes.activations_per_word
+    return sizes.frozen_bytes + 4 * copies * sizes.trained + int(min(activations, most_activations))
+
+
+def worker_bytes(spec: ModelSpec) -> int:
+    """The memory that a worker needs on its node for a base model, or 0 if it holds none."""
+    return _BYTES_OF_A_PROCESS + training_bytes(spec, _BYTES_OF_A_PASS) if spec.base else 0
+
+
+def _time(values: dict[str, Value], spec: ModelSpec, decoding: Decoding) -> float:
+    """`values` come apart from `spec`, since the class of a configuration does not pickle."""
+    use_threads(1)
+    return latency_ms(replace(spec, parameters=configure(values)), decoding)
 
 
 @cache
-def _sizes(spec: ModelSpec) -> tuple[int, int]:
-    """The network's parameters, and its activations for each word."""
+def _sizes(spec: ModelSpec) -> _Sizes:
     try:
         with torch.device("meta"):  # Shapes only: nothing is allocated.
             network = build_network(spec)
     except Exception:  # A custom `__init__` may read a tensor's values, which meta tensors lack.
         with torch.random.fork_rng(devices=[]):
             network = build_network(spec)
-    return network.parameter_count, network.activations_per_word
+    counts = network.parameter_count, network.trained_count
+    return _Sizes(*counts, network.frozen_bytes, network.activations_per_word)
 
 
 def _network_of(spec: ModelSpec) -> Hashable:
     options = tuple(pair for pair in spec.parameters if shapes_network(pair[0]))
-    return options, replace(spec, parameters=Parameters())
+    precision = spec.base and spec.parameters.precision  # A base model also decodes in it.
+    return options, precision, replace(spec, parameters=Parameters())
 
 
 def _require_memory(parameter_count: int) -> None:

@@ -5,7 +5,7 @@ import random
 import tempfile
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -24,18 +24,21 @@ from models.metrics import score_captions
 from models.metrics.cider import ArrayCider
 from models.metrics.custom import score_with
 from models.metrics.registry import CIDER
-from models.settings import Parameters, as_epochs
+from models.settings import Decoding, Parameters, as_epochs
 from models.training.timing import StepTimes, time_steps, usual_seconds
 from search.constraints.checker import Constraints
 from search.constraints.profiler import shapes_network
+from search.record.state import PRETRAINED
 from search.scheduler.cost import Cost
 from search.space import Space
+from search.trial.guide import guide_share
 
 SELF_CRITICAL_FACTOR = 1.5
 """The most that such an epoch costs, in likelihood epochs. It cannot be timed before training."""
 
 _SAMPLE, _DRAWS, _TIMINGS = 60, 600, 10
 _PHOTOS_TO_SCORE = 100
+_SAMPLES_PER_CAPTION = 0.8  # A self-critical epoch writes four for each five training captions.
 _AFFECT_SPEED = ("batch_size", "precision", "optimizer")
 _CAPTIONS_EACH, _WORDS_EACH = 5, 11  # as in Flickr8k and COCO
 _PHOTOS: dict[Split, int] = {"train": 400, "val": 64, "test": 1}
@@ -102,6 +105,7 @@ def sample_costs(constraints: Constraints, data: TimingData, most_timed: int) ->
     measured = {c: _time(data, c, widths, words) for c in _spread(constraints, sample, most_timed)}
     scoring, all_scoring = _scoring_seconds(space, data)
     photos, captions, costs = counts["val"].images, counts["val"].captions, []
+    has_greedy = Decoding(max_length=space.max_length) in space.decodings
     for chosen in sample:
         timed = min(measured, key=partial(_distance, constraints, chosen))
         times, scale = measured[timed], _size(constraints, chosen) / _size(constraints, timed)
@@ -119,6 +123,14 @@ def sample_costs(constraints: Constraints, data: TimingData, most_timed: int) ->
             self_critical_epochs=chosen.self_critical_epochs,
             self_critical_extra=(SELF_CRITICAL_FACTOR - 1) * learning,
         )
+        if chosen.architecture == PRETRAINED:  # Its captions cost far more than its steps.
+            samples = _SAMPLES_PER_CAPTION * counts["train"].captions
+            cost = replace(
+                cost,
+                decoding=cost.decoding - writing[1] * has_greedy,  # Its validation has done that.
+                self_critical_extra=samples * scale * times.decoding[1],
+                guide=loss * guide_share(photos),
+            )
         costs.append((chosen, cost))
     return costs, len(measured)
 
@@ -144,6 +156,10 @@ def _spread(constraints: Constraints, sample: list[Parameters], most: int) -> li
     ordered = sorted(sample, key=partial(_size, constraints))
     for architecture in architectures:
         by_size = [chosen for chosen in ordered if chosen.architecture == architecture]
+        if architecture == PRETRAINED:  # Its base takes nearly all the time, and much of it.
+            by_base = {(chosen.features, chosen.precision): chosen for chosen in by_size}
+            picked |= {tuple(_traits(chosen).items()): chosen for chosen in by_base.values()}
+            continue
         for part in range(each):
             chosen = by_size[int((part + 0.5) / each * len(by_size))]
             picked[tuple(_traits(chosen).items())] = chosen

@@ -3,7 +3,9 @@
 import os
 import socket
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
+import psutil
 import torch
 
 from data.errors import counted
@@ -14,7 +16,7 @@ from search.cluster.executor import demand_of
 from search.cluster.resources import Node, Resources, RunOptions, share_out
 from search.constraints.checker import Constraints
 from search.estimate.timing import SELF_CRITICAL_FACTOR, Sample, TimingData, sample_costs
-from search.record.state import RunState
+from search.record.state import PRETRAINED, RunState
 from search.scheduler.budget import MOST_FOR_FINALISTS
 from search.scheduler.cost import OVERHEAD_SECONDS, CostModel
 
@@ -70,6 +72,7 @@ def estimate(
     if has_healthy_gpu(options):
         count, (free, _) = torch.cuda.device_count(), torch.cuda.mem_get_info()
         here = Node(here.name, here.cores, count, free, this_gpu().is_exclusive)
+    here = replace(here, free_bytes=psutil.virtual_memory().available)
     resources = share_out(demand_of(constraints, data.stores, options), [here])
     use_threads(resources.cpus)
     images: dict[str, int] = {split: counts.images for split, counts in data.counts.items()}
@@ -132,7 +135,7 @@ def _assumptions(found: Estimate) -> Iterator[str]:
         yield f"ASHA lets the trials have {found.share_of_epochs:.0%} of their epochs"
     if any(each.patience != "none" and each.patience < each.max_epochs - 1 for each in chosen):
         yield "early stopping ends no training, though it may well"
-    if any(each.self_critical_epochs for each in chosen):
+    if any(each.self_critical_epochs and each.architecture != PRETRAINED for each in chosen):
         yield f"a self-critical epoch costs {SELF_CRITICAL_FACTOR:g} others"
     if found.trials > 1:
         yield "the search favours neither the slow nor the quick configurations"

@@ -98,12 +98,14 @@ def _start_or_find(
         raise CaptuneError("The time budget ran out before the job was sent. Raise --time-budget.")
     job.send(space)
     paths, about = {label: job.send_store(s) for label, s in stores.items()}, folder.description()
+    bases = {label: job.send_base_model(s) for label, s in stores.items() if space.has_pretrained}
     left = options.seconds and options.started + options.seconds - time.monotonic()
     ticket = {
         "seconds": left and max(1, left - _OVERHEAD_SECONDS),
         "cpus": options.cpus,
         "gpus": options.gpus,
         "stores": paths,
+        "base_models": bases,
         "data": about.data.model_dump(),
         "seed": about.seed,
         "s3": s3,

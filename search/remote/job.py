@@ -11,10 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from data.io.cache import COPIES
+from data.io.cache import BASE_MODELS, COPIES
 from data.io.files import write_json, write_text
 from data.io.ownership import RECORD, Record
 from data.io.publishing import WHILE_WRITING, publishing
+from data.store.base_model import base_files, files_key
 from data.store.reader import MANIFEST, Store
 from search.record.folder import DESCRIPTION, LEASE, LOCK, RunFolder
 from search.record.journal import read_journal
@@ -107,6 +108,28 @@ class RemoteJob:
             size = sum(record.size for record in store.manifest.files.values())
             log.info("Sending the store %s, %s MB.", store.manifest.name, f"{size / 1e6:,.0f}")
         self.ssh.send(store.path, copy, "--checksum", "--partial-dir=.partial")
+        return f"~/{copy}"
+
+    def send_base_model(self, store: Store) -> str | None:
+        """Copy the files of a store's vision-language model to the head, if it has none.
+
+        Returns the copy's path there. With None, the head has its own, or is to ask the hub.
+        """
+        encoder = store.manifest.encoder
+        if not (encoder.language_model and (files := base_files(encoder, download=False))):
+            return None
+        # It may share the folder, or have the same snapshot in its own home.
+        weights = files[0]
+        in_home = weights.relative_to(Path.home()) if weights.is_relative_to(Path.home()) else None
+        there = shlex.quote(str(weights if encoder.local_folder else in_home or weights))
+        if "absent" not in self.ssh.run(f"test -f {there} || echo absent"):
+            return None
+        copy = f".cache/captune/{BASE_MODELS}/{files_key(encoder)}"
+        if "absent" in self.ssh.run(f"test -f {copy}/{shlex.quote(weights.name)} || echo absent"):
+            size = sum(file.stat().st_size for file in files)
+            log.info("Sending the model of %s, %s MB.", store.manifest.name, f"{size / 1e6:,.0f}")
+        options = ("--copy-links", "--checksum", "--partial-dir=.partial")
+        self.ssh.send(weights.parent, copy, *options, *_only(file.name for file in files))
         return f"~/{copy}"
 
     def submit(self, ticket: dict[str, Any], plan: str) -> None:

@@ -1,7 +1,8 @@
 """Setting the search's winner against what can be had without a search, on validation alone.
 
-The baselines are the captions of the nearest training photos, and the models of earlier runs. Such
-a model is scored on fewer photos if it was trained on some, and is then paired on just those.
+The baselines are the captions of the nearest training photos, an untrained model (`zero_shot.py`),
+and the models of earlier runs. An earlier model is scored on fewer photos if it was trained on
+some, and is then paired on just those.
 """
 
 from collections.abc import Set
@@ -12,6 +13,7 @@ from models.evaluation import Evaluation
 from models.metrics import score_captions
 from models.metrics.custom import score_with
 from models.metrics.registry import METRICS, Metric
+from models.metrics.scores import Sentence
 from models.saved.folder import WEIGHTS
 from search.record.intervals import Difference, Figure, Sample, difference, figures_of, samples_of
 from search.record.summary import Baseline
@@ -35,17 +37,22 @@ def best_earlier_model(
 
 
 def score_nearest_photos(store: Store, metric: Metric) -> ExportedModel:
-    nearest, apostrophes = NearestPhotos(store), frozenset(store.apostrophes)
+    nearest = NearestPhotos(store)
+    return ExportedModel(
+        score_written(nearest.caption("val"), store, "val", metric),
+        score_written(nearest.caption("test"), store, "test", metric),
+    )
 
-    def evaluate(split: Split) -> Evaluation:
-        captions = nearest.caption(split)
-        references = [store.tokens.captions_of(row) for row in store.rows(split).tolist()]
-        scores = score_captions(captions, references)
-        if metric.is_custom:
-            scores |= score_with(metric.name, captions, store, split, apostrophes)
-        return Evaluation(store.image_names(split), captions, references, scores, apostrophes)
 
-    return ExportedModel(evaluate("val"), evaluate("test"))
+def score_written(
+    captions: list[Sentence], store: Store, split: Split, metric: Metric
+) -> Evaluation:
+    """Score a split's captions by the metrics that need no model."""
+    references = [store.tokens.captions_of(row) for row in store.rows(split).tolist()]
+    scores, apostrophes = score_captions(captions, references), frozenset(store.apostrophes)
+    if metric.is_custom:
+        scores |= score_with(metric.name, captions, store, split, apostrophes)
+    return Evaluation(store.image_names(split), captions, references, scores, apostrophes)
 
 
 def as_baseline(

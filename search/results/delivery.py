@@ -1,6 +1,7 @@
 """The model that a run delivers: the search's winner, or an earlier run's if that is better."""
 
 from abc import ABC, abstractmethod
+from functools import partial
 from pathlib import Path
 
 from data.store.reader import SPLITS, Store
@@ -10,9 +11,11 @@ from models.history import DecodingScore
 from models.metrics.java import Meteor
 from models.metrics.registry import Metric
 from models.saved.folder import include_encoder_weights
+from search.own_process import in_own_process
 from search.record.intervals import Difference, Sample, difference, figures_of, samples_of
 from search.record.lengths import as_far_as, planned_epochs
-from search.record.summary import Best, Fingerprint, WinnerScores
+from search.record.state import is_pretrained
+from search.record.summary import Best, Fingerprint, Gallery, WinnerScores
 from search.report.compared import names_digest, references_digest, tokenizers_of
 from search.results.baselines import paired
 from search.results.gallery import make_gallery
@@ -89,7 +92,7 @@ class EarlierWinner(Delivery):
     def __init__(self, coordinator: Coordinator, kept: KeptModel, meteor: Meteor) -> None:
         earlier, objective = kept.best, coordinator.run_state.objective
         self.store = coordinator.stores.used_by(earlier.parameters)
-        self._kept, self._model = kept, kept.load(self.store)
+        self._kept = kept
         self.captions = ExportedModel(kept.val, kept.test).with_meteor(meteor)
         self._val = samples_of([self.captions.val.scores])
         self._test = samples_of([self.captions.test.scores])
@@ -112,9 +115,11 @@ class EarlierWinner(Delivery):
     def write(self, folder: Path) -> None:
         copy_model(self._kept.folder, model := folder / "model")
         include_encoder_weights(model, [self.store.manifest.encoder])
-        with running_network(self._model.network.spec.parameters.architecture):
-            make_gallery(self._model, self.best.decoding, self.captions.test).write(folder)
-        self.captions.write_captions(folder, self._model.store)
+        gallery = partial(_gallery_of, self._kept, self.store.path)
+        (in_own_process(gallery) if is_pretrained(self.best.parameters) else gallery()).write(
+            folder
+        )
+        self.captions.write_captions(folder, self._kept.scored_part(self.store))
         scores = scores_on(self.store, self._val, self._test)
         scores.fingerprints["train"] = self._kept.training
         scores.left_out = dict(self._kept.left_out(self.store).items())
@@ -123,6 +128,12 @@ class EarlierWinner(Delivery):
 
 def _texts(evaluation: Evaluation) -> list[str]:
     return [str(result["caption"]) for result in evaluation.as_coco_results()]
+
+
+def _gallery_of(kept: KeptModel, store: Path) -> Gallery:
+    model = kept.load(Store(store))
+    with running_network(model.network.spec.parameters.architecture):
+        return make_gallery(model, kept.best.decoding, kept.test)
 
 
 def scores_on(store: Store, val: dict[str, Sample], test: dict[str, Sample]) -> WinnerScores:

@@ -26,7 +26,7 @@ _ROUND_SECONDS = 300
 
 def shortfalls(summary: Summary, val: Evaluation, run_state: RunState, budget: float) -> list[str]:
     """A sentence for each sign, and then the remedy. `budget` is in seconds, or infinite."""
-    signs = [*_behind_the_nearest_photos(summary), *_repeating(val)]
+    signs = [*_behind_a_baseline(summary), *_repeating(val)]
     return [*signs, _remedy(summary, run_state, budget)] if signs else []
 
 
@@ -37,11 +37,18 @@ def repeats_a_word(caption: Sentence) -> bool:
     return any(len(set(run)) == 1 for run in runs) or most >= max(_REPEATS, len(caption) / 2)
 
 
-def _behind_the_nearest_photos(summary: Summary) -> Iterator[str]:
+def _behind_a_baseline(summary: Summary) -> Iterator[str]:
     metric = summary.metric.for_decodings
     for baseline in summary.baselines:
-        if baseline.name == "nearest" and (gap := baseline.against_winner) and gap.mean >= 0:
-            ours = summary.best.val[metric.name].mean
+        if not (gap := baseline.against_winner) or gap.mean < 0:
+            continue
+        ours = summary.best.val[metric.name].mean
+        if baseline.name == "zero_shot" and max_epochs_of(summary.best.parameters):
+            yield (
+                f"The winner does not beat the untrained model: its validation {metric.label} is "
+                f"{score_text(ours)}, and that model's is {score_text(ours + gap.mean)}."
+            )
+        elif baseline.name == "nearest":
             yield (
                 "The winner does not beat the captions of the nearest training photos, which need "
                 f"no training: its validation {metric.label} is {score_text(ours)}, and theirs is "

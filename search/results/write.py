@@ -23,6 +23,7 @@ from search.results.comparisons import compare_encoders, contrasts
 from search.results.delivery import Delivery, EarlierWinner, SearchWinner
 from search.results.measurement import Measured, measure
 from search.results.shortfalls import shortfalls
+from search.results.zero_shot import score_zero_shot
 from search.scheduler.budget import Budget
 from search.scheduler.earlier_model import KeptModel, kept_models
 from search.scheduler.executor import Executor
@@ -46,12 +47,17 @@ def write_results(executor: Executor, candidates: list[Candidate], budget: Budge
         better = best_earlier_model(kept, measured[0] if measured else None, metric)
         parameters = better.best.parameters if better else measured[0].parameters
         nearest = score_nearest_photos(coordinator.stores.used_by(parameters), metric)
+        zero_shot = score_zero_shot(executor, measured[0]) if measured else None
         earlier = EarlierWinner(coordinator, better, meteor) if better else None
         measured = [entry.with_meteor(meteor) for entry in measured]
     own = SearchWinner(coordinator, measured[0]) if measured else None
     delivery = earlier or own
     assert delivery
     baselines = [as_baseline(nearest, metric, delivery.lead_of(nearest.val, metric))]
+    if zero_shot:
+        gap = delivery.lead_of(zero_shot.scored.val, metric)
+        about = {"name": "zero_shot", "prompt": zero_shot.prompt}
+        baselines.append(as_baseline(zero_shot.scored, metric, gap).model_copy(update=about))
     baselines += [_reused(model, model is better, delivery, own, metric) for model in kept]
     is_retrained = any(entry.fresh_seeds for entry in measured)
     summary = Summary(

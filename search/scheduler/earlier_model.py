@@ -11,9 +11,10 @@ import hashlib
 import json
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -26,7 +27,7 @@ from data.store.copies import Rows
 from data.store.reader import Split, Store
 from data.store.stores import Stores
 from data.store.tokenizer import tokenizer_for
-from data.store.vocabulary import Tokenizer
+from data.store.vocabulary import Tokenizer, Written
 from models.device.hardware import threads_restored, usable_cores, use_threads
 from models.evaluation import Evaluation, Evaluator
 from models.global_state import running_network
@@ -46,13 +47,14 @@ from models.saved.folder import (
 from models.saved.inputs import open_fitting_store
 from models.saved.seen import SEEN, read_seen_photos, write_seen_photos
 from models.training.timing import latency_ms
+from search.own_process import in_own_process
 from search.record.best_config import config_of
 from search.record.folder import RunFolder
 from search.record.migrate import RUN_VERSION
 from search.record.pinned_stores import store_of
 from search.record.summary import Best, Fingerprint, Origin, WinnerScores
 from search.scheduler.earlier_run import EarlierRun, with_label
-from search.space import Space
+from search.space import ModelLimits, Space
 
 _KEPT, _RECORD = "reused", "baseline.json"
 _FEWEST_PHOTOS = 2  # With one, CIDEr is 0 and there is no interval.
@@ -87,6 +89,8 @@ class KeptModel(BaseModel):
     """Of the split that it was trained on."""
     val: Evaluation
     test: Evaluation
+    texts: dict[Split, list[str]] = {}
+    """A pretrained model's captions as it wrote them, which their words do not tell."""
     folder: Annotated[Path, Field(exclude=True)] = Path()
     """Where the run keeps its `model/`. It is set on reading."""
 
@@ -98,12 +102,15 @@ class KeptModel(BaseModel):
             for split, names in scored.items()
         }
 
-    def load(self, store: Store) -> LoadedModel:
-        """The model, on the store without those photos."""
+    def scored_part(self, store: Store) -> Store:
+        """The store without those photos."""
         for split, places in self.left_out(store).items():
             store = store.without(store.rows(split)[places])
+        return store
+
+    def load(self, store: Store) -> LoadedModel:
         about = read_description(self.folder)
-        return LoadedModel(*_read_network(self.folder, about), store, about)
+        return LoadedModel(*_read_network(self.folder, about), self.scored_part(store), about)
 
 
 def kept_models(run: RunFolder) -> list[KeptModel]:
@@ -112,7 +119,10 @@ def kept_models(run: RunFolder) -> list[KeptModel]:
     for file in sorted(run.path.glob(f"{_KEPT}/*/{_RECORD}")):
         remedy = f"Restore it, or delete {file.parent} to do without that earlier model."
         models.append(read_versioned(file, KeptModel, remedy, RUN_VERSION))
-        models[-1].folder = file.parent / "model"
+        (model := models[-1]).folder = file.parent / "model"
+        for split, texts in model.texts.items():
+            captions = (model.val if split == "val" else model.test).captions
+            captions[:] = map(Written, captions, texts)
     return models
 
 
@@ -122,11 +132,26 @@ def keep_model(earlier: EarlierRun, space: Space, stores: Stores, run: RunFolder
     Raises:
         InputError: It cannot stand beside this run's winner, for the reason given.
     """
-    source, (best, origin) = earlier.folder.path / "model", _with_origin(earlier)
-    about = read_description(source)
+    _with_origin(earlier)  # First, since a run that has not finished has no model either.
+    about = read_description(earlier.folder.path / "model")
     _require_named_architecture(about, space)
-    network, vocabulary = _read_network(source, about)
-    _require_within_limits(network, about, space)
+    keep = partial(_keep, earlier, space.limits, space.objective, run)
+    if about.kind != "adapter":
+        return keep(stores)
+    paths = {label: store.path for label, store in stores.items()}
+    return in_own_process(partial(_on_stores_at, paths, keep))
+
+
+def _on_stores_at(paths: dict[str, Path], keep: Callable[[Stores], KeptModel]) -> KeptModel:
+    return keep(Stores({label: Store(path) for label, path in paths.items()}))
+
+
+def _keep(
+    earlier: EarlierRun, limits: ModelLimits, objective: Metric, run: RunFolder, stores: Stores
+) -> KeptModel:
+    source, (best, origin) = earlier.folder.path / "model", _with_origin(earlier)
+    network, vocabulary = _read_network(source, about := read_description(source))
+    _require_within_limits(network, about, limits)
     label = _fitting_store(stores, about, network, origin.store_hash)
     model = LoadedModel(network, vocabulary, stores[label], about)
     is_its_own_store = model.store.content_hash == origin.store_hash
@@ -141,9 +166,12 @@ def keep_model(earlier: EarlierRun, space: Space, stores: Stores, run: RunFolder
             kept = KeptModel(
                 best=best.model_copy(update=changes),
                 training=WinnerScores.read(earlier.folder.path).fingerprints["train"],
-                val=_evaluate(model, "val", val, space.objective),
-                test=_evaluate(model, "test", test, space.objective),
+                val=_evaluate(model, "val", val, objective),
+                test=_evaluate(model, "test", test, objective),
             )
+        if about.kind == "adapter":
+            kept.texts["val"] = list(map(vocabulary.text, kept.val.captions))
+            kept.texts["test"] = list(map(vocabulary.text, kept.test.captions))
         write_json(entry / _RECORD, kept.model_dump(mode="json"))
     return kept
 
@@ -204,10 +232,10 @@ def _require_named_architecture(about: Description, space: Space) -> None:
         raise InputError(f"It needs {architecture}, which this space does not name. Add that.")
 
 
-def _require_within_limits(network: Network, about: Description, space: Space) -> None:
-    if (most := space.limits.parameter_count) and (count := network.parameter_count) > most:
+def _require_within_limits(network: Network, about: Description, limits: ModelLimits) -> None:
+    if (most := limits.parameter_count) and (count := network.parameter_count) > most:
         raise InputError(f"It has {count:,} parameters, over the limit of {most:,}.")
-    longest = space.limits.latency_ms
+    longest = limits.latency_ms
     if longest and (took := latency_ms(network.spec, about.decoding)) > longest:
         raise InputError(f"It takes {took:g} ms, over the limit of {longest:g}.")
 

@@ -13,6 +13,7 @@ from models.plugins import is_custom
 from models.settings import Follows, Needs, Parameters, Value
 from search.record.exports import FIXED_COLUMNS
 from search.record.migrate import in_column_order
+from search.record.state import PRETRAINED
 from search.space.document import BadValueError, Key
 from search.space.foreign import in_our_form
 from search.space.values import read_mapping, read_value, unknown_key
@@ -152,6 +153,12 @@ class Fields:
             return (
                 "`features` chooses among labelled stores, and there are none. Write "
                 "`data: {LABEL: STORE, ...}`, or give --data LABEL=STORE for each."
+            )
+        is_of_a_decoder = any(name in parameters_of(each).model_fields for each in BUILT_IN)
+        if list(self.by_architecture) == [PRETRAINED] and is_of_a_decoder:
+            return (
+                f"this is for decoders from scratch, and has no meaning for {PRETRAINED}. "
+                "Leave it out, or start from spaces/pretrained.yaml."
             )
         custom = [architecture for architecture in self.by_architecture if is_custom(architecture)]
         remedy = f" Or declare it in a `class Options(captune.Options)` of {first_few(custom)}."

@@ -85,15 +85,18 @@ def fitted_entries(data: TrainingSet, compute: Compute, judges_captions: bool) -
     # Only large products gain from bfloat16. On a GPU, cuDNN's recurrence would not use it.
     may_gain = compute.is_here and not compute.has_gpu and usual_size >= 256 and batch_size >= 32
     return {
-        "asha.min_epochs": _power_of_two_below(first_rung),
+        "asha.min_epochs": power_of_two_below(first_rung),
         "parameters.architecture": _architectures(data.grids),
         "parameters.hidden_size": sizes[-3:],
+        "parameters.learning_rate": {"low": 1.2e-3, "high": 1.2e-2, "log": True},
         "parameters.batch_size": [batch_size // 2, batch_size],
         "parameters.min_token_count": _min_token_count(data.words),
         "parameters.max_epochs": [round(epochs / 1.5), epochs, round(epochs * 1.5)],
-        "parameters.warmup_epochs": _power_of_two_below(min(0.5, 500 / steps)),
+        "parameters.warmup_epochs": power_of_two_below(min(0.5, 500 / steps)),
         "parameters.self_critical_epochs": [0, self_critical],
         "parameters.precision": "bfloat16" if may_gain and has_bfloat16("cpu") else "float32",
+        "decoding.beam_width": [1, 5],
+        "decoding.no_repeat_ngram": [0, 3],
         "start_with.hidden_size": usual_size,
         "start_with.batch_size": batch_size,
         "start_with.max_epochs": epochs,
@@ -118,6 +121,6 @@ def _epoch_seconds(data: TrainingSet, size: int, compute: Compute) -> float:
     return (data.words + data.captions) * for_a_word / speed
 
 
-def _power_of_two_below(epochs: float) -> float:
+def power_of_two_below(epochs: float) -> float:
     """Rounded down, so that rungs which double from it fall on the ends of epochs."""
     return 2.0 ** math.floor(math.log2(epochs))

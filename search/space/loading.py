@@ -30,6 +30,7 @@ from search.space.decoding import DECODING_DEFAULTS, cut_short, read_decoding
 from search.space.document import BadValueError, Document, Key, Origin
 from search.space.fields import Fields
 from search.space.fitting import Compute, TrainingSet, fitted_entries
+from search.space.fitting_pretrained import note_time_needed, with_pretrained
 from search.space.foreign import refuse_foreign_file
 from search.space.parameters import ParameterSpace
 from search.space.sections import AUTO
@@ -67,16 +68,23 @@ def fit_space(
     space: Space, stores: Stores | None, run: Path | None = None, compute: Compute = _NO_BUDGET
 ) -> Space:
     """The space as it acts on its stores with this `compute`, under the defaults of its `run`."""
-    if auto_entries(space.document.content):
+    entries = auto_entries(space.document.content)
+    is_open = ("parameters", "architecture") in entries
+    if entries:
         absent = PUBLIC_SETS.get(next(iter(space.sources.values())), PUBLIC_SETS[FIRST_SET])
         data = TrainingSet.of(stores or absent)
         fitted = fitted_entries(data, compute, space.objective.judges_captions)
+        if stores:
+            named = list(map(str, space.parameters.choices_and_bounds("architecture")))
+            fitted = with_pretrained(fitted, stores, compute, None if is_open else named)
         space = resolve(space.document, {FITTED: fitted}, data=space.data_flag)
     space = space.on(stores)
     if run and RunFolder(run).is_run:
         space = _as_run_began(space, stores, RunFolder(run))
     elif stores:
         _require_room_in_protocol(space, stores)
+        if is_open and not space.has_pretrained:
+            note_time_needed(stores, compute)
     return replace(space, has_time_budget=compute.seconds is not None)
 
 

@@ -377,6 +377,11 @@ class ParameterSpace:
                         raise BadValueError(key, f"add an entry for {part.other} = {value}.")
 
 
+def without_training(values: Mapping[str, Value]) -> dict[str, Value]:
+    """A pretrained model's configuration, with its prompt but with no training."""
+    return {name: values[name] for name in values if name in _WITHOUT_TRAINING} | {"max_epochs": 0}
+
+
 def value_for(label: str, values: Mapping[str, Value]) -> Value | None:
     """A choice's value, from a configuration's choices or else from its parameters."""
     return values.get(label, values.get(parameter_of(label)))

@@ -21,6 +21,7 @@ import torch
 from data.errors import CaptuneError, InputError, MachineError, first_few, is_out_of_memory
 from data.store.reader import Store
 from models.architectures import configure, find_architecture, look_for_architectures_in
+from models.base_model import Base, shared_processor
 from models.device.faults import raise_if_gpu_fault
 from models.device.hardware import device_name, use_threads
 from models.history import DecodingScore, Epoch, best_epoch, is_finished
@@ -148,7 +149,9 @@ def new_trainer(spec: TrialSpec, store: Store) -> Trainer:
     chosen = configure(completed(spec.parameters))
     longest = max(option.max_length for option in spec.decodings)
     spec.fingerprints.require_same_network(store)
-    return Trainer(
+    if is_pretrained(spec.parameters):
+        _require_base_model(store)
+    trainer = Trainer(
         store,
         chosen,
         seed=spec.seed,
@@ -156,6 +159,16 @@ def new_trainer(spec: TrialSpec, store: Store) -> Trainer:
         max_length=longest,
         keeps_preset_weights=spec.fingerprints.keeps_preset_weights,
     )
+    trainer.network.load_base()  # Now, so that no step is timed with it.
+    return trainer
+
+
+def _require_base_model(store: Store) -> None:
+    """Blame this machine, and no configuration, if it lacks the model's files or libraries."""
+    try:
+        shared_processor(Base.of(store.manifest.encoder))
+    except InputError as error:
+        raise MachineError(str(error)) from error
 
 
 def load_trainer(spec: TrialSpec, store: Store, storage: Storage) -> Trainer:
