@@ -61,9 +61,10 @@ def _baselines_table(summary: Summary) -> Table | None:
     """What could be had with no search, and how it compares with the winner."""
     if not summary.baselines:
         return None
+    names = {"nearest": "The nearest training photos", "zero_shot": "The untrained model"}
     rows = [
         [
-            f"The model of {entry.run}" if entry.run else "The nearest training photos",
+            f"The model of {entry.run}" if entry.run else names[entry.name],
             *(mean_and_sd(split[entry.metric]) for split in (entry.test, entry.val)),
             "it is the winner" if entry.delivered else signed(entry.against_winner),
             f"{entry.images['test']:,} and {entry.images['val']:,}",
@@ -71,6 +72,9 @@ def _baselines_table(summary: Summary) -> Table | None:
         for entry in summary.baselines
     ]
     note = "Differences are on validation, with 95% intervals."
+    for prompt in (entry.prompt for entry in summary.baselines if entry.prompt):
+        shown = prompt.replace("`", "'")  # A note's backticks mark code.
+        note += f' The untrained model was asked "{shown}"'
     if any(entry.run for entry in summary.baselines):
         note += (
             " An earlier model is scored on the photos that it was not trained on, and is set "

@@ -6,6 +6,7 @@ import shlex
 import pytest
 
 from models.architectures import FROM_SCRATCH, parameters_of
+from models.architectures.pretrained import Pretrained
 from models.settings import Decoding
 from search.cli.arguments import command_line
 from search.space import Asha, Finalists, Plan
@@ -40,6 +41,13 @@ def test_every_key_of_a_space_has_an_entry_with_its_default():
             default = "as " if name.endswith("embedding_size") else str(field.default) or "all"
             default = "auto" if name in ("trials", "max_length") else default.lower()
             assert entries[prefix + name] == default.removesuffix(".0"), name
+
+
+def test_every_option_of_a_pretrained_model_has_an_entry_with_its_default():
+    page = (ROOT / "docs" / "pretrained.md").read_text()
+    entries = dict(re.findall(r"^\| `(\w+)` \| [`\"]?([^|`\"]+)", page, re.MULTILINE))
+    for name, field in Pretrained.Options.model_fields.items():
+        assert entries[name].strip() == str(field.default).removesuffix(".0")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -9,14 +9,17 @@ import re
 import shutil
 import zipfile
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 from hatchling.builders.wheel import WheelBuilder
 
 from data.prepare.demo import write_demo_store
 from tests.helpers import ROOT, WITHOUT_RAY, Command, read_json, read_trials, start_search
+from tests.tiny_models import tiny_model, tiny_store
 
 SPACES = sorted(path.relative_to(ROOT) for path in (ROOT / "spaces").rglob("*.yaml"))
+SPACES.remove(PRETRAINED := Path("spaces/pretrained.yaml"))  # It needs another kind of store.
 TINY = [
     "--set", "parameters.hidden_size=16", "--set", "parameters.max_epochs=1", "--data", "demo",
     "--set", "finalists.seeds=1",
@@ -41,6 +44,8 @@ def installed(tmp_path_factory):
 def test_each_shipped_space_runs_on_the_demo_set_from_the_wheel(installed, tmp_path):
     grid = write_demo_store(tmp_path / "grid" / "demo", grid=2).path
     runs = [["run", str(space), *shrinking(space), "--data", str(grid)] for space in SPACES]
+    tiny = tiny_store(tmp_path / "tiny", tiny_model(tmp_path / "model", "idefics3")).path
+    runs.append(["run", str(PRETRAINED), "--data", str(tiny), "--trials", "1"])
     program = (
         f"import search.cli, captune; print(search.__file__, captune.__file__); "
         f"raise SystemExit(max(map(search.cli.main, {runs})))"
@@ -51,6 +56,7 @@ def test_each_shipped_space_runs_on_the_demo_set_from_the_wheel(installed, tmp_p
     for space in SPACES:
         summary = read_json(tmp_path / "runs" / f"{space.stem}-demo" / "summary.json")
         assert summary["best"]["confirmed"]
+    assert read_trials(tmp_path / "runs" / "pretrained-tiny")[0]["state"] == "complete"
 
 
 def test_a_terminal_gets_a_live_table(tmp_path):

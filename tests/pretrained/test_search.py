@@ -1,8 +1,11 @@
 """Searches of a tiny pretrained model, from the space to the report."""
 
+import os
+import pickle
 import shlex
 import shutil
 from dataclasses import replace
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -10,12 +13,14 @@ import pytest
 from ruamel.yaml import YAML
 
 from data.encoders import vision_language
+from data.errors import MachineError
 from data.store.base_model import base_files, files_key
 from data.store.stores import Stores
 from models import base_model
 from search.cluster.file_server import FileServer
 from search.cluster.transport import ClusterStorage
 from search.constraints.limits import constraints_on
+from search.own_process import in_own_process
 from search.record.folder import RunFolder, read_state
 from search.record.journal import GuideMeasured, Key
 from search.scheduler.coordinator import Coordinator
@@ -23,7 +28,15 @@ from search.space import fitting_pretrained
 from search.space.fitting import Compute
 from search.space.loading import default_space, fit_space, load_space
 from search.trial.worker import Storage, run_trial
-from tests.helpers import Command, read_events, read_json, read_trials, space_from, write_space
+from tests.helpers import (
+    Command,
+    captions_of,
+    read_events,
+    read_json,
+    read_trials,
+    space_from,
+    write_space,
+)
 from tests.search.made_up import run_without_ray
 
 SPACE = """
@@ -54,6 +67,19 @@ def searched(tiny, tmp_path_factory):
     return run, loading.call_count
 
 
+@pytest.fixture
+def other_process(monkeypatch):
+    """Stands in for one, whose imports would take long. It counts the calls."""
+
+    def copied(value):
+        return pickle.loads(pickle.dumps(value))
+
+    call = mock.Mock(side_effect=lambda function: copied(copied(function)()))
+    for module in ("constraints.profiler", "scheduler.earlier_model", "results.delivery"):
+        monkeypatch.setattr(f"search.{module}.in_own_process", call)
+    return call
+
+
 def trained_in(run):
     return next(r for r in read_state(RunFolder(run)) if r.state == "complete" and r.progress)
 
@@ -67,7 +93,7 @@ def test_a_guide_is_never_a_score_and_the_base_is_loaded_once(searched):
     assert {event["result"]["epoch"] for event in read_events(run, "epoch_ended")} == {0, 1}
     assert {event["epoch"] for event in read_events(run, "guide_measured")} == {0.25, 0.5}
     assert (trials[0]["state"], trials[0]["learning_rate"], loads) == ("complete", "", 1)
-    assert "| Guide |" in (run / "report.md").read_text()
+    assert "has no score. Its guide is" in (run / "report.html").read_text()
 
 
 def test_the_untrained_model_is_a_baseline_with_its_trials_score(searched):
@@ -114,17 +140,38 @@ def test_a_deadline_validates_only_while_no_such_trial_is_trained(
     assert 0.25 < paused.progress < 1
 
 
-def test_reuse_takes_over_guided_trials_with_their_weights(searched, tiny, tmp_path, no_report):
-    earlier, sets = searched[0], ("finalists={top: 4, seeds: 1}", "parameters.lora_dropout=0.1")
+def test_reuse_takes_over_guided_trials(searched, tiny, tmp_path, no_report, other_process):
+    earlier, sets = searched[0], ("asha.promote=quota", "trials=7")
     run = run_without_ray(tmp_path / "run", tiny().store, *sets, text=SPACE, reuse=[earlier])
+    assert other_process.called
+    assert len(list(run.glob("checkpoints/*"))) >= len(list(earlier.glob("checkpoints/*")))
     guides = read_events(run, "guide_measured")
     assert len({(guide["trial"], guide["epoch"]) for guide in guides}) == len(guides)
     assert sum(bool(g["reused_from"]) for g in guides) == len(
         read_events(earlier, "guide_measured")
     )
     summary = read_json(run / "summary.json")
-    assert summary["trials"]["complete"] >= 4
     assert [each["name"] for each in summary["baselines"]] == ["nearest", "zero_shot", "reused"]
+
+
+def test_an_earlier_model_that_wins_keeps_its_text(
+    searched, tiny, tmp_path, no_report, other_process
+):
+    earlier, sets = searched[0], ("trials=1", "decoding.max_length=1", "start_with=none")
+    with mock.patch("search.results.write.best_earlier_model", lambda kept, *_: kept[0]):
+        run = run_without_ray(tmp_path / "run", tiny().store, *sets, text=SPACE, reuse=[earlier])
+    assert other_process.call_count == 2
+    assert captions_of(run) == captions_of(earlier)
+    assert read_json(run / "gallery.json") == read_json(earlier / "gallery.json")
+
+
+def test_a_latency_limit_is_checked_in_another_process(tiny, tmp_path, search_here, other_process):
+    flags = (write_space(tmp_path, SPACE), "--data", tiny().store.path, "--dry-run")
+    search_here(*flags, "--set", "limits.latency_ms=0.01", cwd=tmp_path).refused("ms, over the")
+    assert other_process.called
+    assert in_own_process(os.getpid) != os.getpid()
+    with pytest.raises(MachineError, match="died"):
+        in_own_process(partial(os._exit, 1))
 
 
 def test_stores_of_both_kinds_and_self_critical_epochs(tiny, tmp_path, search_here, captune):
