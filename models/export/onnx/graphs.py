@@ -82,12 +82,12 @@ def _line_of(error: BaseException) -> str:
 
 def _clear_metadata(model: ir.Model) -> None:
     """Remove the exporter's notes, whose stack traces have the paths of all the code."""
-    for graph in (model.graph, *model.graph.subgraphs(), *model.functions.values()):
-        outputs = (value for node in graph for value in node.outputs)
-        for part in (graph, *graph, *graph.inputs, *outputs):
+    for graph in model.graphs():
+        values = [*graph.inputs, *graph.initializers.values()]
+        values += [value for node in graph for value in node.outputs]
+        parts: list[ir.Graph | ir.Node | ir.Value] = [graph, *graph, *values]
+        for part in parts:
             part.metadata_props.clear()
-    for weight in model.graph.initializers.values():
-        weight.metadata_props.clear()
 
 
 @contextmanager

@@ -84,7 +84,8 @@ class Preprocessing:
         bits = next((b for b in range(_MOST_BITS) if largest * 2 ** (b + 1) + 0.5 >= 2**15), None)
         one = 2 ** (_MOST_BITS if bits is None else bits)
         sums = [np.tensordot(np.trunc(w * one + np.sign(w) / 2), seen, 1) for w, seen in windows]
-        return np.floor(np.stack(sums) / one + 0.5).clip(0, 255).astype(np.uint8)
+        rounded: Array = np.floor(np.stack(sums) / one + 0.5)
+        return rounded.clip(0, 255).astype(np.uint8)
 
     def _centred(self, length: int, wanted: int) -> tuple[slice, slice]:
         """Along one axis, the part of the photo that is kept, and its place in the crop."""
