@@ -134,6 +134,12 @@ class BudgetPlan:
         return bool(self._expected)
 
     @property
+    def share_trained(self) -> float:
+        """The share of the workers' time for training that is spent."""
+        spent = sum(record.seconds for record in self._costs.run_state)
+        return spent / (spent + self.left * self._slots) if self.left > 0 else 1
+
+    @property
     def trainings(self) -> float:
         """The run's whole time, in usual trainings."""
         return self._worker_seconds / self._costs.usual_training

@@ -25,6 +25,8 @@ _SDS_ABOVE_MEAN = 2.0
 _BONUS_FOR_STAYING = 0.1
 # At the start of a budget, a training that costs e times as much must promise this much more.
 _COST_WEIGHT = 1.0
+# Startup trials get at most this share of a budget, or few trials could be trained to the end.
+_MOST_FOR_STARTUP = 0.25
 
 
 @dataclass(frozen=True)
@@ -112,7 +114,7 @@ class ByModel(Promotion):
     """
 
     def options(self, now: Situation) -> Iterator[TrialRecord | Config]:
-        is_due = now.may_start and (self._sampler.has_listed_start() or self._is_starting_up())
+        is_due = now.may_start and (self._sampler.has_listed_start() or self._is_starting_up(now))
         if is_due and (config := self._sampler.propose()):
             yield config
         configs = self._sampler.candidates() if now.may_start else []
@@ -134,11 +136,13 @@ class ByModel(Promotion):
         posteriors = self._able_to_complete(self._forecaster.forecast({}).trials)
         return _best_first([(o.mean, self._run_state[key]) for key, o in posteriors.items()])
 
-    def _is_starting_up(self) -> bool:
+    def _is_starting_up(self, now: Situation) -> bool:
         """Whether there are still too few results for a forecast to choose the next trial."""
         known = sum(map(len, self._priors.runs.values()))
         has_results = known or any(self._rungs.curve(record).merits for record in self._run_state)
-        return len(self._run_state) + known < self._space.plan.startup_trials or not has_results
+        are_few = len(self._run_state) + known < self._space.plan.startup_trials
+        has_time = not now.plan or now.plan.share_trained < _MOST_FOR_STARTUP
+        return (are_few and has_time) or not has_results
 
     def _threshold(self, posteriors: dict[Key, Posterior]) -> float:
         """The forecast mean of the last expected finalist. A trial that cannot reach it waits.

@@ -163,6 +163,12 @@ def test_with_long_epochs_the_winner_is_confirmed_among_fewer(search_within, min
     assert len(retrained(dispatcher.run_state, seeds=2)) == finalists
 
 
+def test_startup_trials_leave_a_short_budget_time_for_whole_trainings(search_within):
+    sets = "parameters.max_epochs=4", "finalists=auto", "startup_trials=12"
+    dispatcher, _ = search_within(190, *sets, slots=1, seconds_of=lambda _: 10)
+    assert dispatcher.run_state.counts()["complete"] >= 2
+
+
 def test_when_no_trial_can_complete_a_shortened_one_does(search_within):
     dispatcher, used = search_within(300, "parameters.max_epochs=9999")
     leader = dispatcher.run_state.leader()
