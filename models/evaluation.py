@@ -64,21 +64,21 @@ class Evaluator:
         self, network: Network, vocabulary: Tokenizer, store: Store, split: Split, seed: int
     ) -> None:
         self.images = store.image_names(split)
-        self._network, self._vocabulary, self._seed = network, vocabulary, seed
+        self.network, self._vocabulary, self._seed = network, vocabulary, seed
         self._store, self._split, self._rows = store, split, store.rows(split)
         self._captions = CaptionBatches(store, split, vocabulary, network)
         self.best_captions: list[Sentence] = []
         """Those that won the latest `rank_decodings`. A random network would not repeat them."""
 
     def loss(self) -> float:
-        return mean_loss(self._network, self._captions)
+        return mean_loss(self.network, self._captions)
 
     def caption(self, how: Decoding) -> list[Sentence]:
-        store, size, numbers = self._store, images_at_once(self._network, how), []
+        store, size, numbers = self._store, images_at_once(self.network, how), []
         for start in range(0, len(self._rows), size):  # Picking rows copies them.
             rows = self._rows[start : start + size]
-            grid = store.grid[rows] if store.grid and self._network.spec.grid else None
-            numbers += decode(self._network, store.features[rows], how, self._seed, grid)
+            grid = store.grid[rows] if store.grid and self.network.spec.grid else None
+            numbers += decode(self.network, store.features[rows], how, self._seed, grid)
         return [self._vocabulary.decode(caption) for caption in numbers]
 
     def score(self, captions: Sequence[Sentence], metric: Metric) -> float:
@@ -123,7 +123,7 @@ class Evaluator:
     @torch.no_grad()
     def _loss_by_image(self) -> Scores:
         """The loss per word: of the split and of each image, with each image's influence."""
-        network = self._network.eval()
+        network = self.network.eval()
         totals, words = np.zeros((2, len(self._store.features)))
         batches = self._captions.in_parts(_CAPTIONS_WITH_LOGITS_KEPT, with_gradients=False)
         for batch in chain.from_iterable(batches):

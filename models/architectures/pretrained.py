@@ -18,6 +18,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.attention import sdpa_kernel
+from torch.nn.functional import cross_entropy
 
 from data.bfloat16 import has_bfloat16
 from data.errors import InputError
@@ -41,6 +42,7 @@ _TOKENS_OF_TEXT = 32  # About what a template and a prompt add to the image toke
 # What one pass may hold. Neither depends on the free memory, since a cut changes the rounding.
 _BYTES_ON_A_CPU, _SHARE_OF_A_GPU = 2 * 10**9, 0.25
 _BYTES_PER_LOGIT = 14  # One in bfloat16, and three in float32: it, its softmax and its gradient.
+_POSITIONS_IN_A_CPUS_CACHE = 32  # In such blocks, the loss takes a third of the time.
 
 
 @dataclass(frozen=True)
@@ -160,7 +162,10 @@ class Pretrained(Network):
         """The same as by `logits`, but it spares putting them in our order."""
         logits, _ = self._read(words, self.look(features))
         wanted = self._adapted.token_ids[targets]
-        return nn.functional.cross_entropy(logits.float(), wanted, reduction="sum")
+        size = _POSITIONS_IN_A_CPUS_CACHE if logits.is_cpu else len(logits)
+        blocks = zip(logits.split(size), wanted.split(size), strict=True)
+        losses = [cross_entropy(some.float(), ids, reduction="sum") for some, ids in blocks]
+        return torch.stack(losses).sum()
 
     def reorder_state(self, state: State, rows: Tensor) -> State:
         return reorder_captions(state, rows)

@@ -37,6 +37,7 @@ from models.training.trainer import Trainer, copy_weights
 _HISTORY = TypeAdapter(list[Epoch])
 # The relative gap within which two losses count as equal, since devices round differently.
 _SAME_LOSS = 2e-3
+_SAME_LOSS_WITH_A_BASE = 2e-2  # One device validates it in bfloat16, and another in float32.
 _CAPTIONS_IN_A_SAMPLE = 256
 
 
@@ -144,8 +145,9 @@ def _require_same_computation(trainer: Trainer, path: Path) -> None:
 def require_loss(validation: Evaluator, recorded: float) -> None:
     """Raise ValueError unless the validation loss is the `recorded` one, up to rounding."""
     now = validation.loss()
+    tolerance = _SAME_LOSS_WITH_A_BASE if validation.network.has_base else _SAME_LOSS
     # A network that draws random numbers even in evaluation gives no loss twice.
-    if not math.isclose(now, recorded, rel_tol=_SAME_LOSS) and not _is_random(validation, now):
+    if not math.isclose(now, recorded, rel_tol=tolerance) and not _is_random(validation, now):
         raise ValueError(f"the validation loss was {recorded:.4f}, and is now {now:.4f}")
 
 
