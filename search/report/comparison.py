@@ -18,6 +18,7 @@ from search.console.scores import score_text
 from search.console.table import Prose, Table, flattened, markdown_prose
 from search.record.intervals import Difference, difference
 from search.record.outputs import COMPARISON
+from search.record.state import PRETRAINED
 from search.report import tables
 from search.report.compared import HELD_OUT, ComparedModel, ComparedRun
 from search.report.compared_captions import (
@@ -157,8 +158,6 @@ def _warnings(pairing: Pairing, inputs: list[Scored]) -> Iterator[str]:
                 f"{each.name}: its captions fit their photos hardly better than they fit others. "
                 f"Check that its numbers are those of {pairing.references.name}, and --keyed-by."
             )
-    if len({m.scores.fingerprints["train"].model_dump_json() for m in models if m.scores}) > 1:
-        yield "The models were trained on different images or captions."
     for metric in _objectives(inputs):
         having = [each for each in inputs if metric in each.samples["test"]]
         why = _why_not_comparable(metric, having)
@@ -166,12 +165,20 @@ def _warnings(pairing: Pairing, inputs: list[Scored]) -> Iterator[str]:
             why = "fewer than two have recorded it on these photos"
         if why:
             yield f"They cannot all be compared by {METRICS[metric].label}: {why}."
-    yield from (f"{model.name}: {doubt}" for model in models for doubt in model.doubts)
+    yield from _warnings_of_models(models)
     if pairing.files:
         names = ", ".join(file.name for file in pairing.files)
         yield f"{names}: a results file does not show whether its system was trained on the photos."
     yield from _warnings_of_runs(_runs(inputs))
     yield from _warnings_of_seeds(inputs)
+
+
+def _warnings_of_models(models: list[ComparedModel]) -> Iterator[str]:
+    if len({m.scores.fingerprints["train"].model_dump_json() for m in models if m.scores}) > 1:
+        yield "The models were trained on different images or captions."
+    yield from (f"{model.name}: {doubt}" for model in models for doubt in model.doubts)
+    if tuned := [m.name for m in models if m.parameters.get("architecture") == PRETRAINED]:
+        yield f"{', '.join(tuned)}: the base model's own training data may hold these photos."
 
 
 def _warnings_of_runs(runs: list[ComparedRun]) -> Iterator[str]:

@@ -4,9 +4,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import yaml
+from huggingface_hub import EvalResult, ModelCardData
 
 from data.errors import counted
 from data.io.files import write_json, write_text
@@ -19,6 +18,7 @@ from search.console.table import Table, markdown_prose, markdown_text
 from search.record.card import CardContent, Figures, read_card
 from search.record.outputs import CARD, README, README_MARK
 from search.record.privacy import without_folders
+from search.record.state import PRETRAINED
 from search.report import tables
 
 _TASK = "image-to-text"
@@ -55,10 +55,9 @@ class _Card:
     content: CardContent | None
 
     def text(self, library: str, how_to_load: str) -> str:
-        metadata = yaml.safe_dump(self._metadata(library), sort_keys=False, allow_unicode=True)
         limits = "\n".join(f"- {markdown_prose(limit)}" for limit in self._limits(library))
         parts = [
-            f"---\n{metadata}---",
+            f"---\n{self._metadata(library).to_yaml()}\n---",
             README_MARK,
             f"# {markdown_text(self._title)}",
             self._facts().as_markdown(),
@@ -74,7 +73,7 @@ class _Card:
 
     @property
     def _is_adapter(self) -> bool:
-        return self._architecture == "pretrained"
+        return self._architecture == PRETRAINED
 
     @property
     def _title(self) -> str:
@@ -93,30 +92,34 @@ class _Card:
     def _data_name(self, store: str) -> str:
         return "DEMO DATA" if self.about.demo else without_folders(store)
 
-    def _metadata(self, library: str) -> dict[str, Any]:
+    def _metadata(self, library: str) -> ModelCardData:
         """The front matter. A decoder that only reads an encoder's features has no base model."""
-        metadata: dict[str, Any] = {
-            "library_name": library,
-            "pipeline_tag": _TASK,
-            "tags": ["captune", "image-captioning", *(["lora"] if self._is_adapter else [])],
-        }
         is_published = _HUB_ID.fullmatch(self._encoder_name) and not self._has_local_weights
-        if self._is_adapter and is_published:
-            metadata |= {"base_model": self._encoder_name, "base_model_relation": "adapter"}
-        if self.content:
-            # A store is no data set of the hub's, even if one there has its name.
-            name = _plain(self._data_name(self.content.data))
-            scores = self.content.test
-            result = {
-                "task": {"type": _TASK, "name": "Image captioning"},
-                "dataset": {"type": "custom", "name": name, "split": "test"},
-                "metrics": [
-                    {"type": _plain(m), "name": _plain(METRICS[m].label), "value": scores[m].mean}
-                    for m in in_table_order(scores)
-                ],
-            }
-            metadata["model-index"] = [{"name": _plain(self._title), "results": [result]}]
-        return metadata
+        base = self._encoder_name if self._is_adapter and is_published else None
+        return ModelCardData(
+            base_model=base,
+            base_model_relation=base and "adapter",
+            library_name=library,
+            pipeline_tag=_TASK,
+            tags=["captune", "image-captioning", *(["lora"] if self._is_adapter else [])],
+            model_name=_plain(self._title) if self.content else None,
+            eval_results=self._test_results(self.content) if self.content else None,
+        )
+
+    def _test_results(self, content: CardContent) -> list[EvalResult]:
+        return [
+            EvalResult(
+                task_type=_TASK,
+                task_name="Image captioning",
+                dataset_type="custom",  # A store is no set of the hub's, even if one has its name.
+                dataset_name=_plain(self._data_name(content.data)),
+                dataset_split="test",
+                metric_type=_plain(metric),
+                metric_name=_plain(METRICS[metric].label),
+                metric_value=content.test[metric].mean,
+            )
+            for metric in in_table_order(content.test)
+        ]
 
     def _facts(self) -> Table:
         about, content = self.about, self.content

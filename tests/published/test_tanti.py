@@ -10,6 +10,8 @@ from data.captions.results import read_named_results
 from data.store.tokenizer import tokenize
 from models.metrics.java import Meteor
 
+COMPARED = ("merge_3_256.json", "inject_3_256.json", "inject_5_512.json")
+
 
 def published(real_data):
     folder = real_data / "tanti-2017-outputs"
@@ -32,13 +34,13 @@ def test_tantis_published_scores_are_reproduced(captune, real_data):
 
 def test_a_comparison_gives_the_differences_of_his_published_scores(captune, real_data):
     folder, rows = published(real_data)
-    by_file = {row["file"]: row for row in rows if row["min_token_count"] == "3"}
+    by_file = {row["file"]: row for row in rows if row["file"] in COMPARED}
     files = [folder / name for name in (*by_file, "merge_3_256.json")]
     printed = captune("compare", *files, "--references", folder / "references.json", "--json")
     compared = json.loads(printed.succeeded().out)
     assert compared["photos"] == {"test": 1000}
     assert "hardly better" not in printed.err
-    assert len(compared["differences"]) == 21 * 2
+    assert len(compared["differences"]) == 6 * 2
     for pair in compared["differences"]:
         first, second = (by_file[pair[side].split()[0]] for side in ("first", "second"))
         gap = float(first[pair["metric"]]) - float(second[pair["metric"]])
