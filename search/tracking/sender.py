@@ -130,7 +130,7 @@ class _Command:
             self._place = sender.place
             self.say(f"{self._title} has the search at {sender.place}")
         if (error := sender.error) and not self._is_failing:
-            self.say(f"Sending to {self._title} has failed, and is tried again: {_cause(error)}")
+            self.say(f"Sending to {self._title} has failed, and is tried again: {cause_of(error)}")
         elif self._is_failing and not error:
             self.say(f"{self._title} has caught up.")
         self._is_failing = bool(error)
@@ -175,7 +175,7 @@ def main(name: str, ticket_text: str) -> NoReturn:
         threading.Thread(target=command.watch, args=watched, daemon=True).start()
         _follow(sender, command)
     except Exception as error:
-        command.say(f"Nothing more is sent to {TITLES[name]}: {_cause(error)}")
+        command.say(f"Nothing more is sent to {TITLES[name]}: {cause_of(error)}")
     os._exit(0)  # The libraries' exit handlers could wait for their servers.
 
 
@@ -204,7 +204,7 @@ def _follow(sender: Sender, command: _Command) -> None:
         command.say(ALL_SENT)
 
 
-def _cause(error: BaseException) -> str:
+def cause_of(error: BaseException) -> str:
     """An error in a few words: the system's, if it began there, and never with an address.
 
     That may hold a password.

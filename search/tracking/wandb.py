@@ -67,7 +67,7 @@ class WandbService:
         ):
             return
         there = self._open.get(run.key) or self._open.setdefault(run.key, self._init(run))
-        there.config.update(run.parameters, allow_val_change=True)
+        there.config.update(run.parameters, allow_val_change=True)  # type: ignore[no-untyped-call]
         for step in range(there.step, len(run.curve)):
             there.log(_row(run.curve[step]), step=step, commit=True)
         there.summary.update(run.tags | run.results | {"state": run.state})

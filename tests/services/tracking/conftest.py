@@ -5,7 +5,8 @@ from contextlib import suppress
 
 import pytest
 
-from tests.helpers import ROOT, Command
+from tests.helpers import ROOT, Command, make_store
+from tests.search.conftest import KNOWN, TEST
 from tests.services.tracking.searches import MadeUpSearch
 
 # These are read on import. Neither library may report to its makers, or find a developer's server.
@@ -58,6 +59,11 @@ def mlflow(mlflow_server, tmp_path, monkeypatch):
     return MlflowReader(mlflow_server, tmp_path.name)
 
 
+@pytest.fixture(scope="session")
+def store(tmp_path_factory):
+    return make_store(tmp_path_factory.mktemp("tracked") / "store", **KNOWN, test=TEST)
+
+
 @pytest.fixture
-def search(tmp_path, demo_store):
-    return MadeUpSearch(tmp_path / "run", demo_store)
+def search(tmp_path, store):
+    return MadeUpSearch(tmp_path / "run", store)

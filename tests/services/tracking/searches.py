@@ -1,4 +1,4 @@
-"""A search whose journal a test writes by hand, and senders for it that run in this process."""
+"""A search whose journal a test writes, and senders for it that run in this process."""
 
 from data.store.stores import Stores
 from search.record.description import DataRecord
@@ -52,16 +52,20 @@ class MadeUpSearch:
         self.folder.journal.write_bytes(b"".join(lines[:count]))
 
     def sender(self, service, steps_per_epoch=1):
-        """The sender of a command that begins now."""
-        ticket = Ticket(
-            run=self.path,
-            store=self.store.path,
-            steps_per_epoch=steps_per_epoch,
-            earlier_events=len(read_journal(self.folder.journal)),
-            is_remote=False,
-        )
-        tracked = TrackedSearch(self.folder, self.store)
-        return CheckedSender(tracked, open_service(service, tracked, ticket), ticket)
+        return sender_of(self.path, self.store, service, steps_per_epoch)
+
+
+def sender_of(run, store, service, steps_per_epoch=1):
+    """The sender of a command that begins now."""
+    ticket = Ticket(
+        run=run,
+        store=store.path,
+        steps_per_epoch=steps_per_epoch,
+        earlier_events=len(read_journal(RunFolder(run).journal)),
+        is_remote=False,
+    )
+    tracked = TrackedSearch(RunFolder(run), store)
+    return CheckedSender(tracked, open_service(service, tracked, ticket), ticket)
 
 
 class CheckedSender(Sender):

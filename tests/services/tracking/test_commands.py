@@ -19,13 +19,14 @@ from data.store.stores import Stores
 from search.api.arguments import checked
 from search.api.search import run
 from search.cluster.resources import RunOptions
+from search.record.folder import RunFolder
 from search.remote import follow
 from search.remote.job import JobState
 from search.signals import Interrupted
-from tests.helpers import PATIENCE_SECONDS, WITHOUT_RAY, read_json, write_space
-from tests.search.events import complete
+from tests.helpers import PATIENCE_SECONDS, WITHOUT_RAY, read_json, space_from, write_space
+from tests.search.made_up import run_without_ray
 from tests.services.tracking.readers import offline_runs
-from tests.services.tracking.searches import SPACE, started
+from tests.services.tracking.searches import SPACE, sender_of
 
 NAMES = {"run", "trial-0001", "trial-0002"}
 
@@ -43,7 +44,7 @@ def wait_for_senders():
         time.sleep(0.05)
 
 
-def test_both_services_get_a_search_beside_the_users_own_runs(mlflow, tmp_path, monkeypatch):
+def test_both_services_get_a_search_beside_the_users_own_runs(mlflow, store, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     own_in_mlflow = mlflow.client.create_run("0")
@@ -55,7 +56,7 @@ def test_both_services_get_a_search_beside_the_users_own_runs(mlflow, tmp_path, 
     no_probes = dict.fromkeys(("x_disable_stats", "x_disable_meta", "x_disable_machine_info"), True)
     with wandb.init(dir=tmp_path / "own", settings=no_probes) as own:
         space = write_space(tmp_path, SPACE)
-        found = checked(run)(space, data="demo", out="run", track=["mlflow", "wandb", "mlflow"])
+        found = checked(run)(space, data=store.path, out="run", track=["mlflow", "wandb", "mlflow"])
         wait_for_senders()
         assert wandb.run is own
         own.log({"mine": 1})
@@ -86,10 +87,10 @@ def test_both_services_get_a_search_beside_the_users_own_runs(mlflow, tmp_path, 
 
 
 def test_a_server_that_hangs_is_not_waited_for_and_catches_up_later(
-    search_here, mlflow, tmp_path, monkeypatch
+    search_here, mlflow, store, tmp_path, monkeypatch
 ):
-    command = (write_space(tmp_path, SPACE), "--data", "demo", "--out", "run", "--track", "mlflow")
-    command += ("--set", "finalists=none")
+    command = (write_space(tmp_path, SPACE), "--data", store.path, "--out", "run")
+    command += ("--track", "mlflow", "--set", "finalists=none")
     with socket.create_server(("127.0.0.1", 0)) as silent:
         with monkeypatch.context() as patch:
             patch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{silent.getsockname()[1]}")
@@ -104,36 +105,48 @@ def test_a_server_that_hangs_is_not_waited_for_and_catches_up_later(
             wait_for_senders()
     assert mlflow.states() == dict.fromkeys(NAMES, ("FINISHED", "complete"))
     before = mlflow.everything()
-    search_here(*command, cwd=tmp_path).succeeded()
-    wait_for_senders()
+    sender_of(tmp_path / "run", store, "mlflow").send_rest("complete")
     assert mlflow.everything() == before
 
 
 def test_a_search_on_a_cluster_is_sent_from_the_machine_that_follows_it(
-    search, mlflow, monkeypatch, tmp_path
+    mlflow, store, no_report, monkeypatch, tmp_path
 ):
-    search.add(started(1), search.epoch(1, 1), complete(1, 0.5), started(2), search.epoch(2, 1))
-    on_the_head = shutil.move(search.folder.journal, tmp_path / "head.jsonl")
+    on_the_head = run_without_ray(tmp_path / "head", store, "finalists=none", text=SPACE)
+    (here := tmp_path / "run").mkdir()
+    shutil.copy(on_the_head / "run.json", here)
+    so_far = (on_the_head / "journal.jsonl").read_bytes().splitlines(keepends=True)[:-2]
+    (here / "journal.jsonl").write_bytes(b"".join(so_far))
+
+    def attach(state):
+        job = SimpleNamespace(
+            state=state,
+            fetch_journal=lambda: shutil.copy(on_the_head / "journal.jsonl", here),
+            fetch_all=lambda _: shutil.copytree(on_the_head, here, dirs_exist_ok=True),
+            output=list,
+        )
+        monkeypatch.setattr(follow, "RemoteJob", lambda *_: job)
+        search = space_from(tmp_path, SPACE), Stores(store), RunFolder(here)
+        head, options = SimpleNamespace(host="head"), RunOptions(track=["mlflow"])
+        try:
+            return follow.run_on_cluster(head, *search, options, mirror=None)
+        finally:
+            wait_for_senders()
 
     def detach():
         raise Interrupted(signal.SIGINT)
 
-    outputs = iter([list, detach])
-    job = SimpleNamespace(
-        state=lambda: JobState("RUNNING"),
-        fetch_journal=lambda: shutil.copy(on_the_head, search.folder.journal),
-        output=lambda: next(outputs)(),
-    )
     monkeypatch.setattr(follow, "connected_to", nullcontext)
-    monkeypatch.setattr(follow, "RemoteJob", lambda *_: job)
     monkeypatch.setattr(follow, "_start_or_find", lambda *_: None)
-    monkeypatch.setattr(follow, "_POLL_SECONDS", 0)
-    head, options = SimpleNamespace(host="head"), RunOptions(track=["mlflow"])
+    monkeypatch.setattr(follow, "write_report", lambda _: (here / "report.html").write_text("ours"))
     with pytest.raises(Interrupted, match="Detached"):
-        follow.run_on_cluster(head, search.space, Stores(search.store), search.folder, options)
-    wait_for_senders()
+        attach(detach)
     statuses = {name: status for name, (status, _) in mlflow.states().items()}
     assert statuses == {"run": "RUNNING", "trial-0001": "FINISHED", "trial-0002": "RUNNING"}
+    assert attach(lambda: JobState("SUCCEEDED")) == 0
+    assert mlflow.states() == dict.fromkeys(NAMES, ("FINISHED", "complete"))
+    assert mlflow.curve("trial-0002") == [(1, 1), (2, 2)]
+    assert mlflow.file("run", "report.html", tmp_path).read_text() == "ours"
 
 
 @pytest.mark.parametrize("service", ["mlflow", "wandb"])

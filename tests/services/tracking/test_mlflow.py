@@ -5,6 +5,7 @@ import pytest
 from mlflow import MlflowClient
 
 from search.record.journal import GuideMeasured, TrialEnded, TrialPaused, TrialPromoted
+from search.tracking.sender import cause_of
 from tests.helpers import read_json
 from tests.search.events import complete
 from tests.services.tracking.searches import CAPTION, MadeUpSearch, started
@@ -154,3 +155,9 @@ def test_the_address_that_is_shown_has_no_password(search, mlflow, mlflow_server
     assert (
         sender.place == f"{mlflow_server}/#/experiments/{about.experiment_id}/runs/{about.run_id}"
     )
+
+
+def test_a_server_that_is_down_is_named_as_such(search, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "http://me:secret@127.0.0.1:9")
+    assert not (sender := search.sender("mlflow")).finish("unfinished")
+    assert cause_of(sender.error).endswith("Connection refused")
