@@ -89,7 +89,7 @@ class Processing:
 
         Only their `pixel_values` depend on the photo, so without one a fixed photo stands in.
         """
-        processor, photo = self.processor, self._squeezed(photo or synthetic_photos()[0])
+        processor, photo = self.processor, self.squeezed(photo or synthetic_photos()[0])
         if (placeholder := str(processor.image_token)) in prompt:
             raise InputError(f"The prompt holds {placeholder}, which captune adds. Leave it out.")
         if not processor.chat_template:  # As in PaliGemma, whose processor completes the prompt.
@@ -110,7 +110,7 @@ class Processing:
     def pixels(self, photo: Image.Image) -> Tensor:
         """The `pixel_values` of one photo. This needs no tokenizer, so threads may share it."""
         process = self.processor.image_processor
-        inputs = process(self._squeezed(photo), return_tensors="pt", **self.options)
+        inputs = process(self.squeezed(photo), return_tensors="pt", **self.options)
         pixels: Tensor = inputs["pixel_values"]
         return pixels
 
@@ -126,7 +126,7 @@ class Processing:
         parts = [tokenizer.get_vocab(), tokenizer.eos_token, self.processor.chat_template, ids]
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
-    def _squeezed(self, photo: Image.Image) -> Image.Image:
+    def squeezed(self, photo: Image.Image) -> Image.Image:
         side = self.square
         return photo.resize((side, side), Image.Resampling.BICUBIC) if side else photo
 

@@ -46,12 +46,12 @@ def local_copy(encoder: Encoder, folder: Path | None = None) -> Path | None:
     )
 
 
-def base_files(encoder: Encoder, *, download: bool = True) -> list[Path]:
+def base_files(encoder: Encoder, folder: Path | None = None, *, download: bool = True) -> list[Path]:
     """All the files that the model is loaded from, which are in one folder.
 
     Without `download`, the list is empty for a model of the hub that this machine lacks.
     """
-    folder = local_copy(encoder) or _snapshot(encoder, download=download)
+    folder = local_copy(encoder, folder) or _snapshot(encoder, download=download)
     if folder is None:
         return []
     small = {file for pattern in _SMALL_FILES for file in folder.glob(pattern)}

@@ -40,6 +40,8 @@ _TOKEN = regex.compile(rf"{_CHARACTER}\p{{M}}*|{_WORD}(?:[\u200c\u200d]\p{{M}}*{
 _ASCII_TOKEN = re.compile("[a-z0-9]+")
 # Soft hyphens, word joiners and marks of direction, and the dot that Turkish İ leaves on its i.
 _INVISIBLE = regex.compile(r"[\u00ad\u2060\u200e\u200f\ufeff]|(?<=i)\u0307|(?<=\u200c)\u200c")
+PATTERNS = {"word_pattern": _TOKEN.pattern, "invisible_pattern": _INVISIBLE.pattern}
+"""What an export needs to count words as `tokenize` does."""
 _BY_CHARACTER = regex.compile(_CHARACTER, regex.V1)
 _GAP_IN_UNSPACED_TEXT = regex.compile(rf"(?<={_CHARACTER}\p{{M}}*) (?={_CHARACTER})", regex.V1)
 

@@ -60,11 +60,18 @@ def copy_encoder_weights(model: Path, encoder: Encoder, originals: Iterable[Enco
     if encoder.weights:
         shutil.copyfile(found, copy)
         return
-    copy.mkdir(exist_ok=True)
-    for file in weight_files(found):
-        shutil.copyfile(file, copy / file.name)
-    for file in settings_files(found):
-        write_json(copy / file.name, json.loads(file.read_bytes(), object_hook=_without_origin))
+    copy_model_files([*weight_files(found), *settings_files(found)], copy)
+
+
+def copy_model_files(files: Iterable[Path], folder: Path) -> None:
+    """Copy a Hugging Face model's files into `folder`, without the paths that its configs note."""
+    folder.mkdir(exist_ok=True)
+    for file in files:
+        if file.name.endswith("config.json"):
+            settings = json.loads(file.read_bytes(), object_hook=_without_origin)
+            write_json(folder / file.name, settings)
+        else:
+            shutil.copyfile(file, folder / file.name)
 
 
 def local_path(encoder: Encoder) -> Path | None:
