@@ -173,6 +173,8 @@ def _from_photos(
     intact = [row for row in range(len(names)) if row not in broken]
     chosen = {key: image for key, image in chosen.items() if rows[image.name] not in broken}
     found.fields["features"] = f"{encoder.record.name}, from the photo of each name"
+    if encoder.record.language_model:
+        found.fields["grid"] = f"{shape}: image tokens, for `architecture: pretrained` too"
     grid = extraction.patches({new_row: photos[row] for new_row, row in enumerate(intact)})
     encoded = Encoded(chosen, keep_rows(features, intact), encoder.record, grid)
     flags = replace(asked, encoder=encoder.record.pinned_name).flags()

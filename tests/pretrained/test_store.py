@@ -15,6 +15,12 @@ from data.encoders.vision_language import Prefix, load_pretrained, load_processi
 from data.errors import InputError
 from data.store.base_model import base_files, note_copy
 from models.saved.encoder import load_encoder
+from models.saved.folder import export_model
+from models.saved.model import load_model
+from models.settings import Decoding
+from models.training.trainer import Trainer
+from search.console.output import describe_contents
+from tests.helpers import small
 from tests.tiny_models import draw_photos, tiny_model, tiny_store
 
 PROMPT = "Describe this photo."
@@ -75,6 +81,21 @@ def test_the_record_describes_the_language_model(tiny, family):
     assert about.parameters > 2 * sum(a * b for a, b in about.projections.values())
     fit = "crop" if family == "llava" else "squeeze"
     assert (encoder.grid.columns, encoder.grid.view.fit) == (3, fit)
+
+
+def test_prepare_says_that_the_grid_is_image_tokens(tiny):
+    lines = describe_contents(tiny().store)
+    assert any("3x3 patches of 32 features: image tokens" in line for line in lines)
+
+
+def test_a_decoder_from_scratch_trains_on_the_tokens_and_captions_photos(tiny, tmp_path):
+    store, photos = tiny().store, photos_of(tiny())[:4]
+    trainer = Trainer(store, small(architecture="attention", min_token_count=1, batch_size=8))
+    trainer.run_epoch()
+    export_model(trainer, Decoding(max_length=5), tmp_path)
+    model = load_model(tmp_path)
+    assert model.caption(photos) == model.caption_features(store.grid[:4])
+    assert not (tmp_path / "encoder").exists()
 
 
 def test_new_photos_get_the_stores_tokens_from_the_vision_side_alone(tiny, family, tmp_path):
