@@ -73,7 +73,8 @@ def draw_photos(folder):
 
 def tiny_store(out, model, **flags):
     """Prepare a store with the model in that folder. Its photos are in `photos`, beside it."""
-    photos = draw_photos(out.parent / "photos")
+    if not (photos := out.parent / "photos").exists():
+        draw_photos(photos)
     return prepare(Request(photos / "captions.csv", out, encoder=str(model), **flags))
 
 
