@@ -52,6 +52,10 @@ def _require_format(folder: Path, format: ExportFormat) -> None:
 
 def _write(folder: Path, draft: Path, format: ExportFormat, trust_code: bool) -> str:
     """Write and check the export, and return how to load it. Each writer imports its extra."""
+    if format == "peft":
+        from models.export.peft import write_peft
+
+        return write_peft(folder, draft)
     from models.export.onnx.folder import write_onnx
 
     return write_onnx(folder, draft, trust_code=trust_code)
