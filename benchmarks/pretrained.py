@@ -106,7 +106,8 @@ def encode(
     name: str, precision: Precision, photos: list[Image.Image]
 ) -> tuple[Encoder, Features, Patches, float]:
     """The encoder's record, the photos' features and tokens, and the seconds that those took."""
-    encoder, results = TokenEncoder(name, precision=precision), []
+    encoder = TokenEncoder(name, precision=precision)
+    results: list[tuple[Features, Patches]] = []
 
     def encode_each(some: list[Image.Image]) -> None:
         results[:] = [encoder.encode_with_grid([encoder.transform(photo)]) for photo in some]

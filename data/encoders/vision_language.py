@@ -228,7 +228,7 @@ def load(
     config, processing = _open(name, source, revision)
     if vision_only:  # The other layers of the language model are then never read.
         config.get_text_config().num_hidden_layers = 1
-    read = partial(
+    read: Any = partial(
         transformers.AutoModelForImageTextToText.from_pretrained,
         source,
         config=config,

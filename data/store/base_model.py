@@ -1,5 +1,6 @@
 """Where the files of a store's vision-language model lie on this machine. This needs no torch."""
 
+import hashlib
 from pathlib import Path
 
 from data.errors import InputError
@@ -14,7 +15,9 @@ _SMALL_FILES = ("*.json", "*.jinja", "merges.txt", "vocab.txt", "*.model", "*.ti
 
 def files_key(encoder: Encoder) -> str:
     """A short name of the model's files: their commit on the hub, or a checksum of the weights."""
-    return str(encoder.revision or encoder.local_weights[0])
+    if encoder.revision and not encoder.local_folder:
+        return encoder.revision
+    return hashlib.sha256(" ".join(encoder.local_weights).encode()).hexdigest()
 
 
 def note_copy(encoder: Encoder, folder: Path) -> None:
@@ -46,7 +49,9 @@ def local_copy(encoder: Encoder, folder: Path | None = None) -> Path | None:
     )
 
 
-def base_files(encoder: Encoder, folder: Path | None = None, *, download: bool = True) -> list[Path]:
+def base_files(
+    encoder: Encoder, folder: Path | None = None, *, download: bool = True
+) -> list[Path]:
     """All the files that the model is loaded from, which are in one folder.
 
     Without `download`, the list is empty for a model of the hub that this machine lacks.
