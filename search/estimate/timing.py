@@ -152,7 +152,7 @@ def _sample(constraints: Constraints) -> list[Parameters]:
 def _spread(constraints: Constraints, sample: list[Parameters], most: int) -> list[Parameters]:
     """Those to time: of each architecture a few, spread evenly over its sizes."""
     architectures = dict.fromkeys(chosen.architecture for chosen in sample)
-    each, picked = math.ceil(most / len(architectures)), {}
+    each, picked = math.ceil(most / len(architectures)), dict[Hashable, Parameters]()
     ordered = sorted(sample, key=partial(_size, constraints))
     for architecture in architectures:
         by_size = [chosen for chosen in ordered if chosen.architecture == architecture]

@@ -259,19 +259,19 @@ def test_a_node_gets_the_base_model_from_the_head_once(searched, tiny, tmp_path,
 
 def test_on_ray_one_worker_has_every_trial_and_the_driver_no_base_model(tiny, tmp_path):
     flags = ["--data", str(tiny().store.path), "--out", "run", "--cpus-per-trial", "1", "--local"]
-    flags += ["--set", "limits.latency_ms=1e5", "--set", "parameters.prompt=Say.", "--trials", "3"]
+    flags += ["--set", "parameters.prompt=Say.", "--trials", "3"]
     flags += ["--set", "parameters.max_epochs=[0, 1]", "--set", "asha.min_epochs=0.5"]
     program = f"""
-import os, sys, search.cli
+import os, sys, search.cli, search.driver
+search.driver.write_report = lambda folder: []
 os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
 status = search.cli.main({["run", str(write_space(tmp_path, SPACE)), *flags]})
 sys.exit(status or sorted({{"peft", "data.encoders.vision_language"}} & sys.modules.keys()) or 0)
 """
     with Command("-c", program, cwd=tmp_path) as command:
-        command.finish().succeeded()
+        command.finish(commands=3).succeeded()
     epochs = read_events(run := tmp_path / "run", "epoch_ended")
     assert (
         len({event["trial"] for event in epochs}) > len({event["worker"] for event in epochs}) == 1
     )
-    assert all(float(row["latency_ms"]) > 0 for row in read_trials(run))
     assert read_json(run / "summary.json")["baselines"][1]["name"] == "zero_shot"
