@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_sequence
 
 from data.store.reader import Split, Store
-from data.store.vocabulary import BOS_ID, EOS_ID, UNKNOWN, Vocabulary
+from data.store.vocabulary import BOS_ID, EOS_ID, UNKNOWN, Tokenizer
 from models.architectures.captioner import Captioner
 from models.network import ModelSpec, Network
 
@@ -22,7 +22,7 @@ _CELLS = {"lstm": nn.LSTM, "gru": nn.GRU, "rnn": nn.RNN}
 class Captions:
     """A split's captions, padded to [captions, words], with their images' features."""
 
-    def __init__(self, store: Store, split: Split, vocabulary: Vocabulary, device: Any) -> None:
+    def __init__(self, store: Store, split: Split, vocabulary: Tokenizer, device: Any) -> None:
         rows, numbers = store.rows(split), {w: n for n, w in enumerate(vocabulary.words, start=2)}
         pairs = [(at, c) for at, row in enumerate(rows) for c in store.tokens.captions_of(row)]
         coded = [

@@ -64,7 +64,8 @@ class SharedPrefixPass:
         """From [1, heads, tokens, width] to [images, heads, slots, width]."""
         (images, slots, _), flat = self.allowed.shape, tokens[0].transpose(0, 1)
         padded = flat.new_zeros(images * slots, *flat.shape[1:])
-        return padded.index_copy_(0, self.places, flat).unflatten(0, (-1, slots)).transpose(1, 2)
+        padded.index_copy_(0, self.places, flat)
+        return padded.view(images, slots, *flat.shape[1:]).transpose(1, 2)
 
     def cached(self, name: str, tokens: Tensor) -> Tensor:
         """Add keys or values to the cache with that name. Returns all of it."""
