@@ -38,15 +38,18 @@ def nearest(settings: Settings, space: ParameterSpace, rng: random.Random) -> Co
     """The configuration of `space` that is most like `settings`. What they leave open is drawn."""
     wanted = dict(settings)
     config = space.config(partial(_choose, wanted, rng))
-    theirs = settings.get("optimizer", "adam")
-    ours = (config.choices | config.parameters).get("optimizer", "adam")
-    if ours == theirs:
-        return config
+    found = config.choices | config.parameters
+    # A constant rate gets the mean of a cosine's, which is half of its peak.
+    is_constant = found.get("lr_scheduler", "none") == "none"
+    if is_constant and wanted.get("lr_scheduler") == "cosine" and "learning_rate" in wanted:
+        wanted |= {"lr_scheduler": "none", "learning_rate": float(wanted["learning_rate"]) / 2}
     # Only AdamW decouples the decay from the gradient, and SGD's rates have another scale.
-    wanted |= {"optimizer": ours, "weight_decay": 0}
-    if "sgd" in (ours, theirs):
-        wanted.pop("learning_rate", None)
-    return space.config(partial(_choose, wanted, rng))
+    ours, theirs = (each.get("optimizer", "adam") for each in (found, settings))
+    if ours != theirs:
+        wanted |= {"optimizer": ours, "weight_decay": 0}
+        if "sgd" in (ours, theirs):
+            wanted.pop("learning_rate", None)
+    return config if wanted == settings else space.config(partial(_choose, wanted, rng))
 
 
 def _choose(wanted: Settings, rng: random.Random, label: str, leaf: Leaf) -> Value:

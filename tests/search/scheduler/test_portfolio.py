@@ -22,6 +22,7 @@ SETTINGS = {
 WIDE = """
 parameters:
   learning_rate: {low: 1e-5, high: 1, log: true}
+  lr_scheduler: cosine
   image_dropout: {low: 0, high: 0.9}
 """
 
@@ -31,6 +32,8 @@ parameters:
     [
         ("hidden_size: [100, 600]", "", 600),  # by ratio
         ("learning_rate: {low: 1e-5, high: 1e-3, log: true}", "", 1e-3),
+        ("learning_rate: {low: 1e-5, high: 1, log: true}", "lr_scheduler: [none, cosine]", 0.006),
+        ("learning_rate: {low: 1e-5, high: 1, log: true}", "lr_scheduler: none", 0.003),
         ("image_dropout: {low: 0, high: 0.5, step: 0.25}", "", 0.25),
         ("lr_scheduler: [none, step]", "", "step"),
         ("optimizer: [sgd, adam]", "", "adam"),
