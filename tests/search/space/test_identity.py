@@ -106,6 +106,8 @@ def test_format_2s_defaults_are_left_out_of_an_identity(architecture):
     fields = parameters_of(architecture).model_fields
     values = {name: field.default for name, field in fields.items()}
     named = [] if architecture == "merge" else [("architecture", architecture)]
+    if architecture == "pretrained":  # Its two epochs are too few to stop early.
+        named.append(("patience", "none"))
     assert identity(values | {"architecture": architecture}) == repr(named)
 
 
