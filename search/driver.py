@@ -31,6 +31,8 @@ from search.scheduler.executor import Executor, InProcessExecutor
 from search.signals import Interrupted, interrupting
 from search.tracking.trackers import Trackers
 
+_PHOTOS_TO_TELL_THE_LANGUAGE = 1000
+
 
 def drive(
     target: Private | Joined,
@@ -63,9 +65,7 @@ def _search(executor: Executor, options: RunOptions, show_progress: bool) -> Non
     coordinator, on_worker = executor.coordinator, executor.scores_on_worker
     constraints, run_state = coordinator.constraints, coordinator.run_state
     folder, started = coordinator.folder, options.started
-    counts = coordinator.stores.first.manifest.counts
-    images: dict[str, int] = {split: each.images for split, each in counts.items()}
-    costs, clock = CostModel(constraints, run_state, images=images), options.clock
+    costs, clock = _cost_model(coordinator), options.clock
     budget = Budget(started, options.seconds, costs, clock, scores_on_worker=on_worker)
     coordinator.has_deadline = options.seconds is not None
     progress = Progress(constraints, run_state, coordinator.running, started, budget.end, clock)
@@ -99,6 +99,16 @@ def require_room_here(constraints: Constraints, stores: Stores, options: RunOpti
     """Refuse options that this machine cannot meet, before a run's folder is made for them."""
     here = Node(socket.gethostname(), usable_cores(), torch.cuda.device_count())
     share_out(demand_of(constraints, stores, options), [here])
+
+
+def _cost_model(coordinator: Coordinator) -> CostModel:
+    store = coordinator.stores.first
+    counts = store.manifest.counts
+    images: dict[str, int] = {split: each.images for split, each in counts.items()}
+    rows = store.rows("val")[:_PHOTOS_TO_TELL_THE_LANGUAGE].tolist()
+    references = [store.tokens.captions_of(row) for row in rows]
+    constraints, run_state = coordinator.constraints, coordinator.run_state
+    return CostModel(constraints, run_state, images=images, references=references)
 
 
 def _train(

@@ -82,7 +82,7 @@ class Meteor:
         """The `meteor` scores, or no scores and one line in the log that says why."""
         if self._process is None:
             return Scores({}, {})
-        if not is_english(references, _jar(_METEOR_JAR)):
+        if not suits_meteor(references):
             self._stop()
             log.warning("METEOR is left out: it is for English, and the references are not.")
             return Scores({}, {})
@@ -129,6 +129,10 @@ class Meteor:
         if process is not None:
             with contextlib.suppress(BrokenPipeError), process:
                 process.kill()
+
+
+def suits_meteor(references: References) -> bool:
+    return is_english(references, _jar(_METEOR_JAR))
 
 
 def tokenize_ptb(captions: Sequence[str], whole_set: Collection[str] = ()) -> list[Sentence]:

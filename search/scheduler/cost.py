@@ -7,11 +7,13 @@ import math
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain, islice
 from statistics import fmean, median
 from typing import NamedTuple
 
-from models.metrics.java import METEOR_SECONDS
+from models.metrics.java import METEOR_SECONDS, suits_meteor
+from models.metrics.scores import References
 from search.constraints.checker import Constraints
 from search.record.journal import EpochEnded, Event
 from search.record.state import RunState, TrialRecord, is_pretrained, max_epochs_of
@@ -102,6 +104,7 @@ class CostModel:
     Args:
         timed: The costs of a sample of the space's configurations, if steps were timed.
         images: How many each split has. By default the held-out splits are alike and small.
+        references: Some of the captions, if they are at hand. METEOR is only for English ones.
     """
 
     def __init__(
@@ -110,6 +113,7 @@ class CostModel:
         run_state: RunState,
         timed: Sequence[Cost] = (),
         images: Mapping[str, int] | None = None,
+        references: References = (),
     ) -> None:
         self.constraints, self.run_state, self._timed = constraints, run_state, timed
         self._space = space = constraints.space
@@ -118,7 +122,7 @@ class CostModel:
         self._images = images or {"val": 1, "test": 1}
         self._validation_at: tuple[int, _Validation] | None = None
         self._usual_at: tuple[int, _Usual] | None = None
-        self._has_java = shutil.which("java") is not None
+        self._references = references
         self._kernel = Kernel(space.parameters)
         self._regression_at: tuple[int, dict[bool, TimeRegression]] | None = None
 
@@ -187,7 +191,7 @@ class CostModel:
 
     def meteor(self, models: int) -> float:
         images = models * (self._images["val"] + self._images["test"])
-        return METEOR_SECONDS + _METEOR_SECONDS_PER_IMAGE * images if self._has_java else 0
+        return METEOR_SECONDS + _METEOR_SECONDS_PER_IMAGE * images if self._has_meteor else 0
 
     @property
     def usual_training(self) -> float:
@@ -229,6 +233,11 @@ class CostModel:
             (start, end, min(1, max(going_on**passed, complete / self.constraints.planned)))
             for passed, (start, end) in enumerate(zip([0, *ends], ends, strict=False))
         ]
+
+    @cached_property
+    def _has_meteor(self) -> bool:
+        has_java = shutil.which("java") is not None
+        return has_java and (not self._references or suits_meteor(self._references))
 
     @property
     def _latest(self) -> list[EpochEnded]:

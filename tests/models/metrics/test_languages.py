@@ -9,7 +9,6 @@ from data.store.stores import Stores
 from data.store.tokenizer import tokenize, tokenizer_for, versions_alike
 from models.metrics import java as java_metrics
 from models.metrics.comparable import ScoredUnder, why_not_comparable
-from models.metrics.english import is_english
 from models.metrics.java import tokenize_ptb
 from models.metrics.registry import METRICS
 from tests.helpers import ROOT, make_store
@@ -91,7 +90,7 @@ def test_which_scores_can_be_compared(metric, first, second, reason):
     ],
 )
 def test_english_is_told_from_other_languages(text, expected):
-    assert is_english([[tokenize(text)]], java_metrics._jar(java_metrics._METEOR_JAR)) == expected
+    assert java_metrics.suits_meteor([[tokenize(text)]]) == expected
 
 
 def test_unspaced_text_is_refused_by_ptb_and_gets_no_meteor(java, captune):

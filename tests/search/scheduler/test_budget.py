@@ -70,6 +70,11 @@ def test_time_is_kept_for_the_report_the_scoring_and_the_extras(budget_of, monke
     # Extras get 5% at most, and METEOR gets all that it needs or nothing.
     assert budget_of(100, training(1)).end_of_training == near(90 - 7)
     assert budget_of(250, training(1)[:-1]).end_of_training == near(240 - 12.5 - 7)
+    for words, seconds in (("a dog runs", 12), ("собака бежит", 0)):
+        costs = CostModel(
+            budget.costs.constraints, budget.costs.run_state, references=[[words.split()]]
+        )
+        assert costs.meteor(1) == near(seconds)
     again = [*training(1), *training(1, repeat=1), *training(1, repeat=2)]
     assert budget_of(2000, again).end_of_extras == near(1994 - 4 * 2)
 
