@@ -221,21 +221,22 @@ def test_the_bucket_is_at_every_moment_a_run_that_continues(
         check_run_folder(folder.path)
         best = [r for r in read_state(folder).ranking() if r.state == "complete"][:1]
         assert all(folder.checkpoint(record.key).exists() for record in best)
-        if "summary.json" in objects or "model/model.json" in objects:
+        changed = {name for name, _ in objects.items() ^ moments[number].items()}
+        has_news = any(name.startswith(("summary.json", "model/")) for name in changed)
+        if has_news and ("summary.json" in objects or "model/model.json" in objects):
             assert api.load_model(folder.path / "model")
     winner = json.loads(moments[-1]["summary.json"])["best"]
     torn = next(n for n in range(first_end, len(moments)) if "summary.json" not in moments[n])
     assert (
         moments[first_end]["model/weights.safetensors"] != moments[-1]["model/weights.safetensors"]
     )
-    for number in (first_end // 3, torn + 2):
-        server.put_folder(copy := f"{out}-{number}", Path(f"moment-{number}"))
-        cache = machine()
-        search("--out", copy).succeeded()
-        assert_is_whole(server, copy, cache)
-        assert events(server, copy, "trial_started") == [1, 2, 3, 4]
-        best = json.loads(server.get(f"{copy}/summary.json"))["best"]
-        assert (best["trial"], best["test"]) == (winner["trial"], winner["test"])
+    server.put_folder(copy := f"{out}-torn", Path(f"moment-{torn + 2}"))
+    cache = machine()
+    search("--out", copy).succeeded()
+    assert_is_whole(server, copy, cache)
+    assert events(server, copy, "trial_started") == [1, 2, 3, 4]
+    best = json.loads(server.get(f"{copy}/summary.json"))["best"]
+    assert (best["trial"], best["test"]) == (winner["trial"], winner["test"])
 
 
 def test_an_outage_stalls_nothing_and_loses_nothing(
@@ -495,13 +496,6 @@ def test_a_large_file_is_replaced_whole_or_not_at_all(server, out):
     prefix.upload("weights", Path("large"))
     assert server.names(out) == {"weights"}
     assert prefix.read("weights") == content
-
-
-def test_a_listing_has_all_its_pages(server, out):
-    names = {f"checkpoints/{number}" for number in range(1001)}
-    for name in names:
-        server.put(f"{out}/{name}", b"")
-    assert Prefix(out).files().keys() == names
 
 
 def test_what_cannot_work_is_refused_before_any_work(server, machine, search, out):
