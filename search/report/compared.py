@@ -78,6 +78,12 @@ class ComparedModel:
         """Its store, if that is to be found on this machine."""
         return store_of(self.data, self.path) if self.data else None
 
+    @cached_property
+    def every_parameter(self) -> dict[str, Value]:
+        """With the defaults that it was trained under, which a run's summary leaves out."""
+        recorded = json_with(self.path / "model" / "model.json", ("parameters",)) or {}
+        return dict(recorded.get("parameters", {})) | self.parameters
+
     @property
     def doubts(self) -> list[str]:
         """The warnings that say why scores on its data may mean little."""

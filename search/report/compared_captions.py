@@ -9,8 +9,7 @@ from typing import TypedDict
 
 import numpy as np
 
-from models.metrics import score_captions
-from models.metrics.registry import CIDER
+from data.captions.names import number_in
 from models.metrics.scores import Sentence
 from search.console.scores import score_text
 from search.console.table import Table
@@ -21,8 +20,6 @@ from search.report.pairing import Pairing
 
 # The table of examples fits a printed page.
 _MOST_EXAMPLES, _MOST_ROWS, _LONGEST_CAPTION = 10, 40, 200
-# Captions that belong to their photos score several times what they would on other photos.
-_LEAST_LEAD_OVER_CHANCE, _PHOTOS_TO_TELL = 1.5, 200
 
 
 class Example(TypedDict):
@@ -106,17 +103,10 @@ def may_have_other_ids(pairing: Pairing, scored: Scored) -> bool:
 
     Two sets may both count their photos from 0, and nothing else would show that.
     """
-    source, photos = scored.source, pairing.splits["test"].photos[:_PHOTOS_TO_TELL]
-    if not (isinstance(source, ResultsFile) and all(map(str.isdecimal, source.results.captions))):
+    source, photos = scored.source, pairing.splits["test"].photos
+    if not (isinstance(source, ResultsFile) and all(map(number_in, source.results.captions))):
         return False
-    captions = list(map(pairing.references.tokenize, scored.captions[: len(photos)]))
-    truths = [pairing.references.words_of(photo.captions) for photo in photos]
-    half = len(truths) // 2
-    as_paired, by_chance = (
-        score_captions(captions, each, [CIDER]).corpus[CIDER.name]
-        for each in (truths, truths[half:] + truths[:half])
-    )
-    return as_paired < _LEAST_LEAD_OVER_CHANCE * by_chance
+    return pairing.references.fit_by_chance([[text] for text in scored.captions], photos)
 
 
 def _shortened(text: str) -> str:

@@ -296,8 +296,9 @@ def _setup_table(models: list[ComparedModel]) -> Table | None:
     """How the models differ, and what each run spent."""
     if not models:
         return None
-    names = tables.differing([model.parameters for model in models])
-    rows = [[name, *(short(model.parameters.get(name, "")) for model in models)] for name in names]
+    given = tables.differing([model.parameters for model in models])
+    values = [{name: model.every_parameter.get(name, "") for name in given} for model in models]
+    rows = [[name, *(short(own[name]) for own in values)] for name in tables.differing(values)]
     rows += [
         ["Decoding", *(str(model.decoding) for model in models)],
         ["Encoder", *(model.encoder for model in models)],

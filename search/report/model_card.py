@@ -18,14 +18,14 @@ from search.console.table import Table, markdown_prose, markdown_text
 from search.record.card import CardContent, Figures, read_card
 from search.record.outputs import CARD, README, README_MARK
 from search.record.privacy import without_folders
-from search.record.state import PRETRAINED
+from search.record.state import is_pretrained, max_epochs_of
 from search.report import tables
 
 _TASK = "image-to-text"
 _HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+")
 _BASELINES = {
     "nearest": "A caption of the nearest training photos",
-    "zero_shot": "The base model, with no training",
+    "zero_shot": "The vision-language model, with no training",
     "reused": "The model of {run}",
 }
 
@@ -73,12 +73,18 @@ class _Card:
 
     @property
     def _is_adapter(self) -> bool:
-        return self._architecture == PRETRAINED
+        return is_pretrained(self.about.parameters)
+
+    @property
+    def _is_untrained(self) -> bool:
+        """Whether it is a base model with a prompt, which can win a search."""
+        return self._is_adapter and not max_epochs_of(self.about.parameters)
 
     @property
     def _title(self) -> str:
         base = self._encoder_name.rpartition("/")[2]
-        kind = f"{base} with LoRA" if self._is_adapter else self._architecture
+        added = "a prompt" if self._is_untrained else "LoRA"
+        kind = f"{base} with {added}" if self._is_adapter else self._architecture
         return f"{kind} on {self._data_name(self.about.data)}"
 
     @property
@@ -127,7 +133,7 @@ class _Card:
         data = self._data_name(about.data) + (f", {counted(photos, 'photo')}" if photos else "")
         prompt = self._is_adapter and about.parameters.get("prompt")
         rows = [
-            ["Training data", data],
+            ["Training data", "none" if self._is_untrained else data],
             ["Base model" if self._is_adapter else "Encoder", self._encoder()],
             ["Decoder", self._decoder()],
             *([["Prompt", str(prompt)]] if prompt else []),
@@ -137,7 +143,8 @@ class _Card:
         if content:
             rows.append(["Parameters", f"{content.parameter_count:,}"])
             rows.append(["Vocabulary", counted(content.vocabulary_size, "token")])
-        return Table("An image captioner, trained with captune.", ["", "This model"], rows)
+        made = "chosen" if self._is_untrained else "trained"
+        return Table(f"An image captioner, {made} with captune.", ["", "This model"], rows)
 
     def _encoder(self) -> str:
         encoder, details = self.about.encoder, [self._encoder_name]
@@ -152,6 +159,8 @@ class _Card:
     def _decoder(self) -> str:
         if not self._is_adapter:
             return self._architecture
+        if self._is_untrained:
+            return "the base model's. Its adapter is untrained, and changes nothing"
         settings = self.about.parameters.items()
         lora = (f"{name}={value}" for name, value in settings if name.startswith("lora_"))
         return f"the base model's, with a LoRA adapter: {', '.join(lora)}"
@@ -219,6 +228,8 @@ def _baselines_table(content: CardContent) -> Table | None:
     rows = [["This model", _cell(content.test, metric), _cell(content.val, metric)]]
     for entry in baselines:
         name = _BASELINES[entry.name].format(run=entry.run)
+        if entry.prompt:
+            name += f', asked "{entry.prompt}"'
         if entry.images["test"] != content.images.get("test", entry.images["test"]):
             name += f", on {counted(entry.images['test'], 'test photo')}"
         rows.append([name, _cell(entry.test, metric), _cell(entry.val, metric)])

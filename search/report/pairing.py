@@ -34,6 +34,8 @@ FEWEST_PHOTOS = 2
 
 # These words are in a run's warning of a store that holds one photo in two splits.
 _LEAK = "another split"
+# With fewer photos, chance decides whether two sets of references seem to describe the same ones.
+_FEWEST_TO_TELL = 5
 
 _Places = dict[int, int]
 """For each photo's position in the references, its place among an input's captions."""
@@ -229,7 +231,27 @@ class Pairing:
                     f"{fault}: {first_few(other)}. If those are the same photos, say which "
                     "references to score all on, with --references."
                 )
+            if self._has_other_photos(model, split, paired, set(other)):
+                raise InputError(
+                    f"{fault}, and the two have no more in common than by chance. So other photos "
+                    f"seem to have the same names: {first_few(other)}. Give --references for the "
+                    "photos that all have. If these are, compare the test_captions.json files."
+                )
             self.warnings.append(f"{fault}. They are taken to be the same photos.")
+
+    def _has_other_photos(
+        self, model: ComparedModel, split: Split, paired: PairedSplit, doubted: set[str]
+    ) -> bool:
+        """Whether its store describes other things under the `doubted` names."""
+        if not (store := model.store):
+            return False
+        doubted = doubted - self.references.known_by_content(store).keys()
+        own = dict(zip(store.image_names(split), store.captions(split), strict=True))
+        names = (model.captions[split][place].image_id for place in paired.places[model])
+        photos = {n: photo for n, photo in zip(names, paired.photos, strict=True) if n in doubted}
+        return len(photos) >= _FEWEST_TO_TELL and self.references.fit_by_chance(
+            [own[name] for name in photos], list(photos.values())
+        )
 
     def _with_other_references(
         self, model: ComparedModel, split: Split, paired: PairedSplit

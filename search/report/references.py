@@ -11,10 +11,14 @@ from data.captions.keys import Reading
 from data.captions.names import NameIndex
 from data.store.reader import Store, is_store
 from data.store.tokenizer import VERSION, tokenize, tokenizer_for
+from models.metrics import score_captions
+from models.metrics.registry import CIDER
 from search.report.compared import HELD_OUT, ComparedModel
 
 # Two photos hardly ever have the same references by chance, if those have this many words.
 _TELLING_WORDS = 12
+# Captions that belong to their photos score several times what they would on other photos.
+_LEAST_LEAD_OVER_CHANCE, _PHOTOS_TO_TELL = 1.5, 200
 
 
 class References:
@@ -70,6 +74,17 @@ class References:
         """A photo's references as they are scored, which leaves out any with no words."""
         return list(filter(None, map(self.tokenize, captions)))
 
+    def fit_by_chance(self, captions: list[list[str]], photos: list[CaptionedImage]) -> bool:
+        """Whether the captions that are meant for each photo fit it hardly better than another."""
+        truths = [self.words_of(photo.captions) for photo in photos[:_PHOTOS_TO_TELL]]
+        places = [at for at in range(len(truths)) for _ in captions[at]]
+        written = [self.tokenize(text) for texts in captions[: len(truths)] for text in texts]
+        as_paired, by_chance = (
+            score_captions(written, [truths[at - shift] for at in places], [CIDER]).corpus
+            for shift in (0, len(truths) // 2)
+        )
+        return as_paired[CIDER.name] < _LEAST_LEAD_OVER_CHANCE * by_chance[CIDER.name]
+
     def positions_of(self, model: ComparedModel) -> Reading:
         """The position here of each photo that a model has captioned, or that its store has.
 
@@ -77,19 +92,33 @@ class References:
         with other references gives way to the content, and once one has, no such name is trusted.
         """
         if not (store := model.store):
-            return self._named(_held_out_names(model))
+            return self._closest(self._named(_held_out_names(model)))
         captions = {name: texts for name, _, texts in store.images()}
         named = self._named(captions)
         sure = {n: at for n, at in named.items() if _alike(captions[n], self.images[at])}
         if len(sure) == len(captions):
             return sure
         taken = set(sure.values())
-        by_content = self._known_by_content(captions, store).items()
+        by_content = self.known_by_content(store).items()
         known = {name: at for name, at in by_content if name not in sure and at not in taken}
         if any(named.get(name, at) != at for name, at in known.items()):
             return sure | known
         taken.update(known.values())
-        return {name: at for name, at in named.items() if at not in taken} | sure | known
+        return {n: at for n, at in self._closest(named).items() if at not in taken} | sure | known
+
+    def known_by_content(self, store: Store) -> Reading:
+        """The position here of each of a store's photos that is known whatever its name."""
+        own = _telling_keys({name: texts for name, _, texts in store.images()}, store)
+        here = ((name, self._by_content.get(key, "")) for key, name in own.items())
+        return {name: self._by_name[ours] for name, ours in here if ours in self._by_name}
+
+    def _closest(self, named: Reading) -> Reading:
+        """Only a photo's one closest name. val/1.jpg fits test/1.jpg, but is another photo."""
+        closeness = {name: self._index.find_with_closeness(name)[1] for name in named}
+        best = {named[name]: closeness[name] for name in sorted(named, key=closeness.__getitem__)}
+        closest = {name: at for name, at in named.items() if closeness[name] == best[at]}
+        names_of = Counter(closest.values())
+        return {name: at for name, at in closest.items() if names_of[at] == 1}
 
     def _named(self, names: Iterable[str]) -> Reading:
         exact = self._by_name
@@ -108,11 +137,6 @@ class References:
     def _by_content(self) -> dict[Hashable, str]:
         captions = {image.name: image.captions for image in self.images}
         return _telling_keys(captions, self.store)
-
-    def _known_by_content(self, captions: Mapping[str, list[str]], store: Store) -> Reading:
-        own = _telling_keys(captions, store)
-        here = ((name, self._by_content.get(key, "")) for key, name in own.items())
-        return {name: self._by_name[ours] for name, ours in here if ours in self._by_name}
 
 
 def _alike(captions: list[str], image: CaptionedImage) -> bool:

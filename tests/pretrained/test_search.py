@@ -102,6 +102,8 @@ def test_the_untrained_model_is_a_baseline_with_its_trials_score(searched):
     assert (zero_shot["name"], zero_shot["prompt"]) == ("zero_shot", "Say.")
     assert zero_shot["val"]["cider"]["mean"] == pytest.approx(float(read_trials(run)[0]["score"]))
     assert "The untrained model" in (run / "report.html").read_text()
+    row = f'no training, asked "Say." | {zero_shot["test"]["cider"]["mean"]:.3f}'
+    assert row in (run / "model/README.md").read_text()
 
 
 def test_pausing_at_guides_changes_no_weight(searched, tiny, tmp_path, captune):

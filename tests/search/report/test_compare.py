@@ -179,6 +179,38 @@ def test_other_references_are_used_only_if_they_are_given(made, tmp_path, captun
     assert any("had other test references" in warning for warning in compared["warnings"])
 
 
+def test_other_photos_under_the_same_names_are_refused(made, tmp_path, captune):
+    (source := tmp_path / "other.csv").write_text(
+        "image,caption\n" + "".join(f"{n}.jpg,{references_of(n + 5)[0]}\n" for n in TEST)
+    )
+    theirs = results(tmp_path / "theirs.json", {f"{n}.jpg": references_of(n + 5)[0] for n in TEST})
+    refused = captune("compare", made / "training", theirs, "--references", source)
+    refused.refused("other photos seem to have the same names", "30.jpg")
+    ours = made / "training/test_captions.json"
+    assert api.compare(ours, theirs, references=source)["photos"] == {"test": 10}
+    warnings = api.compare(perfect(tmp_path / "own.json"), theirs, references=source)["warnings"]
+    assert warnings[0].startswith("own.json: its captions fit their photos hardly better")
+
+
+@pytest.mark.parametrize("has_store", [True, False])
+def test_a_photo_is_not_taken_for_its_namesake_in_another_folder(tmp_path, monkeypatch, has_store):
+    monkeypatch.setenv("CAPTUNE_CACHE", str(tmp_path / "cache"))
+    store = zoo(tmp_path / "store", range(20), range(20, 26), TEST, lambda n: f"{n // 10}/{n % 10}")
+    train(str(write_space(tmp_path, ONE)), data=str(store.path), out=tmp_path / "out", threads=1)
+    if not has_store:
+        shutil.rmtree(store.path)
+    (source := tmp_path / "test.csv").write_text(
+        "image,caption\n" + "".join(f"3/{n % 10}.jpg,one {ANIMALS[n % 4]}\n" for n in TEST)
+    )
+    assert api.compare([tmp_path / "out"] * 2, references=source)["photos"] == {"test": 10}
+
+
+def test_a_runs_defaults_do_not_set_it_apart_from_a_training(made, captune):
+    printed = captune("compare", made / "run", made / "training").succeeded().out
+    assert "Decoding" in printed
+    assert "optimizer" not in printed
+
+
 def test_numbers_that_may_be_ids_or_names_need_a_flag(made, tmp_path, captune):
     by_id = results(tmp_path / "ids.json", {n + 1: references_of(n)[0] for n in TEST})
     command = ("compare", perfect(tmp_path / "names.json"), by_id, "--references", made / "store")

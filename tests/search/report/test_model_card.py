@@ -111,3 +111,13 @@ def test_an_adapter_names_its_base_model_if_that_is_published(runs, tmp_path, ba
     assert card.data.base_model == (None if "home" in base else base)
     assert "base model's own training data may hold the test photos" in card.text
     assert "ann/" not in card.content
+
+
+def test_a_winner_with_no_training_claims_none(runs, tmp_path):
+    model = shutil.copytree(runs / "plain/model", tmp_path / "model")
+    about = read_json(model / "model.json")
+    about["parameters"] = {"architecture": "pretrained", "lora_rank": 4, "max_epochs": 0}
+    (model / "model.json").write_text(json.dumps(about))
+    text = export(model, tmp_path / "export").text
+    assert "| Training data | none |" in text
+    assert "LoRA" not in text
