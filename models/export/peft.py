@@ -39,13 +39,19 @@ from {_MODULE} import write_caption
 """
 _LOADING = """\
 from peft import PeftModel
-from transformers import AutoModelForImageTextToText, AutoProcessor
+from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor
 from transformers.image_utils import load_image
 
 name, revision = {name!r}, {revision!r}
 processor = AutoProcessor.from_pretrained(name, revision=revision)
 base = AutoModelForImageTextToText.from_pretrained(
-    name, revision=revision, dtype="float32"{attention}
+    name,
+    revision=revision,
+    dtype="float32",
+    # These three keep config.json from choosing a kernel on the hub.
+    config=AutoConfig.from_pretrained(name, revision=revision),
+    attn_implementation={attention!r},
+    experts_implementation=None,
 )
 model = PeftModel.from_pretrained(base, {folder!r})
 """
@@ -114,11 +120,10 @@ def _in_float32(about: Description) -> Description:
 
 def _loading(about: Description, base: VisionLanguageModel, folder: Path) -> str:
     """The Python that sets `processor` and `model`."""
-    attention = attention_for(base.model.config)
     return _LOADING.format(
         name=str(folder / _BASE) if about.encoder.local_folder else about.encoder.name,
         revision=about.encoder.revision,
-        attention=f", attn_implementation={attention!r}" if attention else "",
+        attention=attention_for(base.model.config),
         folder=str(folder),
     )
 

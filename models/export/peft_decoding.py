@@ -38,6 +38,7 @@ def write_caption(
     model.generate(
         **inputs,
         cache=cache,
+        cache_implementation=None,
         logits_processor=[search],
         do_sample=True,
         num_beams=1,

@@ -9,6 +9,7 @@ from functools import cache
 import pytest
 import torch
 from PIL import Image
+from transformers import GenerationConfig
 
 from data.errors import CaptuneError
 from models.export import peft_decoding
@@ -16,7 +17,9 @@ from models.saved.folder import export_model
 from models.saved.model import load_model
 from models.settings import Decoding
 from search.api.export import export
+from tests.data.test_hugging_face import edit_config
 from tests.pretrained.plain import new_trainer, with_random_adapter
+from tests.tiny_models import tiny_model, tiny_store
 
 PROMPT = 'Describe "this" {photo}\n```\n<image> in one \\ sentence'
 DECODINGS = [
@@ -92,6 +95,24 @@ def test_the_folder_is_pefts_and_names_no_path(saved, tiny, tmp_path, run_readme
     torch.manual_seed(0)
     assert len({names["write_caption"](*given, temperature=1.0) for _ in range(3)}) > 1
     assert names["write_caption"](*given, temperature=1e-6) == names["write_caption"](*given)
+
+
+def test_the_base_models_configs_choose_no_kernel_and_no_cache(tmp_path, monkeypatch, run_readme):
+    fetched = []
+    monkeypatch.setattr(
+        "transformers.integrations.hub_kernels.get_kernel",
+        lambda name, *_, **__: fetched.append(name),
+        raising=False,
+    )
+    base, kernel = tiny_model(tmp_path / "base", "llava"), "kernels-community/flash-attn"
+    edit_config(base, attn_implementation=kernel, _attn_implementation=kernel)
+    GenerationConfig.from_pretrained(base, cache_implementation="static").save_pretrained(base)
+    trainer = with_random_adapter(new_trainer(tiny_store(tmp_path / "store", base)))
+    export_model(trainer, Decoding(max_length=3), model := tmp_path / "model")
+    out = export(model, format="peft", out=tmp_path / "out")
+    printed, _ = run_readme(out, tmp_path / "photos" / "01.png")
+    assert printed == load_model(model).caption("photo.jpg") + "\n"
+    assert fetched == []
 
 
 def test_an_export_that_captions_otherwise_is_not_published(saved, tmp_path, monkeypatch):

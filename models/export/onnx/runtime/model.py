@@ -64,8 +64,8 @@ class Model:
         """The inputs of start.onnx for a picture that is upright and in RGB."""
         if (encoder := self._settings["encoder"]) is None:
             raise InputError(
-                "This model was trained on features that were made elsewhere, so it has no "
-                "encoder and cannot read photos. Give it features: --features FILE.npy."
+                "This export has no encoder, so it cannot read photos. Give it features like "
+                "those that it was trained on: --features FILE.npy."
             )
         if encoder == "demo":
             side, features = self._inputs.columns, encode(picture)
