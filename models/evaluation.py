@@ -64,7 +64,7 @@ class Evaluator:
         self, network: Network, vocabulary: Tokenizer, store: Store, split: Split, seed: int
     ) -> None:
         self.images = store.image_names(split)
-        self.network, self._vocabulary, self._seed = network, vocabulary, seed
+        self.network, self._vocabulary, self._seed = network, vocabulary.for_store(store), seed
         self._store, self._split, self._rows = store, split, store.rows(split)
         self._captions = CaptionBatches(store, split, vocabulary, network)
         self.best_captions: list[Sentence] = []

@@ -1,5 +1,6 @@
 """A pretrained model's own tokenizer, which reads captions as they were typed."""
 
+import copy
 import re
 from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
@@ -29,10 +30,10 @@ class Subwords(Tokenizer):
         end_token_id, banned_token_ids: In the model's own numbers.
     """
 
-    def __init__(self, base: Base, split: Callable[[str], list[str]] = tokenize) -> None:
-        """`split` cuts a text into the words that metrics score."""
+    def __init__(self, base: Base) -> None:
         processor, size = shared_processor(base), base.language.vocabulary_size
-        self._tokenizer, self._split = (tokenizer := processor.tokenizer), split
+        self._tokenizer = tokenizer = processor.tokenizer
+        self._split: Callable[[str], list[str]] = tokenize  # into the words that metrics score
         added = tokenizer.added_tokens_decoder
         special = {number for number, token in added.items() if token.special}
         special |= {*tokenizer.all_special_ids, tokenizer.get_vocab()[str(processor.image_token)]}
@@ -59,9 +60,13 @@ class Subwords(Tokenizer):
     def from_store(cls, store: Store) -> "Subwords":
         """The tokenizer of the model that the store was prepared with."""
         store.require_training_split()
-        captions = list(chain.from_iterable(store.captions("train")))
-        split = tokenizer_for(captions, store.manifest.tokenizer)
-        return cls(Base.of(store.manifest.encoder), split)
+        return cls(Base.of(store.manifest.encoder)).for_store(store)
+
+    def for_store(self, store: Store) -> "Subwords":
+        captions = store.typed_captions(np.arange(len(store.tokens.caption_starts) - 1))
+        fitted = copy.copy(self)
+        fitted._split = tokenizer_for(captions, store.manifest.tokenizer)
+        return fitted
 
     def encode(self, words: Iterable[str]) -> NDArray[np.int64]:
         text = self.text(words) if isinstance(words, Written) else detokenize(list(words))

@@ -28,7 +28,7 @@ from data.errors import InputError, is_out_of_memory, require_extra
 from data.io.download import retrying_while_busy
 from data.io.photos import pillow_settings
 from data.precision import Precision
-from data.store.base_model import note_copy
+from data.store.base_model import config_digest, note_copy
 from data.store.encoder import Encoder, LanguageModel
 from data.store.grid import GridShape, Patches, View, in_float16, mean_of
 from data.store.reader import Features
@@ -90,6 +90,8 @@ class TokenEncoder:
         wanted = inspect.signature(self._model.base_model.get_image_features).parameters
         self._constants = {key: value for key, value in inputs.items() if key in wanted}
         language_model = self._checked(loaded) if is_new else None
+        if language_model and checkpoint:
+            language_model.config = config_digest(Path(source))
         answers = probe(self._as_backbone())
         answers.logits = loaded.probe_logits() if is_new else None
         shape = self._grid_shape(int(loaded.prefix(FIXED_PROMPT).is_image.sum()))
@@ -103,7 +105,7 @@ class TokenEncoder:
             probe=answers,
             language_model=language_model,
         )
-        if checkpoint:  # A model's files name no folder, so this is how it finds this one.
+        if is_new and checkpoint:  # A model's files name no folder, so this is how it finds it.
             note_copy(self.record, Path(source))
         self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         self._in_bfloat16 = precision == "bfloat16"

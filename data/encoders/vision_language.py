@@ -196,12 +196,13 @@ def load_pretrained(
     name = str(encoder.name)
     loaded = load(name, str(local_copy(encoder, folder) or name), encoder.revision, dtype)
     _require_same_tokenizer(encoder, loaded.processing)
-    # In a lower precision, rounding would pass for a change. The weights are pinned all the same.
+    # In a lower precision, rounding would pass for a change. The files are pinned all the same.
     probe = encoder.probe if dtype == torch.float32 else None
     if probe and not probe.allows_logits(loaded.probe_logits()):
         raise InputError(
             f"The language model of {name} answers otherwise than when its image tokens were "
-            f"stored: its config.json or transformers has changed. {_REMEDY}"
+            "stored. Install the version of transformers that stored them, or prepare the store "
+            "again."
         )
     return loaded
 

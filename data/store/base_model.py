@@ -1,23 +1,35 @@
 """Where the files of a store's vision-language model lie on this machine. This needs no torch."""
 
 import hashlib
+import re
 from pathlib import Path
 
 from data.errors import InputError
 from data.io.aliases import recall, remember
 from data.io.download import retrying_while_busy
+from data.io.files import digest_of
 from data.io.model_folders import has_weights, weight_files
 from data.store.encoder import Encoder
 
 # Beside the weights: the configs, the tokenizer and the chat template.
 _SMALL_FILES = ("*.json", "*.jinja", "merges.txt", "vocab.txt", "*.model", "*.tiktoken")
+_COMMIT = re.compile("[0-9a-f]{40}")
 
 
 def files_key(encoder: Encoder) -> str:
-    """A short name of the model's files: their commit on the hub, or a checksum of the weights."""
-    if encoder.revision and not encoder.local_folder:
+    """A short name of the model's files: their commit on the hub, or else a checksum."""
+    if encoder.revision and _COMMIT.fullmatch(encoder.revision):
         return encoder.revision
-    return hashlib.sha256(" ".join(encoder.local_weights).encode()).hexdigest()
+    language = encoder.language_model
+    assert language
+    # The same weights may come with another config or chat template.
+    parts = encoder.local_weights or encoder.pinned_name, language.config, language.tokenizer
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+def config_digest(folder: Path) -> str | None:
+    """The SHA-256 of the folder's config.json, if it has one."""
+    return digest_of(file) if (file := folder / "config.json").is_file() else None
 
 
 def note_copy(encoder: Encoder, folder: Path) -> None:
@@ -40,12 +52,12 @@ def local_copy(encoder: Encoder, folder: Path | None = None) -> Path | None:
     if encoder.local_folder is None:
         return next((place for place in (folder, noted) if place and weight_files(place)), None)
     for place in dict.fromkeys((folder, encoder.local_folder, noted)):
-        if place and has_weights(place, encoder.local_weights):
+        if place and _is_as_recorded(place, encoder):
             note_copy(encoder, place)
             return place.resolve()
     raise InputError(
-        f"The weights of {encoder.local_folder} are missing or have changed. Put them back, or "
-        "prepare the store again."
+        f"The weights or the config.json of {encoder.local_folder} are missing or have changed. "
+        "Put them back, or prepare the store again."
     )
 
 
@@ -61,6 +73,11 @@ def base_files(
         return []
     small = {file for pattern in _SMALL_FILES for file in folder.glob(pattern)}
     return [*weight_files(folder), *sorted(f for f in small if not f.name.startswith("."))]
+
+
+def _is_as_recorded(folder: Path, encoder: Encoder) -> bool:
+    config = encoder.language_model and encoder.language_model.config
+    return config in (None, config_digest(folder)) and has_weights(folder, encoder.local_weights)
 
 
 def _snapshot(encoder: Encoder, *, download: bool) -> Path | None:

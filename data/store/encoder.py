@@ -64,6 +64,8 @@ class LanguageModel(BaseModel):
     """Those of the names that belong to attention."""
     tokenizer: str
     """A SHA-256 of the vocabulary, the chat template, and the tokens of a fixed prompt."""
+    config: str | None = None
+    """The SHA-256 of a local folder's config.json, which no revision pins."""
 
 
 class Encoder(BaseModel):

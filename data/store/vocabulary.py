@@ -62,6 +62,10 @@ class Tokenizer(ABC):
     def decode(self, ids: Iterable[int]) -> list[str]:
         """The words that the ids stand for, cut as the store's are."""
 
+    def for_store(self, store: Store) -> "Tokenizer":
+        """This tokenizer for scoring on `store`, whose language may decide how text is cut."""
+        return self
+
     def text(self, words: Sequence[str]) -> str:
         """What `decode` gave, as a caption for people to read."""
         return text_of(words, self.apostrophes)

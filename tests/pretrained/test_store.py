@@ -13,7 +13,7 @@ from safetensors.torch import load_file, save_file
 from data.encoders.image_tokens import TokenEncoder
 from data.encoders.vision_language import Prefix, load_pretrained, load_processing
 from data.errors import InputError
-from data.store.base_model import base_files, note_copy
+from data.store.base_model import base_files, files_key, note_copy
 from models.saved.encoder import load_encoder
 from models.saved.folder import export_model
 from models.saved.model import load_model
@@ -197,8 +197,27 @@ def test_changed_weights_of_the_language_model_are_refused(copy):
 def test_a_changed_config_of_the_language_model_is_refused(copy):
     folder, record = copy
     edit_json(folder / "config.json", lambda c: c["text_config"].update(hidden_act="relu"))
+    for dtype in (torch.float32, torch.bfloat16):
+        with pytest.raises(InputError, match=r"config\.json of .* have changed"):
+            load_pretrained(record, dtype)
+    record.language_model.config = None  # As if transformers had changed, and no file.
     with pytest.raises(InputError, match="answers otherwise"):
         load_pretrained(record)
+
+
+def test_the_same_weights_with_other_settings_are_other_files(copy):
+    folder, record = copy
+    edit_json(folder / "config.json", lambda c: c["text_config"].update(hidden_act="relu"))
+    records = [record, TokenEncoder(str(folder)).record]
+    template = folder / "chat_template.jinja"
+    template.write_text(template.read_text().replace("Assistant", "Answer"))
+    records.append(TokenEncoder(str(folder)).record)
+    for name, revision in (("a/b", None), ("a/c", None), ("a/b", "refs/pr/1")):
+        on_the_hub = {"name": name, "revision": revision, "preprocessing": {}}
+        records.append(record.model_copy(update=on_the_hub))
+    keys = set(map(files_key, records))
+    assert len(keys) == len(records)
+    assert all(key.isalnum() for key in keys)  # Each names a folder.
 
 
 @pytest.mark.parametrize("load", [load_pretrained, load_processing])

@@ -17,6 +17,7 @@ from data.store.tokenizer import tokenize
 from data.store.vocabulary import EOS_ID, UNKNOWN
 from models import base_model
 from models.architectures import build_network, configure, pretrained, spec_for
+from models.evaluation import Evaluator
 from models.next_tokens import CUT, NextSubwords
 from models.saved.model import load_model
 from models.settings import Decoding
@@ -115,6 +116,23 @@ def test_a_training_that_is_paused_beside_others_ends_with_the_same_weights(tiny
     assert [e.val_loss for e in trainer.history] == [e.val_loss for e in whole.history]
 
 
+def test_a_training_in_bfloat16_goes_on_in_float32_on_a_cpu_without_it(tiny, tmp_path, monkeypatch):
+    values = {"max_epochs": 1, "learning_rate": 0.01, "precision": "bfloat16"}
+    monkeypatch.setattr(pretrained, "has_bfloat16", lambda device: True)
+    (first := new_trainer(tiny().store, **values)).train_until(3)
+    save_checkpoint(first, tmp_path / "saved")
+    monkeypatch.setattr(pretrained, "has_bfloat16", lambda device: False)
+    moved = new_trainer(tiny().store, **values)
+    exact = new_trainer(tiny().store, **values | {"precision": "float32"})
+    for trainer in (moved, exact):
+        restore_checkpoint(trainer, tmp_path / "saved")
+        finish(trainer)
+    assert are_equal(copy_weights(moved.network), copy_weights(exact.network))
+    losses = [trainer.history[-1].val_loss for trainer in (moved, finish(first))]
+    assert losses[0] == pytest.approx(losses[1], rel=0.02)
+    assert losses[0] != losses[1]
+
+
 def test_trials_share_one_base_that_they_leave_as_it_was(tiny, loads):
     first = new_trainer(tiny().store, max_epochs=1, learning_rate=0.02)
     (base,) = base_model._loaded.values()
@@ -187,6 +205,22 @@ def test_captions_and_prompts_stay_text(tiny, family, tmp_path):
     assert trainer.vocabulary.decode(ids) == store.tokens.captions_of(0)[3]
     assert trainer.vocabulary.decode(ids).text == store.captions("train")[0][3]
     assert np.isfinite(trainer.validation.loss())
+
+
+def test_a_saved_models_words_are_cut_in_the_language_of_the_store(tiny, tmp_path, monkeypatch):
+    photos = draw_photos(tmp_path / "photos")
+    with (photos / "captions.csv").open() as file:
+        header, *rows = csv.reader(file)
+    with (photos / "captions.csv").open("w", newline="") as file:
+        turkish = ([*row[:2], f"Küçük bir çocuk koşuyor {n}"] for n, row in enumerate(rows))
+        csv.writer(file).writerows([header, *turkish])
+    model = str(tiny().model)
+    store = prepare(Request(photos / "captions.csv", tmp_path / "store", encoder=model))
+    network = new_trainer(store).network
+    own = network.subword_tokenizer  # A saved model has this one, which knows of no store.
+    monkeypatch.setattr("models.evaluation.decode", lambda *_: [own.encode(["Islak", "top"])])
+    written = Evaluator(network, own, store, "val", 0).caption(Decoding())
+    assert written == [["\N{LATIN SMALL LETTER DOTLESS I}slak", "top"]]
 
 
 @pytest.mark.parametrize("method", [{}, {"beam_width": 3}, {"temperature": 1.0}])
