@@ -194,9 +194,10 @@ def _search(
         require_room_here(constraints, stores, options)
     earlier = read_earlier_runs(earlier_runs, out)
     if earlier and isinstance(target, Head) and JobRecord.read(out):
+        place = mirror.address if mirror else out
         raise InputError(
-            f"{out} is already on {target.host}, where a new --reuse cannot reach it. "
-            f"Choose another --out, and add --reuse {out}."
+            f"{place} is already on {target.host}, where a new --reuse cannot reach it. "
+            f"Choose another --out, and add --reuse {place}."
         )
     with open_run(out, space, record, seed, partial(changed_code, stores)) as folder:
         if earlier:

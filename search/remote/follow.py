@@ -6,6 +6,7 @@ import shlex
 import signal
 import time
 from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import Any
 
 from data.errors import CaptuneError
@@ -52,28 +53,35 @@ def run_on_cluster(
     in S3, so that neither this machine nor the head is needed to continue it.
     """
     s3 = mirror.hand_over() if mirror else None
+    run = mirror.address if mirror else str(folder.path)
     goes_on = (
         f"The search goes on at {head.host}. The same command attaches again, and "
-        f"`{shlex.join(['captune', 'stop', str(folder.path)])}` stops it."
+        f"`{shlex.join(['captune', 'stop', run])}` stops it."
     )
     following = False
-    try:
-        with connected_to(head) as ssh:
-            job = RemoteJob(ssh, folder)
-            _start_or_find(job, space, stores, folder, options, s3)
-            following = True
-            return _Follower(job, space, stores, folder, options).follow()
-    except UnreachableError as error:
-        if following:
-            raise CaptuneError(f"The link to the head was lost ({error}). {goes_on}") from error
-        raise CaptuneError(
-            f"There is no answer from {head}, which should be up ({error}). "
-            "Check the network, bring it up again, or pass --local to run on this machine."
-        ) from error
-    except Interrupted as interruption:
-        if following:
-            raise Interrupted(interruption.signal, f"Detached. {goes_on}") from None
-        raise
+    with ExitStack() as stack:
+        try:
+            with connected_to(head) as ssh:
+                job = RemoteJob(ssh, folder)
+                _start_or_find(job, space, stores, folder, options, s3)
+                following = True
+                follower = _Follower(job, space, stores, folder, options)
+                trackers = stack.enter_context(follower.trackers)
+                state = follower.follow()
+        except UnreachableError as error:
+            if following:
+                raise CaptuneError(f"The link to the head was lost ({error}). {goes_on}") from error
+            raise CaptuneError(
+                f"There is no answer from {head}, which should be up ({error}). "
+                "Check the network, bring it up again, or pass --local to run on this machine."
+            ) from error
+        except Interrupted as interruption:
+            if following:
+                raise Interrupted(interruption.signal, f"Detached. {goes_on}") from None
+            raise
+        was_signalled = state.exit_status in _SIGNALLED
+        trackers.outcome = "unfinished" if was_signalled else _OUTCOMES.get(state.status, "failed")
+        return _exit_status(state, folder)
 
 
 def _start_or_find(
@@ -127,27 +135,17 @@ class _Follower:
         self._job, self._stores, self._journal = job, stores, JournalReader(folder.journal)
         self._run_state = RunState(space.objective)
         self._running: set[Key] = set()
-        self._folder = folder
         end = options.started + (options.seconds or math.inf)
         self._progress = Progress(
             Constraints(space), self._run_state, self._running, options.started, end
         )
         self._lines_shown = 0
         self._apply(earlier := self._journal.news(), show=False)
-        self._trackers = Trackers(
+        self.trackers = Trackers(
             folder, space, stores, earlier, options.track, options.seconds_left, is_remote=True
         )
 
-    def follow(self) -> int:
-        """Follow the job to its end, and return its exit status."""
-        with self._trackers:
-            state = self._wait_for_the_end()
-            self._trackers.outcome = _OUTCOMES.get(state.status, "failed")
-            if state.exit_status in _SIGNALLED:
-                self._trackers.outcome = "unfinished"
-            return _exit_status(state, self._folder)
-
-    def _wait_for_the_end(self) -> JobState:
+    def follow(self) -> JobState:
         """Poll the job until it ends, and fetch its folder. A lost connection is retried."""
         answered, connected = time.monotonic(), True
         with self._progress.shown():
@@ -174,7 +172,7 @@ class _Follower:
         state = self._job.state()
         self._job.fetch_journal()
         self._apply(events := self._journal.news(), show=True)
-        self._trackers.observe(*events)
+        self.trackers.observe(*events)
         for line in self._job.output()[self._lines_shown :]:
             note(line)
             self._lines_shown += 1
