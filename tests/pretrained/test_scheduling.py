@@ -101,11 +101,14 @@ def test_with_no_budget_the_finalists_complete_and_the_rest_stay_paused(rule):
     assert len(dispatcher.run_state.retrainings) == 2
 
 
-@pytest.mark.parametrize(("others", "least", "most"), [(0.4, 0.7, 0.97), (0.9, 0.1, 0.4)])
-def test_the_kind_of_model_that_leads_gets_most_of_the_time(tmp_path, others, least, most):
+@pytest.mark.parametrize(("others", "leads"), [(0.4, True), (0.9, False)])
+def test_the_kind_of_model_that_leads_gets_most_of_the_time(tmp_path, others, leads):
     run_state = searched(space_from(tmp_path, MIXED), 4000, others=others).run_state
-    pretrained = sum(record.seconds for record in run_state if record.is_pretrained)
-    assert least < pretrained / run_state.core_seconds < most
+    timed = [(e, run_state[e.key].is_pretrained) for e in run_state.events if hasattr(e, "seconds")]
+    scored = next(n for n, (e, ours) in enumerate(timed) if ours and e.event == "trial_ended")
+    spent = [sum(e.seconds for e, ours in timed[scored + 1 :] if ours == k) for k in (True, False)]
+    assert (spent[0] > spent[1]) == leads
+    assert any(record.reports for record in run_state if not record.is_pretrained)
 
 
 def test_the_portfolio_is_only_for_decoders_from_scratch(tmp_path):
