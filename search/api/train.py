@@ -25,6 +25,8 @@ from search.record.description import DataRecord
 from search.record.intervals import samples_of
 from search.record.outputs import METRICS, TRAINING
 from search.record.privacy import without_folders, without_paths
+from search.record.scores import scores_on
+from search.results.card import write_trainings_card
 from search.space import Space
 from search.space.loading import fit_space
 from search.trial.export import export
@@ -65,10 +67,6 @@ def _train_into(
     folder: Path, trainer: Trainer, space: Space, threads: int, data: DataRecord
 ) -> dict[str, Any]:
     """Train to the end, choose the decoding, and write the model, its captions and its scores."""
-    # These bring in Optuna, which `import captune` does without.
-    from search.results.card import write_trainings_card
-    from search.results.delivery import scores_on
-
     store, parameters = trainer.store, trainer.parameters
     options, objective = space.decodings, space.objective
     note(

@@ -1,8 +1,6 @@
 """Reading what `compare` is given: runs, folders of `captune train`, and results files."""
 
-import hashlib
-import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +12,7 @@ from data.captions.results import Results, read_named_results
 from data.errors import InputError, first_problem
 from data.io.ownership import json_with
 from data.store.encoder import Encoder
-from data.store.reader import SPLITS, Split, Store
+from data.store.reader import Split, Store
 from data.store.tokenizer import versions_alike
 from models.metrics.comparable import ScoredUnder
 from models.metrics.registry import CIDER
@@ -24,6 +22,7 @@ from search.record.folder import RunFolder
 from search.record.outputs import METRICS
 from search.record.pinned_stores import store_of
 from search.record.privacy import redacted, without_folders
+from search.record.scores import names_digest, tokenizers_of
 from search.record.summary import Gallery, Summary, WinnerScores
 from search.report.run_view import RunView, encoder_of
 
@@ -145,22 +144,6 @@ class ComparedRun(ComparedModel):
 Compared = ResultsFile | ComparedModel
 
 
-def tokenizers_of(store: Store) -> list[int]:
-    """The versions of the tokenizer that cut the store's captions as its own version did."""
-    captions = [text for split in SPLITS for texts in store.captions(split) for text in texts]
-    return versions_alike(captions, store.manifest.tokenizer)
-
-
-def names_digest(names: Iterable[str]) -> str:
-    """A `Fingerprint`'s hash of a split's images."""
-    return _digest(list(names))
-
-
-def references_digest(references: Iterable[Iterable[str]]) -> str:
-    """A `Fingerprint`'s hash of each image's references."""
-    return _digest(list(map(sorted, references)))
-
-
 def read_inputs(paths: Sequence[Path], encoding: str | None) -> list[Compared]:
     """What each path holds. `encoding` is that of any results file which is not Unicode."""
     if len(paths) < 2:
@@ -276,7 +259,3 @@ def _names(paths: Sequence[Path]) -> list[str]:
     if len(set(typed)) == len(typed) and all(t == without_folders(t) == redacted(t) for t in typed):
         return typed
     return [f"{name} ({number})" for number, name in enumerate(names, start=1)]
-
-
-def _digest(content: object) -> str:
-    return hashlib.sha256(json.dumps(content).encode()).hexdigest()

@@ -11,7 +11,8 @@ from models.metrics.java import Meteor
 from models.metrics.registry import CIDER
 from models.metrics.scores import Scores, Sentence
 from search.record.intervals import Figure, Sample, figures_of, samples_of
-from search.report.compared import Compared, ComparedModel, ResultsFile, references_digest
+from search.record.scores import references_digest
+from search.report.compared import Compared, ComparedModel, ResultsFile
 from search.report.pairing import Pairing
 
 

@@ -7,6 +7,7 @@ some, and is then paired on just those.
 
 from collections.abc import Set
 from statistics import fmean
+from typing import Any
 
 from data.store.reader import Split, Store
 from models.evaluation import Evaluation
@@ -14,26 +15,10 @@ from models.metrics import score_captions
 from models.metrics.custom import score_with
 from models.metrics.registry import METRICS, Metric
 from models.metrics.scores import Sentence
-from models.saved.folder import WEIGHTS
 from search.record.intervals import Difference, Figure, Sample, difference, figures_of, samples_of
 from search.record.summary import Baseline
-from search.results.measurement import Measured
 from search.results.nearest import NearestPhotos
-from search.scheduler.earlier_model import KeptModel
 from search.trial.export import ExportedModel
-
-
-def best_earlier_model(
-    models: list[KeptModel], winner: Measured | None, metric: Metric
-) -> KeptModel | None:
-    """The earlier model that beats the winner's best seed and the other models, if one does."""
-    best, to_beat = None, winner.exported[1].val if winner else None
-    for model in models:
-        if winner and _is_the_winner(model, winner):
-            continue
-        if to_beat is None or ((gap := paired(model.val, to_beat, metric)) and gap.mean > 0):
-            best, to_beat = model, model.val
-    return best
 
 
 def score_nearest_photos(store: Store, metric: Metric) -> ExportedModel:
@@ -56,28 +41,24 @@ def score_written(
 
 
 def as_baseline(
-    scored: ExportedModel | KeptModel,
-    metric: Metric,
-    gap: Difference | None,
-    *,
-    is_delivered: bool = False,
+    scored: ExportedModel, metric: Metric, gap: Difference | None, **about: Any
 ) -> Baseline:
-    """Its entry in the summary, with the metrics that do not depend on a model's vocabulary."""
-    origin = scored.best.reused_from if isinstance(scored, KeptModel) else None
+    """Its entry in the summary, with the metrics that do not depend on a model's vocabulary.
+
+    `about` has the entry's other fields, such as its `name`.
+    """
 
     def figures(evaluation: Evaluation) -> dict[str, Figure]:
         samples = samples_of([evaluation.scores]).items()
         return figures_of({m: each for m, each in samples if not METRICS[m].depends_on_vocabulary})
 
     return Baseline(
-        name="reused" if origin else "nearest",
         val=figures(scored.val),
         test=figures(scored.test),
         against_winner=gap,
         metric=metric.name,
         images={"val": len(scored.val.images), "test": len(scored.test.images)},
-        run=origin.run if origin else None,
-        delivered=is_delivered,
+        **about,
     )
 
 
@@ -86,14 +67,6 @@ def paired(first: Evaluation, second: Evaluation, metric: Metric) -> Difference 
     if not (shared := set(first.images) & set(second.images)):
         return None
     return difference(_sample_on(shared, first, metric), _sample_on(shared, second, metric))
-
-
-def _is_the_winner(model: KeptModel, winner: Measured) -> bool:
-    """Whether the winner was taken over from that run, so that only rounding can set them apart."""
-    _, scored = winner.exported
-    assert scored.export
-    has_its_weights = (model.folder / WEIGHTS).read_bytes() == scored.export.model_files[WEIGHTS]
-    return has_its_weights and model.best.decoding == winner.decodings[0].decoding
 
 
 def _sample_on(images: Set[str], evaluation: Evaluation, metric: Metric) -> Sample:

@@ -16,27 +16,26 @@ from search.record.privacy import without_paths
 from search.record.summary import Summary
 from search.report.model_card import write_card
 from search.results.baselines import as_baseline, paired, score_nearest_photos
-from search.results.delivery import Delivery
 from search.trial.export import ExportedModel
 
 
 def write_winners_card(
-    folder: Path, delivery: Delivery, summary: Summary, doubts: Iterable[str]
+    folder: Path, store: Store, captions: ExportedModel, summary: Summary, doubts: Iterable[str]
 ) -> None:
     """Write the card of the model in `folder`. `doubts` are the run's warnings about its data."""
-    best, store = summary.best, delivery.store
+    best = summary.best
     trained_on = best.reused_from.store_hash if best.reused_from else store.content_hash
     length = [best.on_its_length] if best.planned_epochs else []
     content = CardContent(
         data=store.manifest.name,
         store_hash=trained_on,
         threads=best.threads,
-        images=_images(delivery.captions, store if trained_on == store.content_hash else None),
+        images=_images(captions, store if trained_on == store.content_hash else None),
         parameter_count=best.parameter_count,
         vocabulary_size=best.vocabulary_size,
         decoding=best.decoding,
-        val=_figures(delivery.captions.val),
-        test=_figures(delivery.captions.test),
+        val=_figures(captions.val),
+        test=_figures(captions.test),
         seeds=len(best.seeds),
         test_over_seeds=best.test if len(best.seeds) > 1 else {},
         baselines=summary.baselines,
@@ -56,6 +55,7 @@ def write_trainings_card(
     """Write the card of a training's model, for which the nearest photos are scored."""
     store = trainer.store
     nearest = score_nearest_photos(store, CIDER)
+    gap = paired(nearest.val, captions.val, CIDER)
     content = CardContent(
         data=store.manifest.name,
         store_hash=store.content_hash,
@@ -66,7 +66,7 @@ def write_trainings_card(
         decoding=decoding,
         val=_figures(captions.val),
         test=_figures(captions.test),
-        baselines=[as_baseline(nearest, CIDER, paired(nearest.val, captions.val, CIDER))],
+        baselines=[as_baseline(nearest, CIDER, gap, name="nearest")],
         warnings=_shared(doubts, store),
     )
     write_card(folder / "model", content)

@@ -4,19 +4,19 @@ from abc import ABC, abstractmethod
 from functools import partial
 from pathlib import Path
 
-from data.store.reader import SPLITS, Store
+from data.store.reader import Store
 from models.evaluation import Evaluation
 from models.global_state import running_network
 from models.history import DecodingScore
 from models.metrics.java import Meteor
 from models.metrics.registry import Metric
-from models.saved.folder import include_encoder_weights
+from models.saved.folder import WEIGHTS, include_encoder_weights
 from search.own_process import in_own_process
 from search.record.intervals import Difference, Sample, difference, figures_of, samples_of
 from search.record.lengths import as_far_as, planned_epochs
+from search.record.scores import scores_on
 from search.record.state import is_pretrained
-from search.record.summary import Best, Fingerprint, Gallery, WinnerScores
-from search.report.compared import names_digest, references_digest, tokenizers_of
+from search.record.summary import Best, Gallery
 from search.results.baselines import paired
 from search.results.gallery import make_gallery
 from search.results.measurement import Measured
@@ -126,6 +126,27 @@ class EarlierWinner(Delivery):
         scores.write(folder)
 
 
+def best_earlier_model(
+    models: list[KeptModel], winner: Measured | None, metric: Metric
+) -> KeptModel | None:
+    """The earlier model that beats the winner's best seed and the other models, if one does."""
+    best, to_beat = None, winner.exported[1].val if winner else None
+    for model in models:
+        if winner and _is_the_winner(model, winner):
+            continue
+        if to_beat is None or ((gap := paired(model.val, to_beat, metric)) and gap.mean > 0):
+            best, to_beat = model, model.val
+    return best
+
+
+def _is_the_winner(model: KeptModel, winner: Measured) -> bool:
+    """Whether the winner was taken over from that run, so that only rounding can set them apart."""
+    _, scored = winner.exported
+    assert scored.export
+    has_its_weights = (model.folder / WEIGHTS).read_bytes() == scored.export.model_files[WEIGHTS]
+    return has_its_weights and model.best.decoding == winner.decodings[0].decoding
+
+
 def _texts(evaluation: Evaluation) -> list[str]:
     return [str(result["caption"]) for result in evaluation.as_coco_results()]
 
@@ -134,16 +155,3 @@ def _gallery_of(kept: KeptModel, store: Path) -> Gallery:
     model = kept.load(Store(store))
     with running_network(model.network.spec.parameters.architecture):
         return make_gallery(model, kept.best.decoding, kept.test)
-
-
-def scores_on(store: Store, val: dict[str, Sample], test: dict[str, Sample]) -> WinnerScores:
-    """The content of scores.json, for samples of the held-out splits of `store`."""
-    fingerprints: dict[str, Fingerprint] = {
-        split: Fingerprint(
-            images=names_digest(store.image_names(split)),
-            references=references_digest(store.captions(split)),
-        )
-        for split in SPLITS
-    }
-    tokenizers = tokenizers_of(store)
-    return WinnerScores(fingerprints=fingerprints, tokenizers=tokenizers, val=val, test=test)

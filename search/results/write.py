@@ -16,11 +16,11 @@ from search.record.ranking import Candidate
 from search.record.state import RunState
 from search.record.summary import Baseline, Best, Finalist, Summary
 from search.record.verdicts import without_unfair_verdicts
-from search.results.baselines import as_baseline, best_earlier_model, paired, score_nearest_photos
+from search.results.baselines import as_baseline, paired, score_nearest_photos
 from search.results.card import write_winners_card
 from search.results.certainty import certainty
 from search.results.comparisons import compare_encoders, contrasts
-from search.results.delivery import Delivery, EarlierWinner, SearchWinner
+from search.results.delivery import Delivery, EarlierWinner, SearchWinner, best_earlier_model
 from search.results.measurement import Measured, measure
 from search.results.shortfalls import shortfalls
 from search.results.zero_shot import score_zero_shot
@@ -28,6 +28,7 @@ from search.scheduler.budget import Budget
 from search.scheduler.earlier_model import KeptModel, kept_models
 from search.scheduler.executor import Executor
 from search.space.document import to_yaml
+from search.trial.export import ExportedModel
 
 _COMMENT_WIDTH = 98
 
@@ -53,11 +54,13 @@ def write_results(executor: Executor, candidates: list[Candidate], budget: Budge
     own = SearchWinner(coordinator, measured[0]) if measured else None
     delivery = earlier or own
     assert delivery
-    baselines = [as_baseline(nearest, metric, delivery.lead_of(nearest.val, metric))]
+    baselines = [
+        as_baseline(nearest, metric, delivery.lead_of(nearest.val, metric), name="nearest")
+    ]
     if zero_shot:
         gap = delivery.lead_of(zero_shot.scored.val, metric)
         about = {"name": "zero_shot", "prompt": zero_shot.prompt}
-        baselines.append(as_baseline(zero_shot.scored, metric, gap).model_copy(update=about))
+        baselines.append(as_baseline(zero_shot.scored, metric, gap, **about))
     baselines += [_reused(model, model is better, delivery, own, metric) for model in kept]
     is_retrained = any(entry.fresh_seeds for entry in measured)
     summary = Summary(
@@ -82,7 +85,7 @@ def write_results(executor: Executor, candidates: list[Candidate], budget: Budge
     summary.shortfalls = shortfalls(summary, delivery.captions.val, run_state, budget.seconds)
     with publishing(coordinator.folder.path, WINNER) as draft:
         delivery.write(draft)
-        write_winners_card(draft, delivery, summary, run.data.doubts)
+        write_winners_card(draft, delivery.store, delivery.captions, summary, run.data.doubts)
         write_text(draft / "best_config.yaml", _best_config(run, summary.best))
         without_unfair_verdicts(summary).write(draft)
 
@@ -93,7 +96,9 @@ def _reused(
     """An earlier model against the one that is delivered, or if it is that, the search's own."""
     rival = own if has_won else delivery
     gap = paired(model.val, rival.captions.val, metric) if rival else None
-    return as_baseline(model, metric, gap, is_delivered=has_won)
+    scored, origin = ExportedModel(model.val, model.test), model.best.reused_from
+    assert origin
+    return as_baseline(scored, metric, gap, name="reused", run=origin.run, delivered=has_won)
 
 
 def _finalist(run_state: RunState, measured: Measured, winner: Measured) -> Finalist:
