@@ -185,11 +185,17 @@ def test_a_dead_address_says_which_file_to_put_where(prepare, server, tmp_path):
     prepare("coco2014").succeeded()
 
 
-def test_only_the_data_flag_starts_a_download(captune, server, tiny_encoder, tmp_path, monkeypatch):
-    from data import encoders
+@pytest.fixture
+def tiny_default(tiny_encoder, monkeypatch):
+    """A tiny encoder in place of the default one, which is a download."""
+    local = PhotoEncoder(tiny_encoder[1], tiny_encoder[3])
+    monkeypatch.setattr(
+        PhotoEncoder, "__init__", lambda new, *_, **__: vars(new).update(vars(local))
+    )
+    monkeypatch.setattr("data.encoders.image_tokens.is_vision_language", lambda name: False)
 
-    local = encoders.PhotoEncoder(tiny_encoder[1], tiny_encoder[3])
-    monkeypatch.setattr(encoders, "PhotoEncoder", lambda *_, **__: local)
+
+def test_only_the_data_flag_starts_a_download(captune, server, tiny_default, tmp_path):
     config = write_space(tmp_path, "data: flickr8k\nparameters: {hidden_size: 8, max_epochs: 1}")
     train = ("train", config, "--out", tmp_path / "out")
     captune(*train).refused("captune prepare flickr8k", "--data demo")
@@ -200,12 +206,8 @@ def test_only_the_data_flag_starts_a_download(captune, server, tiny_encoder, tmp
 
 
 def test_a_terminal_user_may_take_flickr8k_in_place_of_coco(
-    captune, server, tiny_encoder, tmp_path, monkeypatch
+    captune, server, tiny_encoder, tiny_default, tmp_path, monkeypatch
 ):
-    from data import encoders
-
-    local = encoders.PhotoEncoder(tiny_encoder[1], tiny_encoder[3])
-    monkeypatch.setattr(encoders, "PhotoEncoder", lambda *_, **__: local)
     monkeypatch.setattr("search.estimate.datasets.DEFAULT_ENCODER_IN_TIMM", tiny_encoder[1])
     monkeypatch.setattr("models.training.timing._ENOUGH_SECONDS", 1e-9)
     monkeypatch.setattr(sys, "stdin", Terminal("y\nFlickr8k\n"))

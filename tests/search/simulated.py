@@ -1,6 +1,7 @@
 """Searches over real spaces, whose workers are simulated and whose curves are made up."""
 
 import heapq
+import math
 from itertools import count
 
 from models.architectures import configure
@@ -38,11 +39,12 @@ class Workers:
         self._curve, self._slots, self._seconds_of = curve, slots, seconds_of
         self._busy, self._order = [], count()
 
-    def run(self, until=lambda: False):
+    def run(self, until=lambda: False, deadline=math.inf):
+        """An event that would come after `deadline` never does."""
         while not until():
             while len(self._busy) < self._slots and (assignment := self.dispatcher.assign()):
                 self._go_on(assignment.key)
-            if not self._busy:
+            if not self._busy or self._busy[0][0] > deadline:
                 break
             self.clock.time, _, event = heapq.heappop(self._busy)
             if self.dispatcher.take(event):

@@ -25,14 +25,14 @@ SPACE = "parameters: {hidden_size: {low: 1, high: 999}, max_epochs: 8, patience:
 
 @pytest.fixture
 def search(tmp_path):
-    def run(seconds, *sets, slots=2, **how):
+    def run(seconds, *sets, slots=2, deadline=math.inf, **how):
         space = replace(space_from(tmp_path, SPACE, *sets), has_time_budget=True)
         workers = Workers(dispatcher := Dispatcher(Constraints(space), 0), slots=slots, **how)
         budget = Budget(
             0, seconds, CostModel(dispatcher.constraints, workers.run_state), workers.clock
         )
         dispatcher.has_deadline, dispatcher.budget_plan = True, lambda: budget.plan(slots)
-        workers.run(until=lambda: workers.clock.time > seconds)
+        workers.run(until=lambda: workers.clock.time > seconds, deadline=deadline)
         return dispatcher
 
     return run
@@ -69,7 +69,8 @@ def test_a_schedule_that_does_not_fit_is_shortened_and_that_is_said_at_once(
     search, seconds, caplog
 ):
     caplog.set_level(logging.INFO)
-    dispatcher = search(seconds, "parameters.warmup_epochs=2", seconds_of=lambda _: 100)
+    how = {"deadline": seconds, "seconds_of": lambda _: 100}
+    dispatcher = search(seconds, "parameters.warmup_epochs=2", **how)
     [winner] = dispatcher.candidates[0].records
     length = winner.start.parameters["max_epochs"]
     assert winner.state == "complete"
