@@ -212,7 +212,7 @@ def test_a_saved_models_words_are_cut_in_the_language_of_the_store(tiny, tmp_pat
     with (photos / "captions.csv").open() as file:
         header, *rows = csv.reader(file)
     with (photos / "captions.csv").open("w", newline="") as file:
-        turkish = ([*row[:2], f"Küçük bir çocuk koşuyor {n}"] for n, row in enumerate(rows))
+        turkish = ([*row[:2], f"Bir çocuk dağda koşuyor {n}"] for n, row in enumerate(rows))
         csv.writer(file).writerows([header, *turkish])
     model = str(tiny().model)
     store = prepare(Request(photos / "captions.csv", tmp_path / "store", encoder=model))
