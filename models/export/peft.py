@@ -16,6 +16,7 @@ from data.encoders.backbone import synthetic_photos
 from data.encoders.hugging_face import loading
 from data.encoders.vision_language import VisionLanguageModel, attention_for
 from data.errors import CaptuneError
+from data.io import photos
 from data.io.files import write_json
 from data.store.base_model import base_files
 from data.store.tokenizer import PATTERNS
@@ -23,24 +24,27 @@ from models.architectures.pretrained import Pretrained
 from models.base_model import shared_model
 from models.decoding import decode
 from models.export import peft_decoding
+from models.export.copied_code import copy_module
 from models.global_state import running_network
 from models.saved.encoder import load_encoder
 from models.saved.encoder_files import copy_model_files, find_encoder_weights
 from models.saved.folder import Description, read_description, read_network
 
-_WEIGHTS, _MODULE, _BASE = "adapter_model.safetensors", "captune_decoding", "base"
+_WEIGHTS, _BASE = "adapter_model.safetensors", "base"
+_MODULE, _PACKAGE = "captune_decoding", "captune_images"
 
 _IMPORTS = f"""\
 import sys
 
-sys.path.insert(0, ".")  # for {_MODULE}.py
+sys.path.insert(0, ".")  # for the next two imports
 
 from {_MODULE} import write_caption
+from {_PACKAGE}.photos import tidied
 """
 _LOADING = """\
 from peft import PeftModel
+from PIL import Image
 from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor
-from transformers.image_utils import load_image
 
 name, revision = {name!r}, {revision!r}
 processor = AutoProcessor.from_pretrained(name, revision=revision)
@@ -102,6 +106,7 @@ def write_peft(model: Path, folder: Path) -> str:
     ).save_pretrained(str(folder))
     save_file(network.adapter_state(), folder / _WEIGHTS, {"format": "pt"})
     shutil.copyfile(peft_decoding.__file__, folder / f"{_MODULE}.py")
+    copy_module(Path(photos.__file__), folder / _PACKAGE / "photos.py", folder / _PACKAGE)
     subwords = network.subword_tokenizer
     ids = {"end_token_id": subwords.end_token_id, "banned_token_ids": subwords.banned_token_ids}
     write_json(folder / peft_decoding.SETTINGS, about.decoding.model_dump() | PATTERNS | ids)
@@ -135,7 +140,7 @@ def _inputs(network: Pretrained, base: VisionLanguageModel, photo: str) -> str:
     # With its backticks escaped, no prompt can end the README's block of code.
     prompt = repr(network.prompt).replace("`", r"\x60")
     processing = _WITH_A_TEMPLATE if has_template else _WITHOUT_ONE
-    lines = f"photo = load_image({photo!r}){squeezed}\nprompt = {prompt}\n"
+    lines = f"photo = tidied(Image.open({photo!r})){squeezed}\nprompt = {prompt}\n"
     return lines + processing.format(options=base.processing.options)
 
 
@@ -143,7 +148,8 @@ def _notes(about: Description) -> str:
     notes = [
         f"`write_caption` decodes as captune does: {about.decoding}, where a token is a word. "
         "`model.generate(**inputs)` works too, but its limits count pieces of words and its beam "
-        "search is another, so its captions can differ."
+        "search is another, so its captions can differ.",
+        "`tidied` makes a turned, transparent or 16-bit photo upright and RGB, as captune does.",
     ]
     if about.decoding.temperature > 0:
         notes.append(
@@ -168,7 +174,7 @@ def _check(
     """
     how = about.decoding.model_copy(update={"temperature": 0.0})
     encode = load_encoder(model, _in_float32(about).encoder, "cpu", needs_grid=True)
-    names: dict[str, Any] = {}
+    names: dict[str, Any] = {"tidied": photos.tidied}
 
     def gives_our_caption(photo: Image.Image, path: Path) -> bool:
         photo.save(path)
@@ -187,8 +193,8 @@ def _check(
         is_whole = loaded.keys() == ours.keys() and all(
             torch.equal(loaded[n], ours[n]) for n in ours
         )
-        photos, path = synthetic_photos(), Path(scratch, "photo.png")
-        if not (is_whole and any(gives_our_caption(photo, path) for photo in photos)):
+        made_up, path = synthetic_photos(), Path(scratch, "photo.png")
+        if not (is_whole and any(gives_our_caption(photo, path) for photo in made_up)):
             raise CaptuneError(
                 f"With transformers {transformers.__version__} and peft, the adapter writes other "
                 "captions than the model, so it was not exported. Use the versions that captune's "

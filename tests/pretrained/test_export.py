@@ -6,6 +6,7 @@ import shutil
 import sys
 from functools import cache
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image
@@ -15,9 +16,11 @@ from data.errors import CaptuneError
 from models.export import peft_decoding
 from models.saved.folder import export_model
 from models.saved.model import load_model
+from models.saved.photos import pictures_in
 from models.settings import Decoding
 from search.api.export import export
 from tests.data.test_hugging_face import edit_config
+from tests.data.test_photo_formats import RGB, deepened, png
 from tests.pretrained.plain import new_trainer, with_random_adapter
 from tests.tiny_models import tiny_model, tiny_store
 
@@ -55,14 +58,15 @@ def run_readme(monkeypatch, capsys):
 
     def run(folder, photo):
         monkeypatch.chdir(folder)
-        Image.open(photo).save("photo.jpg", quality=95)
+        shutil.copy(photo, "photo.jpg")  # A format is told by content.
         code = re.search(r"```python\n(.*?)```", (folder / "README.md").read_text(), re.DOTALL)[1]
         capsys.readouterr()
         exec(code, names := {})
         return capsys.readouterr().out, names
 
     yield run
-    sys.modules.pop("captune_decoding", None)
+    for name in [name for name in sys.modules if name.startswith("captune_")]:
+        del sys.modules[name]
 
 
 def test_the_readme_prints_the_models_caption_in_any_decoding(
@@ -87,14 +91,22 @@ def test_the_folder_is_pefts_and_names_no_path(saved, tiny, tmp_path, run_readme
         assert (again / name).read_bytes() == (out / name).read_bytes()
     for file in (file for file in out.rglob("*.*") if file.suffix != ".pyc"):
         assert bytes(tmp_path.parent) not in file.read_bytes()
-    imported = re.findall(
-        r"^(?:from|import) (\w+)", (out / "captune_decoding.py").read_text(), re.M
-    )
-    assert set(imported) - sys.stdlib_module_names == {"regex", "torch", "transformers"}
+    code = "".join(file.read_text() for file in out.rglob("*.py"))
+    imported = set(re.findall(r"^(?:from|import) (\w+)", code, re.M)) - sys.stdlib_module_names
+    assert imported == {"regex", "torch", "transformers", "numpy", "PIL", "captune_images"}
     given = names["model"], names["processor"], names["inputs"]
     torch.manual_seed(0)
     assert len({names["write_caption"](*given, temperature=1.0) for _ in range(3)}) > 1
     assert names["write_caption"](*given, temperature=1e-6) == names["write_caption"](*given)
+
+
+def test_the_readme_reads_a_photo_as_captune_does(saved, tmp_path, run_readme):
+    out = export(saved("idefics3"), format="peft", out=tmp_path / "out")
+    (tmp_path / "deep.png").write_bytes(png(deepened(RGB, 12)))
+    Image.fromarray(np.dstack([RGB, RGB[..., 0]])).save(tmp_path / "clear.png")
+    for photo in tmp_path.glob("*.png"):
+        _, names = run_readme(out, photo)
+        assert np.array_equal(names["photo"], next(pictures_in(photo)))
 
 
 def test_the_base_models_configs_choose_no_kernel_and_no_cache(tmp_path, monkeypatch, run_readme):
