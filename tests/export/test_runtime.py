@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from PIL import Image
 from timm.data import create_transform
 from torchvision.models import Inception_V3_Weights, ResNet50_Weights
 
@@ -24,7 +25,6 @@ from models.export.onnx.runtime.features import Inputs, load_features
 from models.network import Words
 from models.saved.inputs import as_file, in_groups
 from models.settings import Decoding
-from tests.data.photos import picture
 from tests.models.test_decoding import FEATURES, opinionated
 
 DECODINGS = [
@@ -55,6 +55,11 @@ def test_every_decoding_writes_what_captunes_does():
             assert decoding.decode(step, state, vector, ours, 5) == wanted, how
             written.add(tuple(wanted))
     assert len(written) > len(DECODINGS)
+
+
+def test_a_decoding_that_was_edited_to_sample_with_a_beam_is_refused():
+    with pytest.raises(InputError, match="needs a beam width of 1"):
+        decoding.Decoding(**Decoding(temperature=0.7, beam_width=3).model_dump())
 
 
 def of_timm(**changes):
@@ -98,14 +103,17 @@ def as_encoder(transform, settings):
         partial(of_hugging_face, "ConvNextImageProcessor", size={"shortest_edge": 64}),
         partial(of_hugging_face, "DINOv3ViTImageProcessor"),
         partial(of_hugging_face, "MobileViTImageProcessor"),
+        partial(of_hugging_face, "ViTImageProcessor", resample=0),
+        partial(of_hugging_face, "ViTImageProcessorPil", resample=0),
     ],
 )
 def test_a_photo_gets_the_pixels_that_its_library_gives(make):
     encoder = as_encoder(*make())
     colours = encoders._colour_map(encoder)
     preprocessing = encoders._reproducing(encoder, colours)
-    for number, size in enumerate([(500, 375), (224, 224), (31, 290), (1, 1), (259, 256)]):
-        photo = picture(number, size)
+    for number, size in enumerate([(640, 360), (224, 224), (31, 290), (1, 1), (259, 256)]):
+        noise = np.random.default_rng(number).integers(0, 256, (*size[::-1], 3), np.uint8)
+        photo = Image.fromarray(noise)
         ours = encoders._normalised(torch.from_numpy(preprocessing(photo))[None], colours)
         torch.testing.assert_close(ours[0], encoder.transform(photo), atol=2e-4, rtol=0)
 

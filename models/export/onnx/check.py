@@ -23,8 +23,9 @@ from models.network import Network, Words
 if TYPE_CHECKING:
     from data.encoders import PhotoEncoder
 
-# Wide and tall, large and small, and with odd sides, at which libraries round differently.
-_PHOTO_SIZES = ((643, 427), (251, 334), (97, 61))
+# Wide and tall, large and small, and with sides at which libraries round differently. A width of
+# 640 puts the centres of some new pixels just between two old ones.
+_PHOTO_SIZES = ((643, 427), (251, 334), (97, 61), (640, 422))
 # Encoders' features differ in size, and at the wrong one a network's units saturate.
 _SCALES = (1.0, 0.3, 0.03, 3.0) * 2
 # A share of the outputs' size. Rounding gives a millionth, and patches in float16 a third of it.

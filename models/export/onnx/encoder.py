@@ -115,7 +115,7 @@ def _as_in_hugging_face(settings: dict[str, Any], crop: list[int]) -> Iterator[P
     interpolation = Image.Resampling(settings.get("resample", 2)).name.lower()
     shares = dict.fromkeys([1, settings.get("crop_pct") or 1, _LEVIT_CROP_PCT])
     fits: list[Fit] = ["shortest_edge", "stretch"] if edge else ["stretch"]
-    ways = get_args(Arithmetic) if interpolation in KERNELS else ["pillow"]
+    ways = get_args(Arithmetic) if interpolation in {*KERNELS, "nearest"} else ["pillow"]
     for share, fit, arithmetic in product(shares, fits, ways):
         resize = [int(side / share) for side in size]
         yield Preprocessing(resize, fit, interpolation, arithmetic, crop, rounds_down=True)

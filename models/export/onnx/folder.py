@@ -30,6 +30,10 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _FORMAT_VERSION = 1
+_NOT_IN_BFLOAT16 = (
+    "The export's encoder computes in float32, so some of its captions will differ from those that "
+    "captune writes where it has bfloat16."
+)
 _HOW_TO_LOAD = """\
 This folder needs Python 3.11 or later, and neither torch nor captune.{note}
 
@@ -78,7 +82,7 @@ def write_onnx(model: Path, folder: Path, *, trust_code: bool = False) -> str:
     if encoder:
         check.check_encoder(exported, encoder, inputs)
     check.check_captions(folder, inputs, [vocabulary.text(vocabulary.decode(c)) for c in captions])
-    return _how_to_load(inputs, reads_photos=reads_photos)
+    return _how_to_load(inputs, about.encoder, reads_photos=reads_photos)
 
 
 def _inputs_of(network: Network, encoder: Encoder) -> Inputs:
@@ -104,10 +108,7 @@ def _reads_photos(encoder: Encoder, inputs: Inputs) -> bool:
 def _open_encoder(model: Path, recorded: Encoder, side: int | None) -> "PhotoEncoder":
     """The model's encoder, in float32 and on the CPU."""
     if recorded.precision == "bfloat16":
-        log.info(
-            "The export's encoder computes in float32, so some of its captions will differ from "
-            "those that captune writes where it has bfloat16."
-        )
+        log.info(_NOT_IN_BFLOAT16)
     in_float32 = recorded.model_copy(update={"precision": "float32"})
     try:
         encoder = cast("PhotoEncoder", load_as_recorded(model, in_float32, "cpu", side))
@@ -135,9 +136,12 @@ def _write_vocabulary(vocabulary: Tokenizer, folder: Path) -> None:
     write_json(folder / VOCABULARY, content)
 
 
-def _how_to_load(inputs: Inputs, *, reads_photos: bool) -> str:
+def _how_to_load(inputs: Inputs, encoder: Encoder, *, reads_photos: bool) -> str:
     """The Markdown of that section of the model card."""
-    note, imports, arguments, call = "", "", "photo.jpg", 'caption("photo.jpg")'
+    imports, arguments, call = "", "photo.jpg", 'caption("photo.jpg")'
+    note = " HEIC photos also need `pip install pi-heif`."
+    if encoder.precision == "bfloat16":
+        note += f" {_NOT_IN_BFLOAT16}"
     if not reads_photos:
         note = " It has no encoder, so give it features like those that it was trained on."
         imports, arguments = "import numpy as np\n", "--features features.npy"

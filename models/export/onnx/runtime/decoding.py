@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from data.errors import InputError
+
 Scores = NDArray[np.float32]
 Step = Callable[[int, Any], tuple[Scores, Any]]
 """Takes a token and a state, which it leaves as it is. Gives the next token's logits and state."""
@@ -29,6 +31,13 @@ class Decoding:
     length_penalty: float
     max_length: int
     no_repeat_ngram: int
+
+    def __post_init__(self) -> None:
+        if self.temperature > 0 and self.beam_width > 1:
+            raise InputError(
+                "A temperature above 0 samples, which needs a beam width of 1. Change either in "
+                "export.json."
+            )
 
 
 class _Beam(NamedTuple):
