@@ -27,7 +27,7 @@ from data.io.s3 import DRAFTS, Prefix, server_settings
 from data.io.s3_claims import Claim, ClaimedError
 from data.io.s3_copies import LocalCopy, Synced, is_safe, stamp_of
 from search.record.folder import DESCRIPTION, RunFolder
-from search.record.journal import read_journal, whole_lines
+from search.record.journal import Key, TrialEnded, read_journal, whole_lines
 from search.record.outputs import OF_A_RUN, WINNER
 from search.remote.cluster_file import FILE, JobRecord
 from search.signals import Interrupted, interrupting
@@ -187,8 +187,7 @@ class Mirror:
 
     def _growing_among(self, names: Collection[str]) -> list[str]:
         """Those of the bucket's objects that are the run's growing files, by the local journal."""
-        keys = {event.key for event in read_journal(self.folder.journal)}
-        checkpoints = {f"checkpoints/{self.folder.checkpoint(key).name}" for key in keys}
+        checkpoints = {_checkpoint_of(event.key) for event in read_journal(self.folder.journal)}
 
         def is_the_runs(name: str) -> bool:
             if name.startswith("reused/"):
@@ -288,10 +287,20 @@ class Mirror:
                     self._keep_aside(name)
                 with suppress(FileNotFoundError):
                     self._send(name, stamp, lines.get(name))
+            if not (path / name).exists() and self._has_ended(name, lines.get(_JOURNAL, b"")):
+                # A leader was overtaken during this round. The journal as it was read needs its
+                # weights, which are gone, so a newer journal is sent in its place.
+                self._push_growing()
+                return
         self._journal_in_bucket = lines.get(_JOURNAL, self._journal_in_bucket)
         for name in gone:
             if not (path / name).exists():
                 self._delete(name)
+
+    def _has_ended(self, checkpoint: str, journal: bytes) -> bool:
+        """Whether the checkpoint's training has ended within these first lines of the journal."""
+        events = read_journal(self.folder.journal)[: journal.count(b"\n")]
+        return checkpoint in {_checkpoint_of(e.key) for e in events if isinstance(e, TrialEnded)}
 
     def _require_intact(self, journal: bytes) -> None:
         """Stop if the folder is being deleted, as by a cleaner of caches, so the bucket is not."""
@@ -357,6 +366,10 @@ def kept_in_s3(handed_over: dict[str, Any], folder: Path) -> AbstractContextMana
             "instance role, or ~/.aws/credentials."
         ) from None
     return mirror.driving()
+
+
+def _checkpoint_of(key: Key) -> str:
+    return RunFolder(Path()).checkpoint(key).as_posix()
 
 
 def _in_order(names: Collection[str]) -> list[str]:

@@ -8,6 +8,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -24,13 +25,14 @@ from models.saved.fetching import fetch_model
 from search.cli import job
 from search.cli.main import exit_status
 from search.cluster.target import Private
+from search.record.fetching import fetch_results
 from search.record.folder import RunFolder, check_run_folder, read_state
 from search.record.journal import TrialEnded
 from search.remote import mirror
 from search.remote.cluster_file import Head
 from search.scheduler.coordinator import Coordinator
 from tests.conftest import REAL_PATH
-from tests.helpers import WITHOUT_RAY, Command, make_store
+from tests.helpers import PATIENCE_SECONDS, WITHOUT_RAY, Command, make_store
 from tests.search.conftest import KNOWN, TEST
 from tests.search.remote.test_fetching import LocalHead
 from tests.services.s3_server import (
@@ -180,6 +182,8 @@ def test_a_killed_driver_is_continued_on_a_new_machine(
     assert server.get(f"{out}/journal.jsonl").startswith(before["journal.jsonl"])
     assert events(server, out, "trial_started") == [1, 2, 3, 4]
     assert events(server, out, "epoch_ended") == [1, 1, 2, 2, 3, 3, 4, 4]
+    # The trackers know a search by its id.
+    assert mirror.Mirror(out).run_id() == json.loads(before["run.json"])["id"]
     assert_is_whole(server, out, cache)
     assert "is not running" in captune("stop", out).succeeded().out
     written = [file.read_bytes() for file in Path.cwd().rglob("*") if file.is_file()]
@@ -237,6 +241,36 @@ def test_the_bucket_is_at_every_moment_a_run_that_continues(
     assert events(server, copy, "trial_started") == [1, 2, 3, 4]
     best = json.loads(server.get(f"{copy}/summary.json"))["best"]
     assert (best["trial"], best["test"]) == (winner["trial"], winner["test"])
+
+
+def test_a_leader_that_is_overtaken_during_a_slow_upload_is_not_left_without_weights(
+    server, search, out, after_trial, monkeypatch
+):
+    mirrors, upload, meeting = [], Prefix.upload, threading.Barrier(2, timeout=PATIENCE_SECONDS)
+
+    def upload_slowly(self, name, file):
+        monkeypatch.setattr(Prefix, "upload", upload)
+        meeting.wait()
+        meeting.wait()
+        upload(self, name, file)
+
+    def begin_a_round():
+        after_trial[4] = partial(end_it, thread.submit(mirrors[0]._push_growing))
+        meeting.wait()
+
+    def end_it(pushing):
+        meeting.wait()
+        pushing.result()
+        leader = read_state(RunFolder(fetch_results(out))).leader()
+        assert f"checkpoints/{leader.key.file_name}.safetensors" in server.names(out)
+        assert leader.number > 1
+
+    monkeypatch.setattr(mirror.Mirror, "_keep_pushing", lambda self, *_: mirrors.append(self))
+    monkeypatch.setattr(Prefix, "upload", upload_slowly)
+    after_trial[1] = begin_a_round
+    with ThreadPoolExecutor(1) as thread:
+        search().succeeded()
+    assert not after_trial
 
 
 def test_an_outage_stalls_nothing_and_loses_nothing(
