@@ -51,6 +51,7 @@ class MlflowService:
             # These are from events that the journal has lost, so nothing else would end them.
             for lost in self._at_start.values():
                 if lost.info.status == "RUNNING":
+                    self._client.set_tag(lost.info.run_id, "state", "unfinished", synchronous=True)
                     self._client.set_terminated(lost.info.run_id, "KILLED")
 
     def close(self) -> None:

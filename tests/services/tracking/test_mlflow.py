@@ -96,7 +96,7 @@ def test_a_server_that_is_ahead_of_the_journal_is_put_right(search, mlflow):
     assert mlflow.curve("trial-0001") == [(1, 1), (2, 2), (3, 3)]
     assert mlflow.runs()["trial-0002"].data.params["cell"] == "rnn"
     assert mlflow.curve("trial-0002", "val/greedy_cider") == [(1, 0.9)]
-    assert mlflow.runs()["trial-0003"].info.status == "KILLED"
+    assert mlflow.states()["trial-0003"] == STOPPED
 
 
 def test_what_exceeds_mlflows_limits_arrives(search, mlflow, monkeypatch):
