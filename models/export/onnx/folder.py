@@ -42,7 +42,7 @@ pip install -r requirements.txt
 python caption.py {arguments}
 ```
 
-It prints a line for each: its name, a tab and its caption. From Python, in this folder:
+It prints a line for each input: its name, a tab and its caption. From Python, in this folder:
 
 ```python
 {imports}from {package}.model import Model
