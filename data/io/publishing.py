@@ -102,6 +102,9 @@ def _require_writable(folder: Path) -> None:
     place = Path(os.path.realpath(folder))
     nearest = next(path for path in (place, *place.parents) if os.path.lexists(path))
     shown = folder if nearest == place else nearest
+    # Weights at such a path could not be read back.
+    if (readable := bytes(place).decode(errors="replace")) != str(place):
+        raise InputError(f"The path {readable} is not valid UTF-8. Choose another --out.")
     if not nearest.is_dir():
         raise InputError(f"{shown} is a file, where a folder is needed. Choose another --out.")
     if not os.access(nearest, os.W_OK | os.X_OK):

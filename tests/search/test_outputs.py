@@ -1,5 +1,6 @@
 """The commands delete only what they wrote, and leave a whole result or the earlier one."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -206,3 +207,10 @@ def test_a_folder_that_ray_deletes_with_its_job_is_refused(captune, monkeypatch)
     for command in outputs:
         captune(*command, "out").refused("Ray", "absolute path")
     assert not Path("out").exists()
+
+
+def test_a_path_that_is_not_utf_8_is_refused_before_any_work(captune):
+    before = snapshot(".")
+    for command in (TRAIN, ("run", *RUN), ("prepare", "demo", "--out")):
+        captune(*command, os.fsdecode(b"caf\xe9/out")).refused("UTF-8", "--out")
+    assert snapshot(".") == before
