@@ -11,11 +11,14 @@ from models.architectures import FROM_SCRATCH
 from models.decoding import decode
 from models.device.faults import KernelError, raise_if_gpu_fault
 from models.device.gpu import GpuError
+from models.device.hardware import ATTENTION_KERNELS
 from models.settings import Decoding
 from models.training.checkpoint import restore_checkpoint, save_checkpoint
 from models.training.trainer import Trainer
 from tests.gpu.stand_in import DEVICE_SIDE_ASSERT, ECC_ERROR
 from tests.helpers import REGIONS, make_store, small
+from tests.pretrained.plain import new_trainer
+from tests.tiny_models import tiny_model, tiny_store
 
 LIBRARY = ctypes.CDLL("libcuda.so.1")
 LAUNCHES, WAITS = (ctypes.c_long.in_dll(LIBRARY, f"stand_in_{n}") for n in ("launches", "waits"))
@@ -144,6 +147,26 @@ def test_a_self_critical_epoch_and_a_beam_go_as_on_the_cpu(store, architecture):
     assert gpu.validation.loss() == pytest.approx(cpu.validation.loss(), rel=1e-4)
     how = Decoding(beam_width=2, max_length=4, no_repeat_ngram=2)
     assert gpu.validation.caption(how) == cpu.validation.caption(how)
+
+
+def test_a_pretrained_model_learns_in_bfloat16_with_fused_attention(tmp_path, monkeypatch):
+    monkeypatch.setenv("CAPTUNE_CACHE", str(tmp_path / "cache"))
+    values = {"max_length": 1, "batch_size": 48, "learning_rate": 0.01, "self_critical_epochs": 1}
+    with monkeypatch.context() as patch:  # The stand-in has no convolutions, to encode photos.
+        patch.setattr(torch.cuda, "is_available", lambda: False)
+        store = tiny_store(tmp_path / "store", tiny_model(tmp_path / "model", "idefics3"))
+        cpu = new_trainer(store, **values)
+        before = cpu.validation.loss()
+        trained(cpu.likelihood_epoch(1))
+    monkeypatch.setattr("models.architectures.pretrained.ATTENTION_KERNELS", ATTENTION_KERNELS[:-1])
+    gpu = new_trainer(store, precision="bfloat16", **values)
+    trained(gpu.likelihood_epoch(1))
+    assert gpu.network.device.type == "cuda"
+    assert 2 * gpu.network.frozen_bytes == cpu.network.frozen_bytes
+    assert before - gpu.validation.loss() == pytest.approx(before - cpu.validation.loss(), rel=0.1)
+    assert list(map(len, gpu.validation.caption(Decoding(beam_width=2, max_length=1)))) == [1] * 4
+    trained(gpu.self_critical_epoch(2))
+    assert gpu.validation.loss() < before
 
 
 def test_a_checkpoint_moves_between_the_gpu_and_the_cpu(store, tmp_path):

@@ -33,6 +33,7 @@ class Arithmetic(TorchDispatchMode):
             # The real code would wait for a count from a kernel, and here read garbage.
             torch.cuda.synchronize()
             results = tree_map(lambda tensor: torch.empty_like(tensor, device="cuda"), true)
+            results = args[0] if operation is aten.index_put_.default else results
         else:
             results = operation(*args, **kwargs)
         targets = tree_leaves((results, written_arguments(operation, args, kwargs)))
@@ -68,7 +69,7 @@ def written_arguments(operation, args, kwargs):
 
 
 def has_shape_from_values(operation, args):
-    if operation is aten.index.Tensor:
+    if operation in (aten.index.Tensor, aten.index_put_.default):
         return any(index is not None and index.dtype == torch.bool for index in args[1])
     return torch.Tag.dynamic_output_shape in operation.tags
 
@@ -107,8 +108,18 @@ def efficient_attention(queries, keys, values, bias, *_, **__):
     return [(scores if bias is None else scores + bias).softmax(-1) @ values, None, None, None]
 
 
+def efficient_attention_backward(grad, queries, keys, values, bias, *_, **__):
+    def gradients():
+        leaves = [tensor.requires_grad_() for tensor in (queries, keys, values)]
+        return [*torch.autograd.grad(efficient_attention(*leaves, bias)[0], leaves, grad), None]
+
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(gradients).result()
+
+
 ON_THE_CPU = {
     aten._scaled_dot_product_efficient_attention.default: efficient_attention,
+    aten._scaled_dot_product_efficient_attention_backward.default: efficient_attention_backward,
     aten._cudnn_rnn.default: cudnn_rnn,
     aten._cudnn_rnn_backward.default: cudnn_rnn_backward,
 }

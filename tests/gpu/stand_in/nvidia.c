@@ -138,8 +138,8 @@ int cudaGetDeviceProperties(struct cudaDeviceProp *properties, int device) {
         .regsPerBlock = 65536,
         .regsPerMultiprocessor = 65536,
         .sharedMemPerBlock = 48 << 10,
-        .sharedMemPerBlockOptin = 48 << 10,
-        .sharedMemPerMultiprocessor = 48 << 10,
+        .sharedMemPerBlockOptin = 163 << 10,
+        .sharedMemPerMultiprocessor = 164 << 10,
     };
     strcpy(properties->name, visible_gpu()->name);
     return 0;
@@ -246,6 +246,7 @@ SUCCEEDS(cublasSgemm_v2)
 SUCCEEDS(cublasSgemv_v2)
 SUCCEEDS(cublasSgemmStridedBatched)
 SUCCEEDS(cublasGemmEx)
+SUCCEEDS(cublasGemmStridedBatchedEx)
 SUCCEEDS(cublasLtMatmul)
 
 int cublasLtMatmulAlgoGetHeuristic(void *handle, void *operation, void *a, void *b, void *c,
