@@ -46,13 +46,15 @@ _loaded: dict[tuple[Base, torch.dtype, torch.device], "VisionLanguageModel"] = {
 
 
 def shared_model(base: Base, dtype: torch.dtype, device: torch.device) -> "VisionLanguageModel":
-    """The process's copy, which stays until a network needs another. It must never be changed."""
+    """The process's copy, with no vision tower, until a network needs another. Never change it."""
     if (key := (base, dtype, device)) not in _loaded:
         require_extra("hf", NEEDED_BY)
         from data.encoders.vision_language import load_pretrained
 
         _loaded.clear()  # First, so that memory never holds two that no network uses.
-        (loaded := load_pretrained(base.encoder, dtype, base.folder)).model.to(device)
+        loaded = load_pretrained(base.encoder, dtype, base.folder)
+        loaded.free_vision_tower()
+        loaded.model.to(device)
         _loaded[key] = loaded
     return _loaded[key]
 

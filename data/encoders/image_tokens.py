@@ -241,12 +241,11 @@ def _describe(name: str, loaded: VisionLanguageModel) -> LanguageModel:
     if set(counts.values()) != {layers} or len(projections) < len(counts):
         raise refusal(name, model.config, "the layers of its language model are not all alike")
     in_attention = (path for path in linear if "attn" in path or "attention" in path)
-    weights = {*decoder.parameters(), *model.get_output_embeddings().parameters()}
     return LanguageModel(
         family=model.config.model_type,
         vocabulary_size=model.get_output_embeddings().out_features,
         layers=layers,
-        parameters=sum(weight.numel() for weight in weights),
+        parameters=sum(weight.numel() for weight in loaded.language_weights),
         projections=projections,
         attention_projections=list(dict.fromkeys(p.rpartition(".")[2] for p in in_attention)),
         tokenizer=loaded.processing.tokenizer_digest(),

@@ -146,6 +146,17 @@ class VisionLanguageModel:
         """The processor's inputs for a prompt around one photo."""
         return self.processing.inputs(prompt, photo)
 
+    @property
+    def language_weights(self) -> set[nn.Parameter]:
+        """Those of the language model, with its embeddings and its output layer."""
+        model = self.model
+        return {*model.get_decoder().parameters(), *model.get_output_embeddings().parameters()}
+
+    def free_vision_tower(self) -> None:
+        """Empty its weights, which stored image tokens do not need. Its modules stay."""
+        for weight in {*self.model.get_encoder("image").parameters()} - self.language_weights:
+            weight.data = weight.new_empty(0)
+
     @torch.no_grad()
     def prefix(self, prompt: str) -> Prefix:
         """The prefix for a prompt, on the model's device.

@@ -27,6 +27,7 @@ from data.store.vocabulary import UNKNOWN
 from models import settings
 from models.base_model import shared_model
 from models.device.hardware import ATTENTION_KERNELS
+from models.device.memory import PASS_BYTES_ON_A_CPU, PASS_SHARE_OF_A_GPU
 from models.layers.shared_prefix import SharedPrefixPass, reorder_captions, shared_prefix_attention
 from models.network import Images, ModelSpec, Network, State, Words, send
 from models.settings import BelowOne, LargeCount, LengthOrZero, NonNegative, Rate
@@ -39,8 +40,6 @@ if TYPE_CHECKING:
 
 _ATTENTION = "captune_shared_prefix"
 _TOKENS_OF_TEXT = 32  # About what a template and a prompt add to the image tokens.
-# What one pass may hold. Neither depends on the free memory, since a cut changes the rounding.
-_BYTES_ON_A_CPU, _SHARE_OF_A_GPU = 2 * 10**9, 0.25
 _BYTES_PER_LOGIT = 14  # One in bfloat16, and three in float32: it, its softmax and its gradient.
 _POSITIONS_IN_A_CPUS_CACHE = 32  # In such blocks, the loss takes a third of the time.
 
@@ -180,9 +179,9 @@ class Pretrained(Network):
             per_token = self._bytes_in_a_layer + cache
         needed = (images * self._prefix_length + positions) * per_token
         needed += positions * language.vocabulary_size * _BYTES_PER_LOGIT
-        room: float = _BYTES_ON_A_CPU
+        room: float = PASS_BYTES_ON_A_CPU
         if self.device.type == "cuda":
-            room = _SHARE_OF_A_GPU * torch.cuda.get_device_properties(self.device).total_memory
+            room = PASS_SHARE_OF_A_GPU * torch.cuda.get_device_properties(self.device).total_memory
         return math.ceil(needed / room)
 
     @property

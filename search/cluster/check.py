@@ -8,12 +8,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import psutil
-
 from data.errors import CaptuneError, MachineError, last_line
 from data.io.cache import cache_folder
 from models.device.gpu import Gpu
 from models.device.hardware import use_threads
+from models.device.memory import free_memory
 from models.metrics.java import JavaError, first_complaint, java_command
 from models.training.gpu_test import training_step
 from search.cluster.inspection import Inspection
@@ -125,7 +124,7 @@ def _measure_health(*other_folders: Path) -> NodeHealth:
     folders = (*other_folders, Path(tempfile.gettempdir()), cache_folder().absolute())
     return NodeHealth(
         {folder: _free_disk(folder) for folder in folders},
-        psutil.virtual_memory().available,
+        free_memory(),
         _java(),
         float(training_step("cpu")[0]),
     )

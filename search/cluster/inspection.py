@@ -3,9 +3,8 @@
 import socket
 from dataclasses import dataclass, field
 
-import psutil
-
 from models.device.gpu import Gpu, try_gpus, visible_ids
+from models.device.memory import free_memory
 from search.cluster.resources import Node
 from search.record.versions import installed_versions
 
@@ -24,8 +23,7 @@ class Inspection:
     def of(cls, cores: int, gpu_count: int, tested_gpus: list[Gpu]) -> "Inspection":
         free = min((gpu.free_bytes for gpu in tested_gpus), default=None)
         is_exclusive = any(gpu.is_exclusive for gpu in tested_gpus)
-        memory = psutil.virtual_memory().available
-        node = Node(socket.gethostname(), cores, gpu_count, free, is_exclusive, memory)
+        node = Node(socket.gethostname(), cores, gpu_count, free, is_exclusive, free_memory())
         return cls(node, installed_versions(), tested_gpus, _fault(tested_gpus))
 
 

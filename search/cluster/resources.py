@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from data.errors import InputError, counted
 from models.device.gpu import CONTEXT_BYTES
+from models.device.memory import PASS_SHARE_OF_A_GPU
 from search.clock import WALL_CLOCK, Clock
 
 # More trials than this on a GPU just take turns.
@@ -132,15 +133,17 @@ def _default_gpu_share(demand: Demand, nodes: Sequence[Node]) -> float:
         return 0
     if any(node.has_exclusive_gpu for node in with_gpus):
         return 1
-    needed = CONTEXT_BYTES + _ALLOCATOR_SLACK * demand.model_bytes
     gpu_count = sum(node.gpu_count for node in with_gpus)
-    free = [node.gpu_bytes for node in with_gpus if node.gpu_bytes is not None]
+    free = min((node.gpu_bytes for node in with_gpus if node.gpu_bytes is not None), default=0)
+    # Whatever its batch size, a base model may fill a whole pass, as it does in validation.
+    one_pass = PASS_SHARE_OF_A_GPU * free if demand.worker_bytes else 0
+    needed = CONTEXT_BYTES + _ALLOCATOR_SLACK * (demand.model_bytes + one_pass)
     sharers = min(
         _MOST_ON_A_GPU,
         demand.most_at_start // gpu_count if demand.most_at_start else _MOST_ON_A_GPU,
         # Ray fills one GPU before the next, so sharing among few trials would leave GPUs idle.
         math.ceil(demand.trials / gpu_count),
-        int(min(free, default=0) / needed),
+        int(free / needed),
         *(node.cores // (demand.cpus or 1) // node.gpu_count for node in with_gpus),
     )
     return math.floor(100 / max(1, sharers)) / 100

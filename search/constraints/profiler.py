@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple
 
-import psutil
 import torch
 
 from data.store.encoder import Encoder
@@ -14,6 +13,7 @@ from data.store.stores import Stores
 from data.store.vocabulary import Vocabulary
 from models.architectures import build_network, configure, spec_for
 from models.device.hardware import cpu_name, use_threads
+from models.device.memory import PASS_BYTES_ON_A_CPU, free_memory
 from models.network import ModelSpec
 from models.settings import Decoding, Parameters, Value
 from models.training.self_critical import BATCH_FACTOR
@@ -28,8 +28,7 @@ _OF_LORA = {"lora_alpha", "lora_dropout"}
 _ONLY_IN_TRAINING = _OF_THE_TRAINER | _DROPOUTS | {"init", "label_smoothing"} | _OF_LORA
 _SHARE_OF_FREE_MEMORY = 0.5
 _WORDS_PER_CAPTION = 16
-# With a base model on a CPU: the most that one pass holds, and what torch and transformers take.
-_BYTES_OF_A_PASS, _BYTES_OF_A_PROCESS = 2 * 10**9, 10**9
+_BYTES_OF_A_PROCESS = 10**9  # with torch and transformers
 
 
 class _Sizes(NamedTuple):
@@ -135,7 +134,7 @@ def training_bytes(spec: ModelSpec, most_activations: float = math.inf) -> int:
 
 def worker_bytes(spec: ModelSpec) -> int:
     """The memory that a worker needs on its node for a base model, or 0 if it holds none."""
-    return _BYTES_OF_A_PROCESS + training_bytes(spec, _BYTES_OF_A_PASS) if spec.base else 0
+    return _BYTES_OF_A_PROCESS + training_bytes(spec, PASS_BYTES_ON_A_CPU) if spec.base else 0
 
 
 def _time(values: dict[str, Value], spec: ModelSpec, decoding: Decoding) -> float:
@@ -164,5 +163,5 @@ def _network_of(spec: ModelSpec) -> Hashable:
 
 def _require_memory(parameter_count: int) -> None:
     """Refuse to build a huge network, since the system would kill the whole run for it."""
-    if 4 * parameter_count > _SHARE_OF_FREE_MEMORY * psutil.virtual_memory().available:
+    if 4 * parameter_count > _SHARE_OF_FREE_MEMORY * free_memory():
         raise MemoryError(f"{parameter_count:,} parameters are too many to time on this machine")

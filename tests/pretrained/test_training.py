@@ -144,6 +144,7 @@ def test_trials_share_one_base_that_they_leave_as_it_was(tiny, loads):
     assert are_equal(copy_weights(base.model), before)
     assert list(base.model.modules()) == modules
     assert all(weight.grad is None for weight in base.model.parameters())
+    assert {weight.numel() for weight in base.model.get_encoder("image").parameters()} == {0}
     weight = weakref.ref(next(first.network.parameters()))
     del first
     gc.collect()
@@ -177,7 +178,7 @@ def test_a_batch_that_would_not_fit_is_accumulated_to_the_same_gradient(tiny, mo
     network, critic = trainer.network, SelfCritic(trainer.network, trainer.captions, 3)
     found = []
     for room in (10**9, 10**6):
-        monkeypatch.setattr(pretrained, "_BYTES_ON_A_CPU", room)
+        monkeypatch.setattr(pretrained, "PASS_BYTES_ON_A_CPU", room)
         parts = next(trainer.captions.in_parts(24))
         backpropagate(network, *parts)
         likelihood = gradient_of(network)
