@@ -5,12 +5,12 @@ import socket
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-import psutil
 import torch
 
 from data.errors import counted
 from models.device.faults import this_gpu
 from models.device.hardware import device_name, usable_cores, use_threads
+from models.device.memory import free_memory
 from models.training.gpu_test import refuse_faulty_gpu
 from search.cluster.executor import demand_of
 from search.cluster.resources import Node, Resources, RunOptions, share_out
@@ -72,7 +72,7 @@ def estimate(
     if has_healthy_gpu(options):
         count, (free, _) = torch.cuda.device_count(), torch.cuda.mem_get_info()
         here = Node(here.name, here.cores, count, free, this_gpu().is_exclusive)
-    here = replace(here, free_bytes=psutil.virtual_memory().available)
+    here = replace(here, free_bytes=free_memory())
     resources = share_out(demand_of(constraints, data.stores, options), [here])
     use_threads(resources.cpus)
     images: dict[str, int] = {split: counts.images for split, counts in data.counts.items()}
@@ -118,6 +118,8 @@ def rough(seconds: float) -> str:
 
 def _within_budget(found: Estimate, budget: float) -> str:
     opening, left = f"The time budget ends it after {rough(budget)}", budget - found.the_rest
+    if left <= 0 and found.space.has_pretrained:  # Its scoring is never cut short.
+        return f"The time budget is too short: the results alone take {rough(found.the_rest)}."
     if left < found.one_training:
         return f"{opening}, before a usual training is complete. One is shortened to fit."
     if not found.trials:
@@ -131,7 +133,7 @@ def _within_budget(found: Estimate, budget: float) -> str:
 def _assumptions(found: Estimate) -> Iterator[str]:
     chosen = found.configs
     yield "the run is new, has this machine to itself, and its trials do not slow each other"
-    if found.trials and found.space.asha:
+    if found.trials and found.space.asha and found.share_of_epochs:
         yield f"ASHA lets the trials have {found.share_of_epochs:.0%} of their epochs"
     if any(each.patience != "none" and each.patience < each.max_epochs - 1 for each in chosen):
         yield "early stopping ends no training, though it may well"

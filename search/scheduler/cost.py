@@ -15,7 +15,7 @@ from typing import NamedTuple
 from models.metrics.java import METEOR_SECONDS, suits_meteor
 from models.metrics.scores import References
 from search.constraints.checker import Constraints
-from search.record.journal import EpochEnded, Event
+from search.record.journal import Event
 from search.record.state import RunState, TrialRecord, is_pretrained, max_epochs_of
 from search.scheduler.asha import Rungs
 from search.scheduler.epoch_times import EpochTimes, TimeRegression, measured_times
@@ -88,7 +88,7 @@ class _Validation(NamedTuple):
 
 
 class _Usual(NamedTuple):
-    """What the journal says of trainings in general."""
+    """What the journal says of the trainings of pretrained models, or else of the others."""
 
     decoding: float
     validations_per_decoding: float
@@ -121,14 +121,15 @@ class CostModel:
         self._widths = [option.beam_width for option in space.decodings]
         self._images = images or {"val": 1, "test": 1}
         self._validation_at: tuple[int, _Validation] | None = None
-        self._usual_at: tuple[int, _Usual] | None = None
+        self._usual_at: tuple[int, dict[bool, _Usual]] | None = None
         self._references = references
         self._kernel = Kernel(space.parameters)
         self._regression_at: tuple[int, dict[bool, TimeRegression]] | None = None
 
     def of(self, record: TrialRecord) -> Cost:
         """A training's cost: by its own epochs or steps so far, or else by those most like it."""
-        usual, config = self._usual, Config(record.start.parameters, record.start.choices)
+        usual = self._usual[record.is_pretrained]
+        config = Config(record.start.parameters, record.start.choices)
         times = measured_times(record, usual.reused_factor) or self._predict([config])[0]
         if record.end:
             length = record.progress
@@ -141,7 +142,10 @@ class CostModel:
 
     def of_untried(self, configs: Sequence[Config]) -> list[float]:
         """The seconds of each one's epochs. They are 0 until some training has been timed."""
-        lengths = (min(max_epochs_of(c.parameters), self._usual.most_epochs) for c in configs)
+        lengths = (
+            min(max_epochs_of(c.parameters), self._usual[is_pretrained(c.parameters)].most_epochs)
+            for c in configs
+        )
         pairs = zip(lengths, self._predict(configs), strict=True)
         return [length * times.total or times.validation for length, times in pairs]
 
@@ -240,13 +244,11 @@ class CostModel:
         return has_java and (not self._references or suits_meteor(self._references))
 
     @property
-    def _latest(self) -> list[EpochEnded]:
-        return [record.reports[-1] for record in self.run_state.trainings if record.reports]
-
-    @property
-    def _usual(self) -> _Usual:
+    def _usual(self) -> dict[bool, _Usual]:
+        """By `is_pretrained`, since the two kinds of model say nothing of each other."""
         if self._usual_at is None or self._usual_at[0] != len(self.run_state.events):
-            self._usual_at = len(self.run_state.events), self._learn()
+            learned = {kind: self._learn(kind) for kind in (False, True)}
+            self._usual_at = len(self.run_state.events), learned
         return self._usual_at[1]
 
     def _predict(self, configs: Sequence[Config]) -> list[EpochTimes]:
@@ -259,7 +261,8 @@ class CostModel:
             if kind not in regressions:
                 alike = [r for r in self.run_state.trainings if r.is_pretrained == kind]
                 trained = [record for record in alike if record.max_epochs]
-                regressions[kind] = TimeRegression(self._kernel, trained, self._usual.reused_factor)
+                factor = self._usual[kind].reused_factor
+                regressions[kind] = TimeRegression(self._kernel, trained, factor)
             asked = [c.choices for c, its in zip(configs, kinds, strict=True) if its == kind]
             predicted[kind] = iter(regressions[kind].predict(asked))
         return [next(predicted[kind]) for kind in kinds]
@@ -286,12 +289,15 @@ class CostModel:
         network = max(*(networks or timed), self._pretrained_validation - metric, 0)
         return _Validation(network, metric)
 
-    def _learn(self) -> _Usual:
-        latest = self._latest
+    def _learn(self, kind: bool) -> _Usual:
+        alike = [record for record in self.run_state.trainings if record.is_pretrained == kind]
+        latest = [record.reports[-1] for record in alike if record.reports]
         epoch = median([r.result.seconds for r in latest if not r.reused_from] or [0])
         # An earlier run may have had other machines, so only its times' proportions count.
         factor = epoch / (median([r.result.seconds for r in latest if r.reused_from] or [0]) or 1)
-        complete = [(r, r.end) for r in self.run_state if r.end and r.state == "complete"]
+        complete = [
+            (r, r.end) for r in alike if r.end and r.state == "complete" and not r.key.repeat
+        ]
         decoding = median([_scaled(end, end.seconds, factor) for _, end in complete] or [0])
         pairs = ((end.seconds, r.reports[-1].result.validation_seconds) for r, end in complete)
         ratio = median([whole / one for whole, one in pairs if one] or [0])

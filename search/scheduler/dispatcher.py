@@ -22,7 +22,7 @@ from search.record.journal import (
 )
 from search.record.priors import Priors
 from search.record.ranking import Candidate, rank_at_deadline, rank_finalists
-from search.record.state import RunState, TrialRecord, max_epochs_of
+from search.record.state import RunState, TrialRecord, is_pretrained, max_epochs_of
 from search.scheduler.budget import BudgetPlan
 from search.scheduler.policy import Assignment, Policy
 
@@ -200,7 +200,7 @@ class Dispatcher:
     def _hand_out(self, assignment: Assignment) -> None:
         key = assignment.key
         self.running[key] = assignment
-        if self.has_deadline and not any(r.timed or r.reports for r in self.run_state.trainings):
+        if self.has_deadline and not self._has_timed(is_pretrained(assignment.start.parameters)):
             self._given_a_guess.add(key)
         if key not in self.run_state:
             self.record(assignment.start)
@@ -208,6 +208,11 @@ class Dispatcher:
             self._shorten(before, assignment.start)
         elif self.policy.waits(self.run_state[key]):
             self.record(TrialPromoted(trial=key.trial, until_epoch=assignment.until))
+
+    def _has_timed(self, pretrained: bool) -> bool:
+        """Whether this run has itself timed a model of that kind."""
+        alike = (r for r in self.run_state.trainings if r.is_pretrained == pretrained)
+        return any(r.timed or (r.reports and not r.reports[-1].reused_from) for r in alike)
 
     def _shorten(self, before: TrialRecord, start: TrialStarted) -> None:
         """Start a timed trial over with a shorter schedule, and say so if it is the first."""

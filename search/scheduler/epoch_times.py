@@ -31,7 +31,7 @@ class EpochTimes(NamedTuple):
 
 def measured_times(record: TrialRecord, reused_factor: float) -> EpochTimes | None:
     """What a training itself has shown, if anything. `reused_factor` scales another run's times."""
-    if not record.reports:
+    if not record.reports or (record.timed and record.reports[-1].reused_from):
         timed, guide = record.timed, record.guides[-1] if record.guides else None
         if timed and guide and not guide.reused_from:  # It has more steps to go by.
             return EpochTimes(guide.training_seconds / guide.epoch, timed.validation_seconds)

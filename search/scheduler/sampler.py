@@ -12,6 +12,7 @@ import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain, islice
+from statistics import fmean
 from typing import Any
 
 import optuna
@@ -19,6 +20,7 @@ from optuna.distributions import BaseDistribution, IntDistribution
 from optuna.samplers import TPESampler
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
+from data.store.stores import label_in
 from models.settings import Value
 from search.constraints.checker import Constraints
 from search.record.distributions import Choice, Leaf
@@ -247,7 +249,8 @@ class Tpe:
 
     def study(self) -> optuna.Study:
         """A study of the trials so far, with ranks as values, since TPE reads only their order."""
-        ranks = {r.number: n for n, r in enumerate(sorted(self._run_state, key=_rank_key))}
+        worst_first = sorted(self._run_state, key=partial(_rank_key, self._run_state))
+        ranks = {record.number: rank for rank, record in enumerate(worst_first)}
         shown = [
             record
             for record in self._run_state
@@ -273,15 +276,23 @@ class Tpe:
         )
 
 
-def _rank_key(record: TrialRecord) -> tuple[float, ...]:
+def _rank_key(run_state: RunState, record: TrialRecord) -> tuple[float, ...]:
     """More is better. The loss breaks ties, as between scores of 0.
 
     Trials with only a guide rank below those with a score, by their rung, and a failure ranks last.
     """
     if record.score is None:
         is_guided = record.guides and record.can_complete
-        return (-math.inf, record.progress, -record.guides[-1].loss) if is_guided else ()
+        return (-math.inf, record.progress, _percentile(run_state, record)) if is_guided else ()
     return record.objective.signed_score(record.score), -record.best.val_loss
+
+
+def _percentile(run_state: RunState, record: TrialRecord) -> float:
+    """That of its guide at its rung on its store, since another store's losses do not compare."""
+    own, label = record.guides[-1], label_in(record.start.parameters)
+    alike = (other for other in run_state if label_in(other.start.parameters) == label)
+    losses = [guide.loss for other in alike for guide in other.guides if guide.epoch == own.epoch]
+    return fmean((loss > own.loss) + (loss == own.loss) / 2 for loss in losses)
 
 
 def _kept_or_drawn(kept: dict[str, Value], rng: random.Random, label: str, leaf: Leaf) -> Value:

@@ -96,7 +96,7 @@ def note_time_needed(stores: Stores, compute: Compute) -> None:
     if works := _works_on(stores, compute):
         log.info(
             "Fine-tuning the store's model would need about %s here, so only decoders from scratch "
-            "are searched. Give it that time, or run spaces/pretrained.yaml.",
+            "are searched. Give a new run that time, or run spaces/pretrained.yaml.",
             as_typed(min(work.least_seconds for work in works.values())),
         )
 

@@ -116,6 +116,10 @@ def resolve(
         if stores and isinstance(data, str):
             stores = standing_in(data, stores, parameters.choices_and_bounds("features"))
         finalists = _read_finalists(content.get("finalists", {}), defaults["finalists"])
+        if isinstance(finalists, AutoFinalists) and not any(
+            parameters.choices_and_bounds("max_epochs")
+        ):
+            finalists = None  # With no training, every seed gives the same model.
         whole_grid = finalists is not None and finalists.top == "all"
         if whole_grid and ("trials",) not in document.overridden:
             # The file's `trials` is for a search; only a flag shortens the grid.

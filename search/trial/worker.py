@@ -21,7 +21,6 @@ import torch
 from data.errors import CaptuneError, InputError, MachineError, first_few, is_out_of_memory
 from data.store.reader import Store
 from models.architectures import configure, find_architecture, look_for_architectures_in
-from models.base_model import Base, shared_processor
 from models.device.faults import raise_if_gpu_fault
 from models.device.hardware import device_name, use_threads
 from models.history import DecodingScore, Epoch, best_epoch, is_finished
@@ -149,26 +148,19 @@ def new_trainer(spec: TrialSpec, store: Store) -> Trainer:
     chosen = configure(completed(spec.parameters))
     longest = max(option.max_length for option in spec.decodings)
     spec.fingerprints.require_same_network(store)
-    if is_pretrained(spec.parameters):
-        _require_base_model(store)
-    trainer = Trainer(
-        store,
-        chosen,
-        seed=spec.seed,
-        objective=spec.objective,
-        max_length=longest,
-        keeps_preset_weights=spec.fingerprints.keeps_preset_weights,
-    )
-    trainer.network.load_base()  # Now, so that no step is timed with it.
-    return trainer
-
-
-def _require_base_model(store: Store) -> None:
-    """Blame this machine, and no configuration, if it lacks the model's files or libraries."""
     try:
-        shared_processor(Base.of(store.manifest.encoder))
+        return Trainer(
+            store,
+            chosen,
+            seed=spec.seed,
+            objective=spec.objective,
+            max_length=longest,
+            keeps_preset_weights=spec.fingerprints.keeps_preset_weights,
+        )
     except InputError as error:
-        raise MachineError(str(error)) from error
+        if is_pretrained(spec.parameters):  # The base model's files or libraries are at fault.
+            raise MachineError(str(error)) from error
+        raise
 
 
 def load_trainer(spec: TrialSpec, store: Store, storage: Storage) -> Trainer:
@@ -244,15 +236,17 @@ class _Training:
         """Find out how long a validation takes, and report the times if the journal has none."""
         spec, trainer = self._spec, self._trainer
         metric_seconds = spec.metric_seconds if spec.objective.is_custom else 0
-        if known := trainer.history[-1] if trainer.history else spec.timed:
+        of_its_like = spec.guiding and spec.guiding.validation_seconds
+        # After `--reuse` its times are another run's, and the budget must allow for its scoring.
+        is_first = spec.guiding and not of_its_like
+        if not is_first and (known := trainer.history[-1] if trainer.history else spec.timed):
             validation = known.validation_seconds
         else:
             last_step = trainer.step_at(self._next_validation())
-            is_news = not spec.progress and trainer.step < last_step
+            is_news = (is_first or not spec.progress) and trainer.step < last_step
             with on_unchanged(self._store):
                 training = time_first_steps(trainer, last_step) if is_news else 0
                 began = time.perf_counter()
-                of_its_like = spec.guiding and spec.guiding.validation_seconds
                 validation = of_its_like or time_validation(trainer) + metric_seconds
             if is_news:
                 yield TrialTimed(

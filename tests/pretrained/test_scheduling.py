@@ -1,10 +1,13 @@
 """Searches of pretrained models on simulated workers, with a CPU's costs for SmolVLM."""
 
 import math
+import random
 from dataclasses import replace
 
 import pytest
 
+from models.device.gpu import CONTEXT_BYTES
+from models.device.memory import PASS_SHARE_OF_A_GPU
 from search.cluster.resources import Demand, Node, share_out
 from search.constraints.checker import Constraints
 from search.record.journal import GuideMeasured, TrialTimed
@@ -12,10 +15,11 @@ from search.record.state import RunState
 from search.scheduler.budget import Budget
 from search.scheduler.cost import CostModel
 from search.scheduler.dispatcher import Dispatcher
-from search.scheduler.sampler import Sampler
+from search.scheduler.sampler import Sampler, Tpe
 from search.space.loading import load_space
+from search.space.parameters import Config
 from tests.helpers import ROOT, space_from
-from tests.search.events import complete, epoch
+from tests.search.events import complete, epoch, started
 from tests.search.simulated import Workers
 
 PHOTOS = {"train": 300, "val": 150, "test": 200}
@@ -111,6 +115,34 @@ def test_the_kind_of_model_that_leads_gets_most_of_the_time(tmp_path, others, le
     assert any(record.reports for record in run_state if not record.is_pretrained)
 
 
+def test_the_times_of_one_kind_of_model_say_nothing_of_the_others(tmp_path):
+    constraints = Constraints(space := space_from(tmp_path, MIXED))
+    ours, other = (
+        space.parameters.draw_matching({"architecture": name}, random.Random(0))
+        for name in ("pretrained", "merge")
+    )
+    times = {"training_seconds": EPOCH, "validation_seconds": VALIDATION}
+    run_state = RunState(
+        space.objective, [started(1, ours), TrialTimed(trial=1, seconds=0, **times)]
+    )
+    costs = CostModel(constraints, run_state, images=PHOTOS)
+    alone = costs.to_finish(run_state[1])
+    slow_decoding = complete(2, 0.4).model_copy(update={"seconds": 10})
+    for event in (started(2, other), epoch(2, 0.5, 0.4, last=True), slow_decoding):
+        run_state.apply(event)
+    assert costs.to_finish(run_state[1]) == alone > EPOCH + VALIDATION
+
+
+def test_tpe_compares_guides_only_on_one_store():
+    space, events = shipped(), []
+    for number, (label, loss) in enumerate([("a", 1), ("a", 2), ("b", 3), ("b", 4)], start=1):
+        config = Config({"architecture": "pretrained", "features": label}, {})
+        figures = {"loss": loss, "train_loss": 1, "training_seconds": 1, "seconds": 1, "threads": 1}
+        events += [started(number, config), GuideMeasured(trial=number, epoch=0.5, **figures)]
+    study = Tpe(space.parameters, RunState(space.objective, events), random.Random(0)).study()
+    assert [trial.value >= 2 for trial in study.trials] == [True, False, True, False]
+
+
 def test_the_portfolio_is_only_for_decoders_from_scratch(tmp_path):
     def portfolio(space):
         configs = Sampler(Constraints(space), 0, RunState(space.objective)).portfolio
@@ -129,6 +161,11 @@ def test_trials_with_no_training_differ_only_in_their_prompt():
     assert shipped("parameters.max_epochs=0").parameters.varying() == ["prompt"]
 
 
+def test_a_space_that_trains_nothing_has_no_use_for_other_seeds():
+    assert shipped("finalists=auto", "parameters.max_epochs=0").finalists is None
+    assert shipped("finalists=auto", "parameters.max_epochs=[0, 1]").has_auto_finalists
+
+
 def test_no_node_gets_more_workers_than_its_memory_holds():
     def shared(*nodes, **asked):
         resources = share_out(Demand(40, worker_bytes=4 * GB, **asked), nodes)
@@ -138,3 +175,11 @@ def test_no_node_gets_more_workers_than_its_memory_holds():
     assert [shared(large), shared(small), shared(small, cpus=1)] == [(8, 1), (3, 2), (3, 1)]
     assert shared(small, large) == (4, 4)  # With 2 cores each, Ray would put 4 on the small one.
     assert shared(replace(small, free_bytes=GB)) == (1, 8)
+
+
+@pytest.mark.parametrize("size", [12, 16, 24, 80])
+def test_trials_that_share_a_gpu_each_have_room_for_a_whole_pass(size):
+    demand = Demand(40, model_bytes=GB, worker_bytes=3 * GB)
+    sharers = share_out(demand, [Node("n", 8, 1, size * GB)]).slots
+    assert sharers > 1
+    assert sharers * (CONTEXT_BYTES + GB + PASS_SHARE_OF_A_GPU * size * GB) <= size * GB

@@ -156,6 +156,31 @@ def test_reuse_takes_over_guided_trials(searched, tiny, tmp_path, no_report, oth
     assert [each["name"] for each in summary["baselines"]] == ["nearest", "zero_shot", "reused"]
 
 
+def test_a_reused_trial_is_timed_here_so_that_a_budget_keeps_time_to_score(
+    tiny, tmp_path, no_report, other_process
+):
+    earlier, sets = tmp_path / "earlier", ("trials=1", "start_with=none", "parameters.max_epochs=2")
+    sets += ("parameters.prompt=Say.", "parameters.batch_size=24", "asha.min_epochs=1")
+    sets += ("decoding={max_length: 1}",)
+    with (  # It ends at its first rung.
+        mock.patch.object(Coordinator, "is_done", property(lambda c: bool(c.run_state.leader()))),
+        mock.patch.object(Coordinator, "_promote_or_pause"),
+    ):
+        run_without_ray(earlier, tiny().store, *sets, text=SPACE)
+    given = {"text": SPACE, "reuse": [earlier], "budget": 100}
+    run = run_without_ray(tmp_path / "run", tiny().store, *sets, **given)
+    own = [event.event for event in read_state(RunFolder(run)).events if not event.reused_from]
+    assert own.index("trial_timed") < own.index("epoch_ended")
+
+
+def test_a_base_model_that_will_not_load_fails_no_trial(tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr(base_model, "_loaded", {})
+    monkeypatch.setattr("data.store.encoder.Probe.allows_logits", lambda *_: False)
+    with pytest.raises(MachineError, match=r"answers otherwise.* No trial is to blame"):
+        run_without_ray(tmp_path / "run", tiny().store, text=SPACE)
+    assert not read_events(tmp_path / "run", "trial_ended")
+
+
 def test_an_earlier_model_that_wins_keeps_its_text(
     searched, tiny, tmp_path, no_report, other_process
 ):
@@ -217,7 +242,10 @@ def test_a_dry_run_sizes_it_unloaded_and_an_estimate_times_it(tiny, tmp_path, se
     search_here(*flags, "--set", f"limits.parameter_count={limit}", cwd=tmp_path).refused("limit")
     assert "lora_rank=16" in search_here(*flags, cwd=tmp_path).succeeded().err
     assert not base_model._loaded
-    printed = search_here(*flags, "--estimate", cwd=tmp_path).succeeded().err
+    printed = (
+        search_here(*flags, "--estimate", "--time-budget", "20s", cwd=tmp_path).succeeded().err
+    )
+    assert "the results alone take" in printed
     assert "from a few steps of 1 configuration" in printed
 
 
