@@ -138,6 +138,12 @@ def old(request, tmp_path):
     return shutil.copytree(request.param, tmp_path / "old")
 
 
+@pytest.fixture(params=[v for v in VERSIONS if v.name < "version-3"], ids=lambda path: path.name)
+def before_3(request, tmp_path):
+    """Like `old`, but only formats 1 and 2, which had other defaults and no model cards."""
+    return shutil.copytree(request.param, tmp_path / "old")
+
+
 @pytest.fixture
 def released(tmp_path, monkeypatch):
     """Work in a copy of the first release's sample, whose run `own` has a custom class."""

@@ -13,13 +13,16 @@ def test_the_unfinished_run_continues_from_its_last_epochs(old, captune, search_
     if began["format_version"] == 1:
         began["space"]["asha"] |= {"promote": "quota", "disk_gb": 20}
         began["space"]["decoding"] |= {"no_repeat_ngram": 0}
-    began["space"] |= {"portfolio": False}
+    began["space"].setdefault("portfolio", False)
     assert (now["space"], now["versions"]) == (began["space"], began["versions"])
     epochs = read_events(old / "run", "epoch_ended")
     assert (epochs[: len(before)], read_events(old / "run", "trial_ended")[: len(ended)]) == (
         before,
         ended,
     )
+    if began["format_version"] == 3:  # Its last epoch came after its last checkpoint.
+        again = epochs.pop(len(before))["result"]
+        assert again["val_loss"] == pytest.approx(before[-1]["result"]["val_loss"], rel=1e-3)
     assert len({(e["trial"], e["repeat"], e["result"]["epoch"]) for e in epochs}) == len(epochs)
     assert read_json(old / "run" / "summary.json")["best"]["confirmed"]
     captune("report", old / "run").succeeded()

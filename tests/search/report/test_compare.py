@@ -328,14 +328,16 @@ def test_a_lone_model_is_evaluated_as_it_was_scored(made, name, captune):
     evaluate("store", "--split", "train").refused("none is left")
 
 
-def test_an_older_bare_model_knows_its_store_and_needs_it_for_another(old, captune, monkeypatch):
-    monkeypatch.chdir(old)
+def test_an_older_bare_model_knows_its_store_and_needs_it_for_another(
+    before_3, captune, monkeypatch
+):
+    monkeypatch.chdir(before_3)
     found = json.loads(captune("evaluate", "model", "--data", "store", "--json").succeeded().out)
     assert found["cider"]["mean"] == pytest.approx(
         api.score("test_captions.json", "store")["cider"]
     )
     captune("evaluate", "model", "--data", "store", "--split", "train").refused("none is left")
-    manifest = old / "store/manifest.json"
+    manifest = before_3 / "store/manifest.json"
     manifest.write_text(json.dumps(read_json(manifest) | {"name": "another"}))
     captune("evaluate", "model", "--data", "store").refused("no record", "captune score")
     captune("evaluate", "store", "--data", "store").refused("not a run, a training or a model")

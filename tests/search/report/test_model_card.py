@@ -82,15 +82,15 @@ def test_an_export_of_a_bare_model_has_the_same_scores_and_its_own_usage(runs, t
     assert re.findall("```.*?```", card.text, re.DOTALL) == [USAGE]
 
 
-def test_an_older_model_has_the_scores_of_its_run_or_says_that_it_has_none(old, tmp_path):
-    bare = export(old / "model", tmp_path / "bare")
+def test_an_older_model_has_the_scores_of_its_run_or_says_that_it_has_none(before_3, tmp_path):
+    bare = export(before_3 / "model", tmp_path / "bare")
     assert bare.data.eval_results is None
     assert "None were recorded" in bare.text
     assert not re.search("/(tmp|work|home|root)/", bare.content)
-    if (old / "finished").exists():
-        best = read_json(old / "finished/summary.json")["best"]
+    if (before_3 / "finished").exists():
+        best = read_json(before_3 / "finished/summary.json")["best"]
         [own] = (seed for seed in best["seeds"] if seed["seed"] == best["seed"])
-        assert scores_of(export(old / "finished/model", tmp_path / "export")) == own["test"]
+        assert scores_of(export(before_3 / "finished/model", tmp_path / "export")) == own["test"]
 
 
 def test_users_text_stays_text(hostile_run):

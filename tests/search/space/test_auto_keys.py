@@ -68,9 +68,11 @@ def test_a_run_goes_on_with_another_budget_or_none(tmp_path, demo_store):
             assert read_json(run / "run.json")["space"]["trials"] == stored
 
 
-def test_a_stored_run_has_no_portfolio_and_keeps_its_trials_and_finalists(old):
-    typed = load_space(old / "space.yaml").document.content
+def test_a_stored_run_has_no_portfolio_and_keeps_its_trials_and_finalists(before_3):
+    typed = load_space(before_3 / "space.yaml").document.content
     unstated = {key: typed[key] for key in typed.keys() - {"trials", "finalists"}}
-    space = fit_space(space_from(old, json.dumps(unstated)), None, old / "run", Compute(60))
+    space = fit_space(
+        space_from(before_3, json.dumps(unstated)), None, before_3 / "run", Compute(60)
+    )
     assert not any([space.plan.portfolio, space.runs_to_deadline, space.has_auto_finalists])
     assert (space.plan.trials, space.finalists.top, space.finalists.seeds) == (40, 3, 3)

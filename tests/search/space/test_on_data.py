@@ -53,8 +53,8 @@ def test_a_search_and_its_model_write_whole_captions(long_store, tmp_path, searc
     assert read_json(run / "run.json")["space"]["decoding"]["max_length"] == 30
 
 
-def test_a_stored_run_keeps_its_twenty(old, long_store):
-    space = fit_space(load_space(old / "space.yaml"), Stores(long_store), old / "run")
+def test_a_stored_run_keeps_its_twenty(before_3, long_store):
+    space = fit_space(load_space(before_3 / "space.yaml"), Stores(long_store), before_3 / "run")
     assert space.max_length == 20
 
 
