@@ -1,5 +1,7 @@
 """Runs that earlier versions wrote continue, with the very command that started them."""
 
+import pytest
+
 from tests.helpers import captions_of, read_events, read_json, read_trials
 
 
