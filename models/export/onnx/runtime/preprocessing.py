@@ -71,7 +71,7 @@ class Preprocessing:
         """The first axis resampled to `count` lines, as by torch's antialiased `interpolate`."""
         if self.interpolation == "nearest":  # Rounding in 32 bits decides between two as near.
             centres = (np.arange(count) + 0.5) * np.float32(len(lines) / count)
-            return lines[centres.astype(np.float32).astype(int)]
+            return lines.take(centres.astype(np.float32).astype(int), axis=0)
         (radius, kernel), scale = KERNELS[self.interpolation], len(lines) / count
         stretch, windows = max(scale, 1), []
         for centre in scale * (np.arange(count) + 0.5):
