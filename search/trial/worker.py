@@ -1,8 +1,4 @@
-"""One training, from its `TrialSpec` to its events. It runs in a worker, but knows no Ray.
-
-A worker also checks that the data, the user's code and what that computes are those that the run
-began with. A change raises `MachineError`, which stops the run and counts against no configuration.
-"""
+"""One training, from its `TrialSpec` to its events. It runs in a worker, but knows no Ray."""
 
 import math
 import os
@@ -10,23 +6,19 @@ import socket
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
 import torch
 
-from data.errors import CaptuneError, InputError, MachineError, first_few, is_out_of_memory
+from data.errors import CaptuneError, InputError, MachineError, is_out_of_memory
 from data.store.reader import Store
-from models.architectures import configure, find_architecture, look_for_architectures_in
+from models.architectures import configure
 from models.device.faults import raise_if_gpu_fault
 from models.device.hardware import device_name, use_threads
 from models.history import DecodingScore, Epoch, best_epoch, is_finished
-from models.metrics.custom import find_metric
 from models.metrics.registry import Metric
-from models.plugins import code_hashes, edited_files
 from models.probe_answer import ProbeAnswer
 from models.settings import Decoding, Value
 from models.training.checkpoint import (
@@ -53,6 +45,7 @@ from search.space.identity import completed, identity
 from search.trial.fingerprints import Fingerprints, first_answer
 from search.trial.guide import Guiding, guide_loss, guide_share
 from search.trial.pace import Pace
+from search.trial.unchanged import import_same_code, on_unchanged, open_same_store
 
 Result = TypeVar("Result")
 Job = Callable[[Trainer], Result]
@@ -387,51 +380,3 @@ def _reason(error: Exception) -> str:
     frames = traceback.extract_tb(error.__traceback__)
     frame = next(f for f in reversed(frames) if not f.filename.startswith(torch.__path__[0]))
     return f"{type(error).__name__}: {error} ({Path(frame.filename).name}, line {frame.lineno})"
-
-
-@cache
-def open_same_store(path: Path, content_hash: str) -> Store:
-    """Open and verify a store. It is cached, so that a worker does so once for all its trials."""
-    with _as_changed_since_the_start():
-        if (store := Store(path)).content_hash != content_hash:
-            raise MachineError(f"{path} now holds other data than the run's. Put the store back.")
-        store.verify()
-    return store
-
-
-def import_same_code(
-    architecture: str, objective: Metric, hashes: dict[str, str], folders: list[Path]
-) -> None:
-    """Import the architecture and the metric, and check that their files have these hashes."""
-    for folder in folders:
-        look_for_architectures_in(folder)
-    with _as_changed_since_the_start():
-        find_architecture(architecture)
-        if objective.is_custom:
-            find_metric(objective.name)
-    if edited := edited_files(hashes, code_hashes([architecture, objective.name], folders)):
-        raise MachineError(
-            f"{first_few(edited)} was edited while the run was going. "
-            "Undo that, or choose a new --out."
-        )
-
-
-@contextmanager
-def on_unchanged(store: Store) -> Iterator[None]:
-    """Check the store before and after the block: on changed data no result or failure counts."""
-    with _as_changed_since_the_start():
-        store.require_unchanged()
-    try:
-        yield
-    finally:
-        with _as_changed_since_the_start():
-            store.require_unchanged()
-
-
-@contextmanager
-def _as_changed_since_the_start() -> Iterator[None]:
-    """Turn an `InputError` into a `MachineError`, since the driver found these inputs in order."""
-    try:
-        yield
-    except InputError as error:
-        raise MachineError(f"{error} It was in order when the run began: put it back.") from error

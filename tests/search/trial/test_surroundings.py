@@ -12,7 +12,8 @@ from search.constraints.checker import Constraints
 from search.record.description import DataRecord
 from search.record.folder import open_run
 from search.scheduler.coordinator import Coordinator
-from search.trial.worker import Storage, open_same_store, run_trial
+from search.trial.unchanged import open_same_store
+from search.trial.worker import Storage, run_trial
 from tests.helpers import make_store, space_from
 from tests.search.conftest import KNOWN, TEST
 
