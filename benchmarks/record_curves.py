@@ -14,11 +14,7 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from benchmarks.common import flickr8k
-from data.captions.caption_set import CaptionedImage
-from data.prepare.writer import write_store
+from benchmarks.common import flickr8k, subset
 from data.store.reader import Split, Store
 from models.architectures import configure
 from models.device.hardware import usable_cores, use_threads
@@ -38,21 +34,6 @@ _RECIPES = {
 }
 _IMAGES: dict[Split, int] = {"train": 1000, "val": 1000, "test": 1}
 _open_store = cache(Store)
-
-
-def subset(scratch: Path, encoder_name: str = "resnet50") -> Store:
-    """A store with the first images of each of Flickr8k's splits."""
-    whole = flickr8k(scratch, encoder_name)
-    images = [
-        CaptionedImage(name, captions, split)
-        for split, count in _IMAGES.items()
-        for name, captions in zip(
-            whole.image_names(split)[:count], whole.captions(split), strict=False
-        )
-    ]
-    rows = np.concatenate([whole.rows(split)[:count] for split, count in _IMAGES.items()])
-    features, encoder = whole.features[rows], whole.manifest.encoder
-    return write_store(scratch / "subset", images, features, encoder, source="Flickr8k")
 
 
 def record(store: Path, decodings: list[Decoding], parameters: dict[str, Value]) -> dict[str, Any]:
@@ -97,7 +78,7 @@ def main() -> None:
         ProcessPoolExecutor(usable_cores(), get_context("spawn")) as pool,
         path.open("a") as table,
     ):
-        store = subset(Path(scratch), encoder).path
+        store = subset(flickr8k(Path(scratch), encoder), Path(scratch, "subset"), _IMAGES).path
         for row in pool.map(partial(record, store, space.decodings), missing):
             print(json.dumps(row, separators=(",", ":")), file=table, flush=True)
 
