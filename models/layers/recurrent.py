@@ -75,6 +75,8 @@ class Recurrent(nn.Module):
         """
         if self.uses_torch_module:
             inputs = inputs if lookup is None else inputs.index_select(0, lookup)
+            if "input_context" in state:
+                inputs = torch.cat([inputs, packing.spread(state["input_context"])], dim=1)
             return self._through_torch_module(inputs, packing, state)
         state = dict(state)
         for layer in range(self.stack.num_layers):
@@ -130,9 +132,7 @@ class Recurrent(nn.Module):
     def _through_torch_module(
         self, inputs: Tensor, packing: Packing, state: State
     ) -> tuple[Tensor, State]:
-        """`forward` by torch's own module, which on a GPU calls cuDNN."""
-        if "input_context" in state:
-            inputs = torch.cat([inputs, packing.spread(state["input_context"])], dim=1)
+        """`forward` by torch's own module, or cuDNN on a GPU. `inputs` have any context."""
         numbers = range(self.stack.num_layers)
         names = [[f"{kind}{layer}" for layer in numbers] for kind in self._state_kinds]
         dtype = self._weight("weight_ih", 0).dtype

@@ -119,8 +119,6 @@ class _RecurrentOfCells(Recurrent):
     def _through_torch_module(
         self, inputs: Tensor, packing: Packing, state: State
     ) -> tuple[Tensor, State]:
-        if "input_context" in state:
-            inputs = torch.cat([inputs, packing.spread(state["input_context"])], dim=1)
         state, outputs = dict(state), []
         for vector in inputs.split(packing.step_sizes):
             for layer in range(self.stack.num_layers):
