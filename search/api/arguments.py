@@ -85,8 +85,11 @@ def place_of(given: Any) -> str:
 
 
 def places_of(given: Any) -> list[str]:
-    is_several = isinstance(given, Iterable) and not isinstance(given, str)
-    return list(map(place_of, given if is_several else [given]))
+    return list(map(place_of, _one_or_several(given)))
+
+
+def _one_or_several(given: Any) -> list[Any]:
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
 
 
 def stores_of(given: Any) -> str | dict[str, str]:
@@ -111,8 +114,7 @@ def overrides_of(given: Any) -> list[str]:
 
 
 def services_of(given: Any) -> list[str]:
-    is_several = isinstance(given, Iterable) and not isinstance(given, str)
-    names = list(given) if is_several else [given]
+    names = _one_or_several(given)
     if not all(name in get_args(Service) for name in names):
         raise ValueError('give "mlflow", "wandb" or a list of both')
     return list(dict.fromkeys(names))

@@ -12,6 +12,7 @@ from models.saved.model import model_folder
 from search.api.arguments import ExportFormat, File
 from search.api.run import Run, RunGiven
 from search.record.outputs import README
+from search.record.state import is_pretrained
 from search.report.model_card import write_card_of_export
 
 _EXPORT = Output("model export", (README,), lambda folder: {})
@@ -37,13 +38,13 @@ def export(model: RunGiven, *, format: ExportFormat, out: File, trust_code: bool
 
 
 def _require_format(folder: Path, format: ExportFormat) -> None:
-    is_pretrained = read_description(folder).parameters.get("architecture") == "pretrained"
-    if is_pretrained and format == "onnx":
+    is_adapter = is_pretrained(read_description(folder).parameters)
+    if is_adapter and format == "onnx":
         raise InputError(
             f"{folder} is an adapter of a pretrained model, which captune does not convert to "
             "ONNX. Export it with --format peft."
         )
-    if not is_pretrained and format == "peft":
+    if not is_adapter and format == "peft":
         raise InputError(
             f"{folder} was trained from scratch, so it has no adapter for peft. "
             "Export it with --format onnx."

@@ -18,7 +18,7 @@ from search.console.scores import score_text
 from search.console.table import Prose, Table, flattened, markdown_prose
 from search.record.intervals import Difference, difference
 from search.record.outputs import COMPARISON
-from search.record.state import PRETRAINED
+from search.record.state import is_pretrained
 from search.report import tables
 from search.report.compared import HELD_OUT, ComparedModel, ComparedRun
 from search.report.compared_captions import (
@@ -177,7 +177,7 @@ def _warnings_of_models(models: list[ComparedModel]) -> Iterator[str]:
     if len({m.scores.fingerprints["train"].model_dump_json() for m in models if m.scores}) > 1:
         yield "The models were trained on different images or captions."
     yield from (f"{model.name}: {doubt}" for model in models for doubt in model.doubts)
-    if tuned := [m.name for m in models if m.parameters.get("architecture") == PRETRAINED]:
+    if tuned := [m.name for m in models if is_pretrained(m.parameters)]:
         yield f"{', '.join(tuned)}: the base model's own training data may hold these photos."
 
 

@@ -74,9 +74,8 @@ def reuse(runs: Sequence[EarlierRun], constraints: Constraints, folder: RunFolde
     journal = JournalWriter(folder.journal)
     for key, match in _numbered(found, constraints, run_state, now.seed):
         folder.make_room_for(key)
-        if (
-            match.saved_epochs or match.may_have_weights
-        ):  # A run that is still going may delete it at any moment.
+        if match.saved_epochs or match.may_have_weights:
+            # A run that is still going may delete it at any moment.
             with suppress(FileNotFoundError), new_file(folder.checkpoint(key)) as draft:
                 shutil.copyfile(match.run.folder.checkpoint(match.record.key), draft)
         journal.append(*(events := list(_events(match, key, constraints))))
