@@ -13,10 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from benchmarks.common import report
-from benchmarks.curve_table import CurveTable
+from benchmarks.curve_table import Curve, CurveTable
 from benchmarks.record_tasks import TASKS
 from search.scheduler import portfolio
 
+_KINDS = ("decaying", "constant")
 _SIZE = 6
 _JUDGED_AFTER = (1, 2, 4)
 
@@ -47,26 +48,43 @@ def random_regret(regrets: NDArray[np.float64], size: int) -> float:
     return fmean(_best(regrets, list(picks)) for picks in every)
 
 
-def recorded() -> tuple[list[portfolio.Settings], NDArray[np.float64]]:
-    """The candidates, and their regrets as [tasks, candidates]."""
-    tables = [CurveTable.read(task.table) for task in TASKS]
+def recorded(kind: str) -> tuple[list[portfolio.Settings], NDArray[np.float64]]:
+    """The candidates for one of the two lists, and their regrets as [tasks, candidates]."""
+    whole = (CurveTable.read(task.table) for task in TASKS)
+    tables = [CurveTable([c for c in table.curves if _kind_of(c) == kind]) for table in whole]
     regrets = [[table.regret(curve.score) for curve in table.curves] for table in tables]
-    return [curve.parameters for curve in tables[0].curves], np.array(regrets)
+    candidates = [curve.parameters for curve in tables[0].curves]
+    if kind == "constant":  # What these share are mere defaults.
+        candidates = [{name: each[name] for name in tables[0].leaves} for each in candidates]
+    return list(candidates), np.array(regrets)
+
+
+def _kind_of(curve: Curve) -> str:
+    return "constant" if curve.parameters["lr_scheduler"] == "none" else "decaying"
+
+
+def chosen() -> dict[str, list[portfolio.Settings]]:
+    """The portfolio that the recordings give."""
+    lists = {}
+    for kind in _KINDS:
+        candidates, regrets = recorded(kind)
+        lists[kind] = [candidates[pick] for pick in greedy(regrets, _SIZE)]
+    return lists
+
+
+def judged(regrets: NDArray[np.float64]) -> dict[str, dict[int, float]]:
+    return {
+        "portfolio": {size: left_out_regret(regrets, size) for size in _JUDGED_AFTER},
+        "random": {size: random_regret(regrets, size) for size in _JUDGED_AFTER},
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--write", action="store_true", help="replace the shipped portfolio")
-    candidates, regrets = recorded()
     if parser.parse_args().write:
-        lines = (json.dumps(candidates[pick]) for pick in greedy(regrets, _SIZE))
-        portfolio.FILE.write_text("[\n" + ",\n".join(lines) + "\n]\n")
-    report(
-        {
-            "portfolio": {size: left_out_regret(regrets, size) for size in _JUDGED_AFTER},
-            "random": {size: random_regret(regrets, size) for size in _JUDGED_AFTER},
-        }
-    )
+        portfolio.FILE.write_text(json.dumps(chosen(), indent=1) + "\n")
+    report({kind: judged(recorded(kind)[1]) for kind in _KINDS})
 
 
 if __name__ == "__main__":

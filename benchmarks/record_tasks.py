@@ -6,6 +6,7 @@ stopped.
 
 import json
 import tempfile
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from multiprocessing import get_context
@@ -27,6 +28,7 @@ CANDIDATES = Path(__file__).parent / "curves" / "candidates.yaml"
 TABLES = CANDIDATES.with_name("tasks")
 _VALIDATION_PHOTOS = 400
 _WORDS_PER_SENTENCE = 20
+_DECODING = {"beam_width": [1, 3], "length_penalty": 1}
 
 
 @dataclass(frozen=True)
@@ -55,12 +57,12 @@ TASKS = (
 )
 
 
-def candidates() -> list[Space]:
+def candidates() -> Iterator[Space]:
     """A space of one configuration for each row of candidates.yaml."""
-    listed = YAML(typ="safe").load(CANDIDATES)
-    rows = (dict(zip(listed["columns"], row, strict=False)) for row in listed["rows"])
-    shared, decoding = listed["shared"], listed["decoding"]
-    return [load_space({"parameters": shared | row, "decoding": decoding}) for row in rows]
+    for listed in YAML(typ="safe").load(CANDIDATES).values():
+        for row in listed["rows"]:
+            parameters = listed["shared"] | dict(zip(listed["columns"], row, strict=False))
+            yield load_space({"parameters": parameters, "decoding": _DECODING})
 
 
 def store_of(task: Task, whole: Store, path: Path) -> Store:

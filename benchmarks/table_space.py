@@ -15,6 +15,9 @@ from search.space import Space
 from search.space.loading import load_space
 from search.space.parameters import Chooser, Config, Narrower, ParameterSpace
 
+# What the portfolio reads of a configuration, whether or not the space varies it.
+_READ = ("hidden_size", "optimizer", "lr_scheduler")
+
 
 class Rows(ParameterSpace):
     """A space whose only configurations are a table's rows.
@@ -27,8 +30,9 @@ class Rows(ParameterSpace):
         self._table, self._leaves = table, table.leaves
         self._configs = [
             Config(
-                # A table's parameters may be anything, so they are kept as choices only.
-                {"architecture": "merge", "max_epochs": table.length_of(curve), "row": row},
+                # A table's parameters may be anything, so most are kept as choices only.
+                {"architecture": "merge", "max_epochs": table.length_of(curve), "row": row}
+                | {name: curve.parameters[name] for name in _READ if name in curve.parameters},
                 {name: value for name, value in curve.parameters.items() if name in self._leaves},
             )
             for row, curve in enumerate(table.curves)

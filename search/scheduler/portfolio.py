@@ -13,6 +13,7 @@ from pathlib import Path
 
 from models.settings import Value
 from search.record.distributions import Choice, Leaf, parameter_of
+from search.record.state import is_pretrained
 from search.space.parameters import Config, ParameterSpace
 
 Settings = Mapping[str, Value]
@@ -29,20 +30,37 @@ _NEXT_BEST: dict[Value, tuple[Value, ...]] = {
 
 
 @cache
-def shipped() -> list[Settings]:
-    entries: list[Settings] = json.loads(FILE.read_bytes())
-    return entries
+def shipped() -> dict[str, list[Settings]]:
+    """Two lists: `decaying`, and `constant` for spaces in which the rate cannot decay."""
+    lists: dict[str, list[Settings]] = json.loads(FILE.read_bytes())
+    return lists
+
+
+def within(space: ParameterSpace, seed: int) -> list[Config]:
+    """The space's nearest configurations to the portfolio's, in its order."""
+    configs = []
+    pairs = zip(shipped()["decaying"], shipped()["constant"], strict=True)
+    for index, (decaying, constant) in enumerate(pairs):
+        rng = random.Random(f"{seed}/portfolio {index}")
+        config = nearest(decaying, space, rng)
+        if config.parameters.get("lr_scheduler", "none") == "none":
+            # The constant list has only the parameters that its candidates differed in.
+            config = nearest({**decaying, **constant, "lr_scheduler": "none"}, space, rng)
+        configs.append(config)
+    # It was made with decoders from scratch.
+    return [config for config in configs if not is_pretrained(config.parameters)]
 
 
 def nearest(settings: Settings, space: ParameterSpace, rng: random.Random) -> Config:
     """The configuration of `space` that is most like `settings`. What they leave open is drawn."""
     wanted = dict(settings)
     config = space.config(partial(_choose, wanted, rng))
-    found = config.choices | config.parameters
-    # A constant rate gets the mean of a cosine's, which is half of its peak.
-    is_constant = found.get("lr_scheduler", "none") == "none"
-    if is_constant and wanted.get("lr_scheduler") == "cosine" and "learning_rate" in wanted:
-        wanted |= {"lr_scheduler": "none", "learning_rate": float(wanted["learning_rate"]) / 2}
+    found = config.parameters
+    # A narrower decoder needs a higher rate. On the recorded tasks, a quarter of the width doubles
+    # the best one.
+    if "hidden_size" in found and wanted.keys() >= {"hidden_size", "learning_rate"}:
+        narrowing = float(wanted["hidden_size"]) / float(found["hidden_size"])
+        wanted["learning_rate"] = float(wanted["learning_rate"]) * math.sqrt(narrowing)
     # Only AdamW decouples the decay from the gradient, and SGD's rates have another scale.
     ours, theirs = (each.get("optimizer", "adam") for each in (found, settings))
     if ours != theirs:

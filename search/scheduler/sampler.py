@@ -24,7 +24,7 @@ from data.store.stores import label_in
 from models.settings import Value
 from search.constraints.checker import Constraints
 from search.record.distributions import Choice, Leaf
-from search.record.state import RunState, TrialRecord, is_pretrained
+from search.record.state import RunState, TrialRecord
 from search.scheduler import portfolio
 from search.space.parameters import Config, ParameterSpace
 
@@ -71,14 +71,7 @@ class Sampler:
             for index, wanted in enumerate([] if space.trains_whole_grid else space.start_with)
         ]
         has_portfolio = space.plan.portfolio and space.plan.sampler == "tpe"
-        nearest = (
-            portfolio.nearest(
-                settings, space.parameters, random.Random(f"{seed}/portfolio {index}")
-            )
-            for index, settings in enumerate(portfolio.shipped() if has_portfolio else [])
-        )
-        self.portfolio = [config for config in nearest if not is_pretrained(config.parameters)]
-        """The nearest configurations to the portfolio's, which are for decoders from scratch."""
+        self.portfolio = portfolio.within(space.parameters, seed) if has_portfolio else []
         # A separate stream, so that asking for candidates does not change the proposals.
         self._candidates_rng = random.Random(f"{seed}/{len(run_state)} candidates")
         self._grid = space.parameters.grid()

@@ -13,7 +13,7 @@ import pytest
 from benchmarks.curve_table import Curve, CurveTable
 from benchmarks.deadlines import regrets
 from benchmarks.methods import METHODS, captune, priors_from, time_to_target
-from benchmarks.portfolio import greedy, left_out_regret, recorded
+from benchmarks.portfolio import chosen, greedy, left_out_regret
 from benchmarks.table_space import Rows, settings
 from search.scheduler import portfolio
 
@@ -139,5 +139,4 @@ def test_the_portfolio_takes_what_complements_its_earlier_picks():
 
 
 def test_the_shipped_portfolio_is_the_one_that_the_recordings_give():
-    candidates, by_task = recorded()
-    assert [candidates[pick] for pick in greedy(by_task, 6)] == portfolio.shipped()
+    assert chosen() == portfolio.shipped()

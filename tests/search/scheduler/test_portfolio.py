@@ -23,6 +23,7 @@ WIDE = """
 parameters:
   learning_rate: {low: 1e-5, high: 1, log: true}
   lr_scheduler: cosine
+  hidden_size: [64, 128, 192, 256]
   image_dropout: {low: 0, high: 0.9}
 """
 
@@ -33,7 +34,8 @@ parameters:
         ("hidden_size: [100, 600]", "", 600),  # by ratio
         ("learning_rate: {low: 1e-5, high: 1e-3, log: true}", "", 1e-3),
         ("learning_rate: {low: 1e-5, high: 1, log: true}", "lr_scheduler: [none, cosine]", 0.006),
-        ("learning_rate: {low: 1e-5, high: 1, log: true}", "lr_scheduler: none", 0.003),
+        ("learning_rate: {low: 1e-5, high: 1, log: true}", "hidden_size: 64", 0.012),
+        ("learning_rate: {low: 1e-5, high: 1, log: true}", "hidden_size: [1024, 2048]", 0.003),
         ("image_dropout: {low: 0, high: 0.5, step: 0.25}", "", 0.25),
         ("lr_scheduler: [none, step]", "", "step"),
         ("optimizer: [sgd, adam]", "", "adam"),
@@ -61,7 +63,16 @@ def test_adams_rate_is_not_given_to_sgd(tmp_path):
 def test_the_first_trials_are_the_portfolios(tmp_path, setting, is_used):
     dispatcher = Dispatcher(Constraints(space_from(tmp_path, WIDE, setting)), seed=0)
     rates = [dispatcher.assign().start.parameters["learning_rate"] for _ in range(3)]
-    assert (rates == [each["learning_rate"] for each in portfolio.shipped()[:3]]) == is_used
+    listed = [each["learning_rate"] for each in portfolio.shipped()["decaying"]]
+    assert (rates == listed[:3]) == is_used
+
+
+def test_a_space_with_no_decay_gets_the_constant_list_and_the_rest_from_the_other(tmp_path):
+    sets = "parameters.lr_scheduler=none", "parameters.embeddings=[separate, tied]"
+    configs = portfolio.within(space_from(tmp_path, WIDE, *sets).parameters, seed=0)
+    for name, kind in {"learning_rate": "constant", "embeddings": "decaying"}.items():
+        listed = [each[name] for each in portfolio.shipped()[kind]]
+        assert [config.parameters[name] for config in configs] == listed
 
 
 def test_a_search_leaves_a_portfolio_that_is_wrong(tmp_path):
@@ -73,8 +84,9 @@ def test_a_search_leaves_a_portfolio_that_is_wrong(tmp_path):
     assert run_state.leader().start.parameters["image_dropout"] == pytest.approx(0.85, abs=0.07)
 
 
-def test_each_shipped_entry_is_a_valid_configuration(tmp_path):
-    for settings in portfolio.shipped():
+@pytest.mark.parametrize("kind", ["decaying", "constant"])
+def test_each_shipped_entry_is_a_valid_configuration(tmp_path, kind):
+    for settings in portfolio.shipped()[kind]:
         sets = (f"parameters.{name}={value}" for name, value in settings.items())
         assert space_from(tmp_path, "parameters: {}", *sets).only_configuration().max_epochs
-    assert len(portfolio.shipped()) >= 4
+    assert len(portfolio.shipped()[kind]) >= 4
