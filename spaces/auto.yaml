@@ -12,14 +12,14 @@ start_with:
     feature_norm: centred_l2
     learning_rate: 6e-3
     weight_decay: 0.1
-    label_smoothing: 0.1
+    label_smoothing: 0  # It would put stray words into the samples of self-critical epochs.
     image_dropout: 0.3
     embedding_dropout: 0.15
     output_dropout: 0.3
     batch_size: auto
     max_epochs: auto
     self_critical_epochs: auto
-    self_critical_learning_rate: 2e-4
+    self_critical_learning_rate: 8e-4
 parameters:
   architecture: auto
   cell: [gru, lstm]
@@ -42,7 +42,7 @@ parameters:
   patience: none
   keep: objective
   self_critical_epochs: auto
-  self_critical_learning_rate: {low: 1e-4, high: 6e-4, log: true}
+  self_critical_learning_rate: {low: 2e-4, high: 1.2e-3, log: true}
   precision: auto
 decoding:
   beam_width: auto

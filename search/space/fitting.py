@@ -80,7 +80,10 @@ def fitted_entries(data: TrainingSet, compute: Compute, judges_captions: bool) -
 
     # The reward of a self-critical epoch is too noisy with few photos, or one reference for each.
     has_reward = judges_captions and data.photos >= 1000 and data.captions >= 2 * data.photos
-    self_critical = math.ceil(epochs / 2) if has_reward else 0
+    # A few such epochs gain no more than a beam does. So they get up to twice the likelihood
+    # epochs, if all fit into half of the time, and are left out if not as many would.
+    spare = min(2 * epochs, seconds / 2 / _epoch_seconds(data, usual_size, compute) - epochs)
+    self_critical = int(spare) if has_reward and spare >= epochs else 0
 
     # Only large products gain from bfloat16. On a GPU, cuDNN's recurrence would not use it.
     may_gain = compute.is_here and not compute.has_gpu and usual_size >= 256 and batch_size >= 32
