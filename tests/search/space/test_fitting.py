@@ -45,6 +45,12 @@ def test_time_and_a_gpu_buy_larger_models_and_later_rungs():
     assert [fitted(COCO, "min_epochs", seconds=s) for s in (1200, None)] == [1 / 16, 1 / 4]
 
 
+def test_self_critical_epochs_are_one_to_two_times_the_others_or_none():
+    assert fitted(FLICKR, "max_epochs")[1] == 7
+    tried = [max(fitted(FLICKR, "self_critical_epochs", seconds=s)) for s in (900, 1500, None)]
+    assert tried[0] == 0 and 7 <= tried[1] < tried[2] == 14
+
+
 def test_bfloat16_is_only_for_this_machines_cpu_and_large_products(with_bfloat16, monkeypatch):
     assert fitted(FLICKR, "precision") == "bfloat16"
     for compute in ({"is_here": False}, {"gpus": 1}, {"seconds": 60}):
