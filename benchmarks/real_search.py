@@ -49,14 +49,12 @@ Outcome = tuple[Scores, dict[str, float]]
 """With figures of the run, of which `delivered` is the score of the model that it ends with."""
 
 
-def with_captune(
-    store: Path, seconds: int, seed: int, out: Path, portfolio: bool, keep: str
-) -> Outcome:
+def with_captune(store: Path, seconds: int, seed: int, out: Path, portfolio: bool) -> Outcome:
     rates = {"low": _RATES[0], "high": _RATES[1], "log": True}
     space = {
         "trials": "auto",
         "portfolio": portfolio,
-        "parameters": _CHOICES | {"learning_rate": rates, "max_epochs": _EPOCHS, "keep": keep},
+        "parameters": _CHOICES | {"learning_rate": rates, "max_epochs": _EPOCHS},
         "decoding": {"beam_width": _WIDTHS},
     }
     (path := store.parent / "space.yaml").write_text(to_yaml(space))
@@ -180,12 +178,6 @@ def main() -> None:
     parser.add_argument("--seconds", type=int, default=300 // usable_cores(), help="T")
     parser.add_argument("--photos", type=int, default=2000, help="to train on")
     parser.add_argument("--seeds", type=int, default=3, help="runs of each method")
-    parser.add_argument(
-        "--keep",
-        choices=["objective", "loss"],
-        default="objective",
-        help="the epoch that captune keeps; the stock stack always gets that of its best objective",
-    )
     parser.add_argument("--out", type=Path, help="keep the runs here, and go on from them")
     flags = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
@@ -195,8 +187,8 @@ def main() -> None:
         sizes: dict[Split, int] = {"train": flags.photos, "val": 500, "test": 100}
         store = subset(flickr8k(scratch), scratch / "subset", sizes).path
         methods = {
-            "captune": partial(with_captune, store, seconds, portfolio=True, keep=flags.keep),
-            "no_portfolio": partial(with_captune, store, seconds, portfolio=False, keep=flags.keep),
+            "captune": partial(with_captune, store, seconds, portfolio=True),
+            "no_portfolio": partial(with_captune, store, seconds, portfolio=False),
             "stock": partial(with_the_stock_stack, store, _TIMES_AS_LONG * seconds),
         }
         outcomes = defaultdict(list)
