@@ -47,16 +47,6 @@ def handling(handler: Callable[[int], object]) -> Iterator[None]:
             signal.signal(number, previous)
 
 
-@contextmanager
-def children_spared_hangups() -> Iterator[None]:
-    """Processes that start within the block never get SIGHUP, so that we can end them in order."""
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
-
-
 def _leave_the_terminal() -> None:
     """Send the output nowhere, since every write to a closed terminal fails."""
     with Path(os.devnull).open("wb") as nowhere:

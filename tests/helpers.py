@@ -91,8 +91,10 @@ class Command:
         return self
 
     def __exit__(self, *exception):
-        with suppress(ProcessLookupError):
-            os.killpg(self.process.pid, signal.SIGKILL)
+        for process in psutil.pids():  # Ray's are in its session, but not in its group.
+            with suppress(ProcessLookupError):
+                if os.getsid(process) == self.process.pid:
+                    os.kill(process, signal.SIGKILL)
         self.process.wait()
         self._logs.cleanup()
 

@@ -4,9 +4,11 @@ import logging
 import os
 import secrets
 import site
+import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import chdir, contextmanager
+from contextlib import AbstractContextManager, chdir, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 from unittest import mock
@@ -21,7 +23,6 @@ from search.cluster.inspection import Inspection, inspect_node
 from search.cluster.ray_env import FOR_WORKERS, set_ray_env
 from search.cluster.resources import Demand
 from search.cluster.target import Joined, Private
-from search.signals import children_spared_hangups
 from search.space import Space
 
 if TYPE_CHECKING:  # Ray may be imported only once its environment is set.
@@ -119,7 +120,7 @@ def local_ray(cores: int, gpu_count: int) -> Iterator[Path]:
             # Workers import from the folder that Ray starts in, so that is an empty one. The API
             # server, even with no dashboard, asks cloud metadata addresses where it is running.
             no_api_server = mock.patch("ray._private.node.Node.start_api_server")
-            with chdir(temp), no_api_server, children_spared_hangups():
+            with chdir(temp), no_api_server, _own_process_groups():
                 ray.init(
                     address="local",
                     num_cpus=cores,
@@ -134,6 +135,18 @@ def local_ray(cores: int, gpu_count: int) -> Iterator[Path]:
             yield Path(temp)
         finally:
             ray.shutdown(wait_for_processes=True)
+
+
+def _own_process_groups() -> AbstractContextManager[object]:
+    """Start Ray's processes outside our process group, so that we can end them in order.
+
+    A terminal or `timeout` signals the whole group, and a driver that has lost them hangs for a
+    minute. Off Linux they must stay in it, since that is how Ray ends them if we die.
+    """
+    from ray._private import services
+
+    popen = partial(services.ConsolePopen, process_group=0 if sys.platform == "linux" else None)
+    return mock.patch.object(services, "ConsolePopen", popen)
 
 
 def _path_for_workers() -> str:

@@ -62,9 +62,8 @@ def test_no_work_is_lost_to_signals_a_dead_worker_or_a_torn_journal(
             wait_for_more(command)
             # Ray's idle agents leave by themselves, a minute after a kill -9.
             children = [child for child in command.children if "Agent" not in child.name()]
-            # A terminal sends its signals to the whole group of processes.
-            is_terminals = number in (signal.SIGINT, signal.SIGHUP)
-            (os.killpg if is_terminals else os.kill)(command.process.pid, number)
+            # A terminal and `timeout` send their signals to the whole group of processes.
+            (os.kill if number == signal.SIGKILL else os.killpg)(command.process.pid, number)
             result = command.finish()
             _, alive = psutil.wait_procs(children, timeout=60)
             assert all(process.status() == psutil.STATUS_ZOMBIE for process in alive)
