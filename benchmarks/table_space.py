@@ -28,15 +28,7 @@ class Rows(ParameterSpace):
 
     def __init__(self, table: CurveTable) -> None:
         self._table, self._leaves = table, table.leaves
-        self._configs = [
-            Config(
-                # A table's parameters may be anything, so most are kept as choices only.
-                {"architecture": "merge", "max_epochs": table.length_of(curve), "row": row}
-                | {name: curve.parameters[name] for name in _READ if name in curve.parameters},
-                {name: value for name, value in curve.parameters.items() if name in self._leaves},
-            )
-            for row, curve in enumerate(table.curves)
-        ]
+        self._configs = [self._config(row, curve) for row, curve in enumerate(table.curves)]
         self._positions = np.array([self._position(config.choices) for config in self._configs])
         self._tried = np.zeros(len(self._configs), dtype=bool)
 
@@ -80,6 +72,13 @@ class Rows(ParameterSpace):
     def choices_and_bounds(self, name: str) -> list[Value]:
         values = ((config.choices | config.parameters).get(name, "") for config in self._configs)
         return list(dict.fromkeys(values))
+
+    def _config(self, row: int, curve: Curve) -> Config:
+        """A table's parameters may be anything, so most are kept as choices only."""
+        given, length = curve.parameters, self._table.length_of(curve)
+        read = {name: given[name] for name in _READ if name in given}
+        choices = {name: value for name, value in given.items() if name in self._leaves}
+        return Config({"architecture": "merge", "max_epochs": length, "row": row, **read}, choices)
 
     def _position(self, choices: Mapping[str, Value]) -> list[float]:
         return [

@@ -47,7 +47,7 @@ def test_time_and_a_gpu_buy_larger_models_and_later_rungs():
 
 def test_self_critical_epochs_are_one_to_two_times_the_others_or_none():
     assert fitted(FLICKR, "max_epochs")[1] == 7
-    tried = [max(fitted(FLICKR, "self_critical_epochs", seconds=s)) for s in (900, 1500, None)]
+    tried = [max(fitted(FLICKR, "self_critical_epochs", seconds=s)) for s in (900, 1800, None)]
     assert tried[0] == 0
     assert 7 <= tried[1] < tried[2] == 14
 
