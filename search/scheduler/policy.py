@@ -25,7 +25,9 @@ from search.space.parameters import Config
 _TIMINGS_FOR_CANDIDATES = 3
 # A training that is under this share of the longest so far has little chance of winning.
 _SHARE_TO_RIVAL = 0.6
-# With this share of its schedule, a training is better than turning to a lesser one that fits.
+# Shortened to this share, the first choice is still better than a lesser training that fits whole.
+_SHARE_TO_KEEP = 0.5
+# With this share of its schedule, a begun training is better than a new, shortened one.
 _NEARLY_WHOLE = 0.75
 
 
@@ -90,7 +92,7 @@ class Policy:
         for record in (each for each in self._under_way() if each.key not in busy):
             if not plan or plan.is_worth_going_on(record):
                 return self._assign(record)
-            if cut := shortened(record, plan, _NEARLY_WHOLE):
+            if cut := shortened(record, plan, _SHARE_TO_KEEP):
                 return self._assign(cut)
         waiting = frozenset(r.key for r in self._run_state if self.waits(r) and r.key not in busy)
         now = Situation(busy, waiting, held, len(self._run_state) < self._planned, plan)

@@ -54,7 +54,8 @@ def test_the_workers_search_until_the_deadline_and_the_leader_ends(search, slots
     seconds = max(1.2, trainings / slots) * 800
     dispatcher = search(seconds, slots=slots, seconds_of=lambda _: 100)
     [winner] = dispatcher.candidates[0].records
-    assert (winner.state, winner.progress) == ("complete", 8)
+    assert (winner.state, winner.progress) == ("complete", winner.max_epochs)
+    assert max(record.progress for record in dispatcher.run_state) == 8
     assert dispatcher.run_state.core_seconds > 0.95 * slots * seconds
     assert not dispatcher.run_state.retrainings
 
@@ -87,6 +88,15 @@ def test_a_far_too_long_configuration_gives_way_to_one_that_fits(search):
     dispatcher = search(300, starts, slots=1, **how)
     assert next(e for e in dispatcher.run_state.events if e.event == "epoch_ended").trial > 1
     assert dispatcher.candidates[0].records[0].progress == 8
+
+
+@pytest.mark.parametrize("seconds", [1000, 1200, 1400])
+def test_a_first_choice_that_fits_by_half_is_shortened_though_a_cheaper_one_fits(search, seconds):
+    starts = "start_with=[{hidden_size: 999}]"
+    dispatcher = search(seconds, starts, slots=1, seconds_of=lambda p: p["hidden_size"] / 5)
+    first = dispatcher.run_state[1]
+    assert first.state == "complete"
+    assert 4 <= first.max_epochs < 8
 
 
 def test_a_leader_that_runs_slow_keeps_its_worker(search):
