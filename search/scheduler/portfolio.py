@@ -42,23 +42,30 @@ def within(space: ParameterSpace, seed: int) -> list[Config]:
     pairs = zip(shipped()["decaying"], shipped()["constant"], strict=True)
     for index, (decaying, constant) in enumerate(pairs):
         rng = random.Random(f"{seed}/portfolio {index}")
-        config = nearest(decaying, space, rng)
+        config = nearest(decaying, space, rng, scales_rate=True)
         if config.parameters.get("lr_scheduler", "none") == "none":
             # The constant list has only the parameters that its candidates differed in.
-            config = nearest({**decaying, **constant, "lr_scheduler": "none"}, space, rng)
+            settings = {**decaying, **constant, "lr_scheduler": "none"}
+            config = nearest(settings, space, rng, scales_rate=True)
         configs.append(config)
     # It was made with decoders from scratch.
     return [config for config in configs if not is_pretrained(config.parameters)]
 
 
-def nearest(settings: Settings, space: ParameterSpace, rng: random.Random) -> Config:
-    """The configuration of `space` that is most like `settings`. What they leave open is drawn."""
+def nearest(
+    settings: Settings, space: ParameterSpace, rng: random.Random, *, scales_rate: bool = False
+) -> Config:
+    """The configuration of `space` that is most like `settings`. What they leave open is drawn.
+
+    Args:
+        scales_rate: Whether the learning rate follows, where the space has another width.
+    """
     wanted = dict(settings)
     config = space.config(partial(_choose, wanted, rng))
     found = config.parameters
     # A narrower decoder needs a higher rate. On the recorded tasks, a quarter of the width doubles
     # the best one.
-    if "hidden_size" in found and wanted.keys() >= {"hidden_size", "learning_rate"}:
+    if scales_rate and "hidden_size" in found and wanted.keys() >= {"hidden_size", "learning_rate"}:
         narrowing = float(wanted["hidden_size"]) / float(found["hidden_size"])
         wanted["learning_rate"] = float(wanted["learning_rate"]) * math.sqrt(narrowing)
     # Only AdamW decouples the decay from the gradient, and SGD's rates have another scale.

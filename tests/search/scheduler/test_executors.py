@@ -17,7 +17,7 @@ SPACE = """
 trials: 5
 startup_trials: 2
 finalists: {top: 1, seeds: 1}
-start_with: [{learning_rate: 1e12}]
+start_with: [{learning_rate: 1e12}, {learning_rate: 1}, {learning_rate: 0.001}]
 parameters:
   hidden_size: [8, 16]
   optimizer: sgd

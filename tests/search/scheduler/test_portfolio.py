@@ -46,7 +46,7 @@ parameters:
 def test_the_nearest_value_is_taken(tmp_path, entry, others, value):
     space = space_from(tmp_path, f"parameters: {{{entry}, {others}}}").parameters
     for seed in range(5):
-        config = portfolio.nearest(SETTINGS, space, random.Random(seed))
+        config = portfolio.nearest(SETTINGS, space, random.Random(seed), scales_rate=True)
         assert config.parameters[entry.partition(":")[0]] == value
 
 
