@@ -80,7 +80,7 @@ class Spacing:
 
         A crowd must stand out further, since it may be just a kind of photo.
         """
-        following = np.pad(distances[:, 1:], ((0, 0), (0, 1)), "edge")
+        following = np.pad(distances, ((0, 0), (0, 1)), "edge")[:, 1:]
         crowd = np.sqrt(np.maximum(1, np.arange(2, distances.shape[1] + 2) / _CROWD))
         ratios = crowd * distances / (np.minimum(following, self.distance) + _TINY)
         return ratios.astype(np.float32)
@@ -96,8 +96,10 @@ def sketch(vectors: Features) -> Points:
     directions = np.eye(min(width, _SKETCH_WIDTH), dtype=np.float32)
     if width > _SKETCH_WIDTH:
         directions = random_directions(width, _SKETCH_WIDTH) / math.sqrt(_SKETCH_WIDTH)
-    parts = (vectors[rows].astype(np.float32) for rows in blocks(len(vectors), width))
-    return np.concatenate([part.clip(-_LARGEST, _LARGEST) @ directions for part in parts])
+    # In float32, threads round a row by its position, so equal vectors would get unequal sketches.
+    parts = (vectors[rows].astype(np.float64) for rows in blocks(len(vectors), 2 * width))
+    products = (part.clip(-_LARGEST, _LARGEST) @ directions for part in parts)
+    return np.concatenate([product.astype(np.float32) for product in products])
 
 
 @lru_cache(maxsize=4)

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image, ImageEnhance
 
 from data.prepare import demo
-from data.store.copies import connected, random_directions
+from data.store.copies import connected, distinct, find_copies, random_directions, sketch
 from data.store.twins import find_twins, signature
 from tests.data.photos import encoded, picture
 
@@ -136,3 +136,13 @@ def test_drawings_and_plain_colours_are_not_joined():
 
 def test_the_directions_that_stored_sketches_depend_on_never_change():
     assert random_directions(2, 2).ravel() == pytest.approx([1.7641, 0.4002, 0.9787, 2.2409], 1e-3)
+
+
+@pytest.mark.parametrize("count", [200, 401])
+def test_equal_vectors_have_one_sketch_wherever_they_stand(rng, count):
+    assert len(distinct(sketch(np.tile(rng.normal(size=256).astype("f4"), (count, 1))))[0]) == 1
+
+
+def test_a_set_of_only_two_photos_and_their_copies(rng):
+    vectors = rng.normal(size=(2, 256)).astype("f4")[[0, 1, 0, 1, 0]]
+    assert sorted(rows for rows, _ in find_copies(sketch(vectors), 0, [])) == [[0, 2, 4], [1, 3]]
